@@ -1,0 +1,1 @@
+"""The part of tpucheck that touches PyTorch. It produces tensors and timings, and judges nothing."""

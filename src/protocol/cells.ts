@@ -1,0 +1,64 @@
+import type { Job, JobSettings } from "./job.js";
+import type { CellResult, ModelResult } from "./results.js";
+import type { CellKey, Stage, Status, Unjudged, Workload } from "./vocabulary.js";
+
+/** Variants have fixed names, so that a plan is known before any model is loaded. */
+const VARIANTS: Record<Workload, readonly string[]> = {
+  forward: ["default"],
+  train: ["default"],
+  generate: ["default"],
+  shapes: ["single", "odd", "long", "dynamic"],
+  bfloat16: ["default"],
+};
+
+export function plannedCells(
+  settings: Pick<JobSettings, "workloads" | "modes" | "precisions">,
+): CellKey[] {
+  return settings.workloads.flatMap((workload) =>
+    VARIANTS[workload].flatMap((variant) =>
+      settings.modes.flatMap((mode) =>
+        settings.precisions.map((precision) => ({ workload, variant, mode, precision })),
+      ),
+    ),
+  );
+}
+
+const PRECEDENCE: readonly Status[] = ["fail", "error", "pass", "skip"];
+
+type ModelVerdict = Pick<ModelResult, "status" | "reason" | "stage" | "message">;
+
+/** A model takes the verdict of its first cell with the gravest status. */
+export function modelVerdict(cells: readonly CellResult[]): ModelVerdict {
+  for (const status of PRECEDENCE) {
+    const cell = cells.find((candidate) => candidate.status === status);
+    if (!cell) continue;
+    if (status === "pass") return { status };
+    return { status, reason: cell.reason, stage: cell.stage, message: cell.message };
+  }
+  return { status: "error", reason: "lost", stage: "queue", message: "No cell has a result." };
+}
+
+/** The result of a model that never reached the device: every planned cell says why. */
+export function unjudgedModel(
+  job: Pick<Job, "model" | "settings">,
+  outcome: Unjudged,
+  stage: Stage,
+  message: string,
+): ModelResult {
+  const { id, key, downloads, task, source } = job.model;
+  const verdict = { ...outcome, stage, message };
+  return {
+    id,
+    key,
+    weights: source.kind === "arch" ? "synthetic" : "trained",
+    downloads,
+    task,
+    ...verdict,
+    reused: false,
+    attempts: [],
+    durationMs: 0,
+    tpuCompile: [],
+    cells: plannedCells(job.settings).map((cell) => ({ ...cell, ...verdict, outputs: [] })),
+    artifacts: [],
+  };
+}

@@ -1,0 +1,31 @@
+import { z } from "zod";
+import { Backend, Precision } from "./vocabulary.js";
+
+export const Canary = z.object({
+  /** Relative RMS error of one small product at each level, beside the error it should have. */
+  products: z.array(z.object({ precision: Precision, error: z.number(), expected: z.number() })),
+  /** Error of exp, tanh, erf and the like on the device. The yardstick injects as much. */
+  functionErrors: z.record(z.string(), z.number()),
+});
+export type Canary = z.infer<typeof Canary>;
+
+export const PackageIdentity = z.object({ version: z.string(), sha256: z.string().optional() });
+
+/** Everything outside the model and its inputs that can change a result. */
+export const Conditions = z.object({
+  backend: Backend,
+  deviceCount: z.int().positive(),
+  deviceKind: z.string(),
+  /** `math` on `cpu`, which cannot run the Mosaic attention kernel. */
+  attention: z.enum(["math", "default"]),
+  harness: z.object({ version: z.string(), sha256: z.string() }),
+  node: z.string(),
+  python: z.string(),
+  packages: z.record(z.string(), PackageIdentity),
+  /** The `TORCH_TPU_*`, `XLA_FLAGS` and `LIBTPU_INIT_ARGS` variables that the user set. */
+  environment: z.record(z.string(), z.string()),
+  machine: z.object({ cpu: z.string(), cores: z.int(), memoryBytes: z.number(), os: z.string() }),
+  verdictRule: z.object({ version: z.int(), calibrated: z.boolean() }),
+  canary: Canary,
+});
+export type Conditions = z.infer<typeof Conditions>;

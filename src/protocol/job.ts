@@ -1,0 +1,82 @@
+import { z } from "zod";
+import { Backend, Mode, Precision, TpuTarget, Workload } from "./vocabulary.js";
+
+export const ModelSource = z.discriminatedUnion("kind", [
+  z.object({ kind: z.literal("hub"), repo: z.string(), revision: z.string().optional() }),
+  /** Paths are absolute. */
+  z.object({ kind: z.literal("folder"), path: z.string() }),
+  z.object({ kind: z.literal("script"), path: z.string() }),
+  z.object({ kind: z.literal("arch"), type: z.string() }),
+]);
+export type ModelSource = z.infer<typeof ModelSource>;
+
+export const ModelSpec = z.object({
+  /** A file or folder stays as the user typed it. */
+  id: z.string().min(1),
+  /** Canonical, so that `./m.py` and `m.py` share one history. Unique within a run. */
+  key: z.string().min(1),
+  source: ModelSource,
+  downloads: z.number().nonnegative().optional(),
+  task: z.string().optional(),
+});
+export type ModelSpec = z.infer<typeof ModelSpec>;
+
+/** Runs are comparable only when these agree. */
+export const InputSettings = z.object({
+  seed: z.int().nonnegative(),
+  batch: z.int().positive().optional(),
+  length: z.int().positive().optional(),
+  file: z.object({ path: z.string(), sha256: z.string() }).optional(),
+});
+export type InputSettings = z.infer<typeof InputSettings>;
+
+export const JobSettings = z.object({
+  backend: Backend,
+  modes: z.array(Mode).min(1),
+  precisions: z.array(Precision).min(1),
+  workloads: z.array(Workload).min(1),
+  inputs: InputSettings,
+  timeoutSeconds: z.number().positive(),
+  performance: z.boolean(),
+  profile: z.boolean(),
+  tpuTargets: z.array(TpuTarget),
+  fresh: z.boolean(),
+  /** False executes every cell again, but keeps cached references and compiled programs. */
+  reuseResults: z.boolean(),
+  /** The centred relative error that the user accepts, for precision advice. */
+  errorBudget: z.number().positive(),
+  allowRemoteCode: z.boolean(),
+  allowPickle: z.boolean(),
+  /** A Hub model that is too large, or quantized, runs shrunken with seeded weights. */
+  syntheticFallback: z.boolean(),
+  /** Largest float32 size of a model's weights. Absent: derived from the worker's memory. */
+  maxModelBytes: z.number().positive().optional(),
+  /** Disk budget for the downloads that tpucheck made. */
+  hubCacheBytes: z.number().positive().optional(),
+});
+export type JobSettings = z.infer<typeof JobSettings>;
+
+export const DEFAULT_SETTINGS: Omit<JobSettings, "backend"> = {
+  modes: [...Mode.options],
+  precisions: [...Precision.options],
+  workloads: ["forward"],
+  inputs: { seed: 0 },
+  timeoutSeconds: 600,
+  performance: true,
+  profile: false,
+  tpuTargets: ["v6e"],
+  fresh: false,
+  reuseResults: true,
+  errorBudget: 1e-3,
+  allowRemoteCode: false,
+  allowPickle: false,
+  syntheticFallback: false,
+};
+
+export const Job = z.object({
+  version: z.literal(1),
+  runId: z.string().min(1),
+  model: ModelSpec,
+  settings: JobSettings,
+});
+export type Job = z.infer<typeof Job>;

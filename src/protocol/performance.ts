@@ -1,0 +1,75 @@
+import { z } from "zod";
+import { CellKey, Sha256, TpuTarget, Workload } from "./vocabulary.js";
+
+/** Timings of one cell that passed. */
+export const CellTiming = CellKey.extend({
+  /** From an empty compilation cache. */
+  first: z.object({
+    totalMs: z.number(),
+    traceMs: z.number(),
+    compileMs: z.number(),
+    runMs: z.number(),
+    compilations: z.int(),
+  }),
+  steady: z.object({
+    samplesMs: z.array(z.number()),
+    medianMs: z.number(),
+    /** Interquartile range. */
+    spreadMs: z.number(),
+    itemsPerSecond: z.number(),
+    warmupSteps: z.int(),
+    /** Above zero, the samples include compile time and must be flagged. */
+    recompilations: z.int(),
+  }),
+  shapeChange: z.object({ shape: z.string(), totalMs: z.number(), compilations: z.int() }).optional(),
+  peakMemoryBytes: z.number().optional(),
+  /** Model FLOPs utilisation, on a TPU only. */
+  mfu: z.number().optional(),
+  profile: Sha256.optional(),
+});
+export type CellTiming = z.infer<typeof CellTiming>;
+
+export const ModelPerformance = z.object({
+  shape: z.string(),
+  dtype: z.string(),
+  /** A step on PyTorch's own CPU backend, in float32. */
+  cpuBaselineMs: z.number().optional(),
+  cells: z.array(CellTiming),
+  /** Passing cells whose timing broke off, and why. */
+  untimed: z.array(CellKey.extend({ message: z.string() })).optional(),
+});
+export type ModelPerformance = z.infer<typeof ModelPerformance>;
+
+/** The TPU compiler's own estimates; nothing here was run. */
+export const CompilerEstimates = z.object({
+  compileMs: z.number(),
+  argumentBytes: z.number(),
+  temporaryBytes: z.number(),
+  flops: z.number(),
+  bytesAccessed: z.number(),
+  paddingBytes: z.number(),
+  smallSerialOps: z.int(),
+  costliestFusions: z.array(z.object({ name: z.string(), source: z.string(), cycles: z.number() })),
+  roofline: z.object({
+    boundMs: z.number(),
+    limitedBy: z.enum(["compute", "memory"]),
+    peakFlopsPerSecond: z.number(),
+    peakBytesPerSecond: z.number(),
+  }),
+});
+export type CompilerEstimates = z.infer<typeof CompilerEstimates>;
+
+export const TpuCompile = z.object({
+  target: TpuTarget,
+  status: z.enum(["pass", "fail", "error", "skip"]),
+  /** For example `too-large`, `compile-error` or `not-exportable`. */
+  reason: z.string().optional(),
+  message: z.string().optional(),
+  workload: Workload,
+  shape: z.string(),
+  dtype: z.string(),
+  hbmBytes: z.number().optional(),
+  hbmCapacityBytes: z.number(),
+  estimates: CompilerEstimates.optional(),
+});
+export type TpuCompile = z.infer<typeof TpuCompile>;

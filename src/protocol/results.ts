@@ -1,0 +1,165 @@
+import { z } from "zod";
+import { Conditions } from "./conditions.js";
+import { JobSettings } from "./job.js";
+import { ModelPerformance, TpuCompile } from "./performance.js";
+import { OutputStatistics } from "./statistics.js";
+import { Backend, CellKey, Mode, Precision, Reason, Sha256, Stage, Status } from "./vocabulary.js";
+
+export const Blame = z.object({
+  /** `op`: one operator is wrong. `accumulated`: none is, but their rounding adds up.
+   *  `vanished`: probing made the fault go away. `unknown`: probing found nothing. */
+  kind: z.enum(["op", "accumulated", "vanished", "unknown"]),
+  /** Dotted path from the model's root; empty for the root itself. */
+  module: z.string().optional(),
+  op: z.string().optional(),
+  pass: z.enum(["forward", "backward"]).optional(),
+  shapes: z.array(z.string()).optional(),
+  source: z.string().optional(),
+  ignoresPrecision: z.boolean().optional(),
+  /** Set when other modes pass at the same precision. */
+  onlyModes: z.array(Mode).optional(),
+  /** The `cellId` of the cell that was probed. */
+  cell: z.string(),
+  summary: z.string(),
+  /** Error against the reference after each module, in execution order. */
+  layers: z.array(z.object({ module: z.string(), error: z.number(), limit: z.number() })).optional(),
+  durationMs: z.number(),
+});
+export type Blame = z.infer<typeof Blame>;
+
+const Verdict = z.object({
+  status: Status,
+  reason: Reason.optional(),
+  stage: Stage.optional(),
+  message: z.string().optional(),
+});
+
+export const CellResult = CellKey.extend({
+  ...Verdict.shape,
+  /** Plain relative RMS and its limit, of the output with the largest error. */
+  error: z.number().optional(),
+  limit: z.number().optional(),
+  /** The measure that came closest to its limit, or went furthest past it. */
+  decidedBy: z
+    .object({ output: z.string(), measure: z.string(), value: z.number(), limit: z.number() })
+    .optional(),
+  outputs: z.array(OutputStatistics),
+  /** Proof of the path that the cell took. */
+  proof: z
+    .object({
+      executions: z.int(),
+      compilations: z.int(),
+      graphs: z.int().optional(),
+      graphBreaks: z.int().optional(),
+    })
+    .optional(),
+  /** `float64`, or else the best that the model allows. */
+  reference: z.enum(["float64", "mixed", "float32"]).optional(),
+  signal: z.string().optional(),
+  logTail: z.string().optional(),
+  durationMs: z.number().optional(),
+  /** The second attempt at a failure, in a fresh process. */
+  confirmation: Verdict.extend({ error: z.number().optional() }).optional(),
+  /** The two attempts disagreed. The cell keeps its failure. */
+  flaky: z.boolean().optional(),
+  /** The reason given in the known-failures file. On a passing cell: an unexpected pass. */
+  knownFailure: z.string().optional(),
+});
+export type CellResult = z.infer<typeof CellResult>;
+
+export const Attempt = z.object({
+  worker: z.string(),
+  startedAt: z.iso.datetime(),
+  outcome: z.enum(["finished", "lost", "retried", "handed-back"]),
+  message: z.string().optional(),
+});
+export type Attempt = z.infer<typeof Attempt>;
+
+export const ModelInfo = z.object({
+  architecture: z.string(),
+  className: z.string(),
+  library: z.string(),
+  modality: z.string(),
+  /** Tied weights count once. */
+  parameters: z.number(),
+  checkpointDtype: z.string().nullish(),
+  /** Absent from the checkpoint, so seeded alike on both sides. */
+  missingWeights: z.array(z.string()),
+  unusedWeights: z.array(z.string()),
+  /** For example `input_ids` to `int64[2,32]`. */
+  inputs: z.record(z.string(), z.string()),
+  notes: z.array(z.string()),
+});
+export type ModelInfo = z.infer<typeof ModelInfo>;
+
+export const Artifact = z.object({
+  kind: z.enum(["stablehlo", "log", "reproducer", "profile"]),
+  /** A relative path; the files of one reproducer share a folder. */
+  name: z.string(),
+  sha256: Sha256,
+  bytes: z.int(),
+});
+export type Artifact = z.infer<typeof Artifact>;
+
+export const OperatorSupport = z.enum(["implemented", "decomposed", "missing"]);
+
+export const ModelResult = z.object({
+  id: z.string(),
+  key: z.string(),
+  weights: z.enum(["trained", "synthetic"]),
+  /** A Hub commit, or the content hash of a local model. */
+  revision: z.string().optional(),
+  downloads: z.number().optional(),
+  task: z.string().optional(),
+  ...Verdict.shape,
+  reused: z.boolean(),
+  attempts: z.array(Attempt),
+  durationMs: z.number(),
+  info: ModelInfo.optional(),
+  graph: z
+    .object({
+      /** Identifies the exported ATen graph, whatever its weights. */
+      sha256: Sha256,
+      operators: z.record(z.string(), z.object({ count: z.int(), support: OperatorSupport })),
+    })
+    .optional(),
+  blame: Blame.optional(),
+  /** The cheapest precision whose centred error meets the budget; null when none does. */
+  advice: z
+    .object({
+      budget: z.number(),
+      precision: Precision.nullable(),
+      levels: z.array(z.object({ precision: Precision, error: z.number(), cosine: z.number() })),
+    })
+    .optional(),
+  tpuCompile: z.array(TpuCompile),
+  cells: z.array(CellResult),
+  performance: ModelPerformance.optional(),
+  artifacts: z.array(Artifact),
+});
+export type ModelResult = z.infer<typeof ModelResult>;
+
+export const ProbeResult = z.object({
+  name: z.string(),
+  title: z.string(),
+  status: Status,
+  message: z.string(),
+});
+export type ProbeResult = z.infer<typeof ProbeResult>;
+
+export const Run = z.object({
+  id: z.string(),
+  backend: Backend,
+  /** `partial`: stopped before every planned model had a result. */
+  state: z.enum(["running", "complete", "partial"]),
+  startedAt: z.iso.datetime(),
+  finishedAt: z.iso.datetime().optional(),
+  /** In words, for example `suite smoke`. */
+  selection: z.string(),
+  plannedModels: z.int(),
+  settings: JobSettings,
+  /** Absent until a worker has reported its own. */
+  conditions: Conditions.optional(),
+  probes: z.array(ProbeResult),
+});
+export type Run = z.infer<typeof Run>;

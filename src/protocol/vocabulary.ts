@@ -1,0 +1,102 @@
+import { z } from "zod";
+
+export const BACKENDS = ["cpu", "tpu"] as const;
+export const MODES = ["strict", "debug", "fuse", "compile", "export"] as const;
+export const PRECISIONS = ["medium", "high", "highest"] as const;
+export const WORKLOADS = ["forward", "train", "generate", "shapes", "bfloat16"] as const;
+export const TPU_TARGETS = ["v5e", "v6e", "v7x"] as const;
+export const STATUSES = ["pass", "fail", "error", "skip"] as const;
+
+/** In the order in which a model meets them. */
+export const STAGES = [
+  "queue",
+  "triage",
+  "download",
+  "load",
+  "inputs",
+  "reference",
+  "export",
+  "compile",
+  "execute",
+  "compare",
+] as const;
+
+/** The backend is at fault. */
+export const FAIL_REASONS = [
+  "mismatch",
+  "unsupported-op",
+  "compile-error",
+  "runtime-error",
+  "crash",
+  "timeout",
+  "out-of-memory",
+  "cpu-fallback",
+] as const;
+
+/** We could not judge. */
+export const ERROR_REASONS = [
+  "download",
+  "load",
+  "inputs",
+  "invalid-reference",
+  "unstable-reference",
+  "inconclusive",
+  "environment",
+  "lost",
+] as const;
+
+/** Not attempted, on purpose. */
+export const SKIP_REASONS = [
+  "gated",
+  "not-found",
+  "too-large",
+  "remote-code",
+  "pickle-only",
+  "quantized",
+  "unsupported-format",
+  "backend-limit",
+  "not-exportable",
+  "not-compiled",
+  "not-applicable",
+] as const;
+
+export const Backend = z.enum(BACKENDS);
+export const Mode = z.enum(MODES);
+export const Precision = z.enum(PRECISIONS);
+export const Workload = z.enum(WORKLOADS);
+export const TpuTarget = z.enum(TPU_TARGETS);
+export const Status = z.enum(STATUSES);
+export const Stage = z.enum(STAGES);
+export const Reason = z.enum([...FAIL_REASONS, ...ERROR_REASONS, ...SKIP_REASONS]);
+
+export type Backend = z.infer<typeof Backend>;
+export type Mode = z.infer<typeof Mode>;
+export type Precision = z.infer<typeof Precision>;
+export type Workload = z.infer<typeof Workload>;
+export type TpuTarget = z.infer<typeof TpuTarget>;
+export type Status = z.infer<typeof Status>;
+export type Stage = z.infer<typeof Stage>;
+export type Reason = z.infer<typeof Reason>;
+
+export type Unjudged =
+  | { status: "error"; reason: (typeof ERROR_REASONS)[number] }
+  | { status: "skip"; reason: (typeof SKIP_REASONS)[number] };
+
+export type Outcome =
+  | { status: "pass" }
+  | { status: "fail"; reason: (typeof FAIL_REASONS)[number] }
+  | Unjudged;
+
+export const CellKey = z.object({
+  workload: Workload,
+  variant: z.string(),
+  mode: Mode,
+  precision: Precision,
+});
+export type CellKey = z.infer<typeof CellKey>;
+
+export function cellId(cell: CellKey): string {
+  return `${cell.workload}/${cell.variant}/${cell.mode}/${cell.precision}`;
+}
+
+export const Sha256 = z.string().regex(/^[0-9a-f]{64}$/);
