@@ -1,0 +1,26 @@
+"""Turning whatever a model's code raises into a one-line problem."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tpucheck_runner.subject import ProblemError
+
+MESSAGE_LIMIT = 400
+
+
+def describe(error: BaseException) -> str:
+    text = " ".join(str(error).split())[:MESSAGE_LIMIT]
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+@contextmanager
+def reported_as(reason: str, doing: str) -> Iterator[None]:
+    try:
+        yield
+    except ProblemError:
+        raise
+    except MemoryError as error:
+        raise ProblemError("too-large", f"{doing}: out of memory") from error
+    except (Exception, SystemExit) as error:
+        cause = "too-large" if "can't allocate memory" in str(error) else reason
+        raise ProblemError(cause, f"{doing}: {describe(error)}") from error
