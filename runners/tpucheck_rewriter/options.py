@@ -1,0 +1,57 @@
+"""Reads and amends XLA's serialised compile options, whose schema no pinned package ships."""
+
+import hashlib
+import os
+from typing import Any
+
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+# Field numbers in CompileOptionsProto, ExecutableBuildOptionsProto and OptionOverrideProto.
+BUILD_OPTIONS, OPTION_OVERRIDES = 3, 7
+DEBUG_OPTIONS = 3
+INTEGER_VALUE = 3
+
+EFFORT_OPTION = "xla_backend_optimization_level"
+# Below this size LLVM's optimiser costs more time than it saves.
+WORTH_OPTIMISING_ELEMENTS = 1 << 21
+
+
+def with_effort(options: bytes, largest_tensor: int) -> bytes:
+    """Most programs run only a few times, so compile time is what a sweep waits for."""
+    if EFFORT_OPTION in os.environ.get("XLA_FLAGS", ""):
+        return options
+    level = int(largest_tensor >= WORTH_OPTIMISING_ELEMENTS)
+    entry = _short_field(1, EFFORT_OPTION.encode()) + _short_field(
+        2, bytes([INTEGER_VALUE << 3, level])
+    )
+    # In front, so that an override of the user's own still wins.
+    return _short_field(OPTION_OVERRIDES, entry) + options
+
+
+def options_digest(options: bytes) -> bytes:
+    """Protobuf writes maps in a random order, so the two parts that hold maps are sorted."""
+    ordered: list[tuple[int, Any]] = []
+    unordered: list[tuple[int, Any]] = []
+    for number, value in _fields(options):
+        if number == OPTION_OVERRIDES:
+            unordered.append((-number, value))
+        elif number == BUILD_OPTIONS:
+            for inner, inner_value in _fields(value):
+                if inner == DEBUG_OPTIONS:
+                    unordered += _fields(inner_value)
+                else:
+                    ordered.append((-inner, inner_value))
+        else:
+            ordered.append((number, value))
+    return hashlib.sha256(repr((ordered, sorted(unordered))).encode()).digest()
+
+
+def _fields(message: bytes) -> list[tuple[int, Any]]:
+    parsed = UnknownFieldSet(Empty.FromString(message))
+    return [(field.field_number, field.data) for field in parsed]
+
+
+def _short_field(number: int, payload: bytes) -> bytes:
+    """A length-delimited field of under 128 bytes."""
+    return bytes([number << 3 | 2, len(payload)]) + payload

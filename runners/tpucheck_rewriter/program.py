@@ -1,0 +1,99 @@
+"""Reads and writes whole StableHLO programs."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from jaxlib.mlir import ir, passmanager
+from jaxlib.mlir._mlir_libs import _jax_mlir_ext
+from jaxlib.mlir.dialects import chlo, func, sdy, stablehlo
+
+from tpucheck_rewriter.products import PRODUCT_OPS, emulate_passes
+
+# The newest StableHLO that the pinned xla-cpu-pjrt reads.
+PLUGIN_VERSION = "1.13.3"
+
+stablehlo.register_stablehlo_passes()
+
+
+def readable_version() -> list[int]:
+    return [int(part) for part in stablehlo.get_current_version().split(".")]
+
+
+@dataclass(frozen=True)
+class Program:
+    code: bytes
+    # Elements in the largest argument, result or product.
+    largest_tensor: int
+
+
+def rewrite(code: bytes) -> Program:
+    with _parsed(code) as module:
+        # The plugin is too old for composites, and their bodies say the same in plain ops.
+        passmanager.PassManager.parse(
+            "builtin.module(func.func(stablehlo-legalize-composite-to-call))"
+        ).run(module.operation)
+        products = _find(module, PRODUCT_OPS)
+        signature = ir.SymbolTable(module.operation)["main"].type
+        types = [*signature.inputs, *signature.results, *(op.result.type for op in products)]
+        for product in products:
+            emulate_passes(product)
+        return Program(_serialize(module), max(map(_elements, types), default=0))
+
+
+def stub(code: bytes) -> Program:
+    """A program with the same signature and no work in it.
+
+    TorchTPU compiles whatever it lowers. When only the lowered text is wanted, this spares the
+    CPU plugin a program that it may be unable to compile, such as one with Mosaic kernels.
+    """
+    with _parsed(code) as module:
+        main = ir.SymbolTable(module.operation)["main"]
+        for op in reversed(list(main.entry_block.operations)):
+            op.erase()
+        with ir.InsertionPoint(main.entry_block):
+            func.ReturnOp([_zeros(result) for result in main.type.results])
+        passmanager.PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
+        return Program(_serialize(module), 0)
+
+
+def _elements(value_type: ir.Type) -> int:
+    is_static = isinstance(value_type, ir.RankedTensorType) and value_type.has_static_shape
+    return math.prod(value_type.shape) if is_static else 0
+
+
+def _zeros(tensor_type: ir.Type) -> ir.Value:
+    element = ir.RankedTensorType(tensor_type).element_type
+    false = stablehlo.constant(ir.Attribute.parse("dense<false> : tensor<i1>"))
+    zero = stablehlo.convert(ir.RankedTensorType.get([], element), false)
+    return stablehlo.broadcast_in_dim(tensor_type, zero, [])
+
+
+@contextmanager
+def _parsed(code: bytes) -> Iterator[ir.Module]:
+    registry = ir.DialectRegistry()
+    _jax_mlir_ext.register_dialects(registry)
+    with ir.Context() as context, ir.Location.unknown():
+        context.enable_multithreading(False)
+        context.append_dialect_registry(registry)
+        for dialect in (stablehlo, chlo, sdy):
+            dialect.register_dialect(context)
+        yield stablehlo.deserialize_portable_artifact(context, code)
+
+
+def _find(module: ir.Module, names: frozenset[str]) -> list[ir.Operation]:
+    found: list[ir.Operation] = []
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        if op.name in names:
+            found.append(op)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return found
+
+
+def _serialize(module: ir.Module) -> bytes:
+    module.operation.verify()
+    return bytes(stablehlo.serialize_portable_artifact(module, PLUGIN_VERSION, True))

@@ -1,0 +1,74 @@
+"""Serves the bridge over a Unix socket.
+
+A frame is a tag byte, a 64-bit length and a payload. The bridge sends:
+
+    v            asks which StableHLO version we read; answered by `a`
+    o            the compile options of the program that follows
+    r, s         a program to rewrite, or to replace by a stub; answered by `o` and `a`
+    c            like `r`, but answered by `x` where the program was compiled before
+    x            the executable that the last program compiled to, for the cache
+
+Any request may be answered by `f`, a failure, which fails the compilation.
+"""
+
+import socketserver
+import struct
+import threading
+from pathlib import Path
+
+from tpucheck_rewriter import program
+from tpucheck_rewriter.executables import ExecutableCache
+from tpucheck_rewriter.options import with_effort
+
+HEADER = struct.Struct("=cQ")
+
+
+class RewriterServer(socketserver.ThreadingUnixStreamServer):
+    daemon_threads = True
+    # TorchTPU compiles many programs at once.
+    request_queue_size = 256
+
+    def __init__(self, socket_path: str, cache: ExecutableCache) -> None:
+        super().__init__(socket_path, Exchange)
+        self.cache = cache
+        # MLIR's Python bindings are not safe to use from several threads.
+        self.mlir_lock = threading.Lock()
+
+
+class Exchange(socketserver.StreamRequestHandler):
+    server: RewriterServer
+    options = b""
+    entry: Path | None = None
+
+    def handle(self) -> None:
+        while len(header := self.rfile.read(HEADER.size)) == HEADER.size:
+            tag, size = HEADER.unpack(header)
+            payload = self.rfile.read(size)
+            if len(payload) < size:
+                return
+            try:
+                replies = self.answer(tag, payload)
+            except Exception as error:
+                replies = [(b"f", f"cannot rewrite this program: {error}".encode())]
+            for reply_tag, body in replies:
+                self.wfile.write(HEADER.pack(reply_tag, len(body)) + body)
+
+    def answer(self, tag: bytes, payload: bytes) -> list[tuple[bytes, bytes]]:
+        cache = self.server.cache
+        if tag == b"v":
+            return [(b"a", struct.pack("=3q", *program.readable_version()))]
+        if tag == b"o":
+            self.options = payload
+            return []
+        if tag == b"x":
+            if self.entry is not None and payload:
+                cache.keep(self.entry, payload)
+            return []
+        if tag == b"c":
+            self.entry = cache.entry(self.options, payload)
+            if (executable := cache.recall(self.entry)) is not None:
+                return [(b"x", executable)]
+        transform = {b"r": program.rewrite, b"c": program.rewrite, b"s": program.stub}[tag]
+        with self.server.mlir_lock:
+            result = transform(payload)
+        return [(b"o", with_effort(self.options, result.largest_tensor)), (b"a", result.code)]
