@@ -2,7 +2,13 @@ import { z } from "zod";
 import { Backend, Mode, Precision, TpuTarget, Workload } from "./vocabulary.js";
 
 export const ModelSource = z.discriminatedUnion("kind", [
-  z.object({ kind: z.literal("hub"), repo: z.string(), revision: z.string().optional() }),
+  z.object({
+    kind: z.literal("hub"),
+    repo: z.string(),
+    revision: z.string().optional(),
+    /** The name and branch that led to this commit, so that they find it again offline. */
+    requested: z.object({ repo: z.string(), revision: z.string().optional() }).optional(),
+  }),
   /** Paths are absolute. */
   z.object({ kind: z.literal("folder"), path: z.string() }),
   z.object({ kind: z.literal("script"), path: z.string() }),
