@@ -157,6 +157,12 @@ export const Run = z.object({
   /** In words, for example `suite smoke`. */
   selection: z.string(),
   plannedModels: z.int(),
+  /** The `--shard` that narrowed the selection, for example `2/8`. */
+  shard: z.string().optional(),
+  /** Whoever resumes the run still owes it the runtime probes. */
+  probesPlanned: z.boolean().optional(),
+  /** Set on the runs of `serve`: `api`, or `schedule NAME`. */
+  submittedBy: z.string().optional(),
   settings: JobSettings,
   /** Absent until a worker has reported its own. */
   conditions: Conditions.optional(),
