@@ -71,3 +71,6 @@ class Subject:
     missing_weights: list[str] = field(default_factory=list)
     unused_weights: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # For a user's input file: tokenises texts or pairs of texts, and bounds the token ids.
+    batch_from_texts: Callable[[list[tuple[str, str | None]], InputRequest], Batch] | None = None
+    vocabulary: int | None = None
