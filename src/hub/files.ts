@@ -1,0 +1,45 @@
+import { randomUUID } from "node:crypto";
+import { mkdir, readdir, readFile, rename, stat, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
+
+/** Resolves with undefined where the file or folder does not exist. */
+export async function ifPresent<T>(operation: Promise<T>): Promise<T | undefined> {
+  try {
+    return await operation;
+  } catch (error) {
+    const { code } = error as NodeJS.ErrnoException;
+    if (code === "ENOENT" || code === "ENOTDIR") return undefined;
+    throw error;
+  }
+}
+
+export function readText(path: string): Promise<string | undefined> {
+  return ifPresent(readFile(path, "utf8"));
+}
+
+export async function namesIn(folder: string): Promise<string[]> {
+  return (await ifPresent(readdir(folder))) ?? [];
+}
+
+export async function writeAtomically(path: string, text: string): Promise<void> {
+  await mkdir(dirname(path), { recursive: true });
+  const temporary = `${path}.${randomUUID()}.tmp`;
+  await writeFile(temporary, text);
+  await rename(temporary, path);
+}
+
+/** Sizes by relative path, through links, leaving out hidden entries and broken links. */
+export async function sizesUnder(root: string, maxDepth: number): Promise<Map<string, number>> {
+  const sizes = new Map<string, number>();
+  const visit = async (folder: string, depth: number): Promise<void> => {
+    for (const name of await namesIn(join(root, folder))) {
+      if (name.startsWith(".")) continue;
+      const path = join(folder, name);
+      const info = await ifPresent(stat(join(root, path)));
+      if (info?.isFile()) sizes.set(path, info.size);
+      else if (info?.isDirectory() && depth < maxDepth) await visit(path, depth + 1);
+    }
+  };
+  await visit("", 1);
+  return sizes;
+}

@@ -1,0 +1,79 @@
+import { isUrl, parseHubId } from "../hub-name.js";
+import { ListError } from "./list-error.js";
+
+export interface Row {
+  line: number;
+  cells: string[];
+}
+
+/** Best first, as `normalise` leaves them. */
+const MODEL_HEADERS = [
+  "modelid",
+  "repoid",
+  "hubid",
+  "hfid",
+  "model",
+  "repo",
+  "repository",
+  "modelname",
+  "reponame",
+  "checkpoint",
+];
+/** These often head something else, such as a row number, so their values have to agree. */
+const VAGUE_HEADERS = ["id", "name", "path", "url", "link"];
+const REVISION_HEADERS = ["revision", "commit", "sha"];
+
+function normalise(header: string): string {
+  return header.toLowerCase().replace(/[^a-z]|s$/g, "");
+}
+
+export function isModelHeader(cell: string): boolean {
+  const isWords = /^[a-z][a-z _.:-]*$/i.test(cell);
+  return isWords && [...MODEL_HEADERS, ...VAGUE_HEADERS].includes(normalise(cell));
+}
+
+/** Could hardly be anything but a model. */
+export function isClearlyModel(cell: string): boolean {
+  if (isUrl(cell)) return !/\s/.test(cell);
+  if (/^(arch:\S+$|\.{0,2}\/\S|~\/)|^[^,;|\t]+\.py$/i.test(cell)) return true;
+  return cell.includes("/") && !/^n\/a$/i.test(cell) && couldBeModel(cell);
+}
+
+/** Also true of a bare name such as `gpt2`, and so of most single words. */
+export function couldBeModel(cell: string): boolean {
+  const isId = /[a-z]/i.test(cell) && parseHubId(cell.replace(/\/$/, "")) !== undefined;
+  return isId || (/[/:]|\.py$/.test(cell) && /^[\w./:~@?=&%#+-]*[a-z][^\s,;|]*$/i.test(cell));
+}
+
+export function revisionColumn(header: string[]): number | undefined {
+  return columnsNamed(header, REVISION_HEADERS)[0];
+}
+
+export function modelColumn(header: string[], rows: Row[]): number {
+  const count = (column: number, test: (cell: string) => boolean): number =>
+    rows.filter(({ cells }) => test(cells[column] ?? "")).length;
+  const hasIds = (column: number): boolean => count(column, isClearlyModel) > 0;
+  const hasNames = (column: number): boolean => count(column, couldBeModel) > 0;
+
+  const named = columnsNamed(header, MODEL_HEADERS);
+  const vague = columnsNamed(header, VAGUE_HEADERS);
+  const byHeader = [...named, ...vague].find(hasIds) ?? named.find(hasNames);
+  if (byHeader !== undefined) return byHeader;
+
+  const width = rows.reduce((widest, { cells }) => Math.max(widest, cells.length), 0);
+  const all = Array.from({ length: width }, (_, column) => column);
+  const withIds = all.filter(hasIds);
+  const found = withIds.length > 0 ? withIds : (vague.length > 0 ? vague : all).filter(hasNames);
+  if (found.length > 1) {
+    const numbers = found.slice(0, 5).map((column) => column + 1);
+    const message = `columns ${numbers.join(" and ")} could each hold the models`;
+    throw new ListError(`${message}; give the right one the header "model"`, rows[0]?.line);
+  }
+  // With nothing like an id anywhere, the first value gets to explain what is wrong with it.
+  return found[0] ?? named[0] ?? 0;
+}
+
+function columnsNamed(header: string[], names: string[]): number[] {
+  const normalised = header.map(normalise);
+  return names.map((name) => normalised.indexOf(name)).filter((column) => column >= 0);
+}

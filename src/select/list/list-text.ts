@@ -1,0 +1,46 @@
+import { createReadStream } from "node:fs";
+import { stat } from "node:fs/promises";
+import { buffer } from "node:stream/consumers";
+import { ListError } from "./list-error.js";
+
+export const MAX_LIST_BYTES = 16_000_000;
+
+const READ_FAILURES: Record<string, string> = {
+  ENOENT: "no such file",
+  EISDIR: "it is a folder, not a list",
+  EACCES: "no permission to read it",
+};
+
+/** The file's text, whatever its encoding, with plain line feeds and no invisible characters. */
+export async function readListText(path: string): Promise<string> {
+  const bytes = await readBounded(path);
+  const signature = bytes.toString("latin1", 0, 4);
+  if (signature === "PK\x03\x04" || signature === "\xd0\xcf\x11\xe0") {
+    throw new ListError("it is a workbook or an archive; save it as CSV");
+  }
+  // DOS tools end a file with Ctrl-Z.
+  const text = new TextDecoder(encodingOf(bytes)).decode(bytes).replaceAll("\x1a", "");
+  if (text.includes("\0")) throw new ListError("it is not text in UTF-8 or UTF-16");
+  return text.replace(/\r+\n|\r/g, "\n").replace(/\p{Cf}/gu, "");
+}
+
+async function readBounded(path: string): Promise<Buffer> {
+  try {
+    // A pipe has no size, so the read is bounded too.
+    if ((await stat(path)).size <= MAX_LIST_BYTES) {
+      const bytes = await buffer(createReadStream(path, { end: MAX_LIST_BYTES }));
+      if (bytes.length <= MAX_LIST_BYTES) return bytes;
+    }
+  } catch (error) {
+    const { code = "" } = error as NodeJS.ErrnoException;
+    throw new ListError(READ_FAILURES[code] ?? `it cannot be read (${code})`);
+  }
+  throw new ListError(`it is larger than ${MAX_LIST_BYTES / 1e6} MB, the limit for a list`);
+}
+
+/** Ids are ASCII, so an 8-bit code page can be read as UTF-8: only other cells are spoilt. */
+function encodingOf([first, second]: Buffer): string {
+  if ((first === 0xff && second === 0xfe) || (first !== 0 && second === 0)) return "utf-16le";
+  if ((first === 0xfe && second === 0xff) || (first === 0 && second !== 0)) return "utf-16be";
+  return "utf-8";
+}
