@@ -13,14 +13,16 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or "can't allocate memory" in str(error)
+
+
 @contextmanager
 def reported_as(reason: str, doing: str) -> Iterator[None]:
     try:
         yield
     except ProblemError:
         raise
-    except MemoryError as error:
-        raise ProblemError("too-large", f"{doing}: out of memory") from error
     except (Exception, SystemExit) as error:
-        cause = "too-large" if "can't allocate memory" in str(error) else reason
+        cause = "too-large" if is_out_of_memory(error) else reason
         raise ProblemError(cause, f"{doing}: {describe(error)}") from error

@@ -1,20 +1,31 @@
-"""From a request to a float32 module that is the same in every process."""
+"""From a request to a float32 module that is the same in every process.
+
+Loaders are imported on demand, so that a `.py` model does not wait for transformers.
+"""
 
 import importlib
+import os
 from pathlib import Path
 
 from tpucheck_runner.feeding.problems import reported_as
-from tpucheck_runner.loading.checkpoint import open_checkpoint
+from tpucheck_runner.feeding.user_inputs import checked_batches
 from tpucheck_runner.loading.repeatable import as_float32_eval, repeatable
 from tpucheck_runner.loading.script import load_script
-from tpucheck_runner.subject import LoadRequest, Subject
+from tpucheck_runner.subject import LoadRequest, ProblemError, Subject
+
+# transformers would otherwise look on the Hub for GPU kernels to put in place of some layers.
+os.environ.setdefault("USE_HUB_KERNELS", "0")
 
 SLOW_IMPORTS = (
     "timm",
+    "torch._inductor.config",
+    "transformers.generation.utils",
+    "transformers.image_processing_backends",
+    "transformers.modeling_layers",
     "transformers.modeling_utils",
-    "transformers.models.auto.modeling_auto",
     "transformers.models.auto.processing_auto",
-    "tpucheck_runner.loading.transformers_models",
+    "tpucheck_runner.loading.folders",
+    "tpucheck_runner.loading.synthetic",
 )
 
 
@@ -26,18 +37,31 @@ def preload() -> None:
 
 def load(request: LoadRequest) -> Subject:
     with reported_as("load", "cannot load the model"), repeatable(request.seed):
-        path = Path(request.location).absolute()
-        subject = load_script(path) if request.kind == "script" else _load_folder(path, request)
+        subject = _load_kind(request)
         as_float32_eval(subject.module)
+    subject.make_batch = checked_batches(subject)
     return subject
 
 
-def _load_folder(folder: Path, request: LoadRequest) -> Subject:
-    from tpucheck_runner.loading.timm_models import load_timm
-    from tpucheck_runner.loading.transformers_models import load_transformers
+def load_weightless(request: LoadRequest) -> Subject:
+    """A transformers model at its full size on the meta device. Its batches are on the CPU."""
+    from tpucheck_runner.loading.synthetic import load_on_meta
 
-    checkpoint = open_checkpoint(folder, request.allow_pickle)
-    is_timm = "architecture" in checkpoint.config and "model_type" not in checkpoint.config
-    subject = load_timm(checkpoint) if is_timm else load_transformers(checkpoint, request)
-    subject.checkpoint_dtype = checkpoint.dtype()
+    if request.kind == "script":
+        raise ProblemError("not-applicable", "a .py model cannot be built without its weights")
+    with reported_as("load", "cannot build the model"):
+        subject = load_on_meta(request)
+    subject.make_batch = checked_batches(subject)
     return subject
+
+
+def _load_kind(request: LoadRequest) -> Subject:
+    if request.kind == "script":
+        return load_script(Path(request.location).absolute())
+    if request.kind == "folder":
+        from tpucheck_runner.loading.folders import load_folder
+
+        return load_folder(Path(request.location).absolute(), request)
+    from tpucheck_runner.loading.synthetic import load_synthetic
+
+    return load_synthetic(request)

@@ -27,12 +27,19 @@ class Checkpoint:
     def is_pickle(self) -> bool:
         return self.weights[0].suffix != ".safetensors"
 
+    @property
+    def variant(self) -> str | None:
+        """`fp16` where every file is named like `model.fp16.safetensors`."""
+        variants = {file.stem.partition(".")[2].partition("-")[0] for file in self.weights}
+        return None if "" in variants else min(variants)
+
     def dtype(self) -> str | None:
         """The dtype of most stored values, which the config does not always tell truthfully."""
         if self.is_pickle:
             return self.config.get("dtype") or self.config.get("torch_dtype")
         sizes: Counter[str] = Counter()
-        for file in self.weights:
+        plain = [file for file in self.weights if "." not in file.stem]
+        for file in plain or self.weights:
             with reported_as("load", f"cannot read {file.name}"), safe_open(file, "pt") as tensors:
                 for part in map(tensors.get_slice, tensors.keys()):
                     if part.get_dtype() in FLOAT_DTYPES:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from tpucheck_runner.feeding.facts import DEFAULT_ROWS
 from tpucheck_runner.feeding.signals import pictures
 from tpucheck_runner.loading.checkpoint import Checkpoint
 from tpucheck_runner.subject import Batch, InputRequest, Subject
@@ -29,7 +30,7 @@ def load_timm(checkpoint: Checkpoint) -> Subject:
 
     def make_batch(request: InputRequest) -> Batch:
         generator = torch.Generator().manual_seed(request.seed)
-        images = pictures(generator, request.batch or 2, *data["input_size"])
+        images = pictures(generator, request.batch or DEFAULT_ROWS, *data["input_size"])
         mean, std = (torch.tensor(data[name]).view(-1, 1, 1) for name in ("mean", "std"))
         return Batch(args=((images - mean) / std,))
 
@@ -38,7 +39,7 @@ def load_timm(checkpoint: Checkpoint) -> Subject:
         make_batch=make_batch,
         architecture=config["architecture"],
         library="timm",
-        modality="vision",
+        modality="image",
         missing_weights=sorted(report.missing_keys),
         unused_weights=sorted(report.unexpected_keys),
     )

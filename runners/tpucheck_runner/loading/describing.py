@@ -1,0 +1,46 @@
+"""The Subject for a transformers model and its feed."""
+
+from typing import Literal
+
+import torch
+from transformers import PreTrainedModel
+
+from tpucheck_runner.feeding.facts import configs
+from tpucheck_runner.feeding.feed import Feed
+from tpucheck_runner.subject import Subject
+
+
+def plain_forward(module: torch.nn.Module) -> None:
+    """A cache object in the output cannot be exported or compared, and a tuple has no names."""
+    # Encoders and decoders often keep their own copy of the config.
+    owners = [part for part in module.modules() if isinstance(part, PreTrainedModel)]
+    for config in (config for owner in owners for _, config in configs(owner.config)):
+        if hasattr(config, "use_cache"):
+            config.use_cache = False
+        config.return_dict = True
+
+
+def subject_of(feed: Feed) -> Subject:
+    module = feed.facts.module
+    takes_prose = feed.reads_text and feed.facts.tokenizer is not None
+    return Subject(
+        module=module,
+        make_batch=feed.make_batch,
+        architecture=type(module).__name__,
+        library="transformers",
+        modality=feed.modality,
+        has_length=feed.reads_text or feed.has_decoder,
+        decoding=_decoding(feed),
+        notes=[f"the {kind} input is not fed, so that branch is unchecked" for kind in feed.unfed],
+        batch_from_texts=feed.batch_from_texts if takes_prose else None,
+        vocabulary=feed.text.vocabulary if hasattr(feed.text.config, "vocab_size") else None,
+    )
+
+
+def _decoding(feed: Feed) -> Literal["causal", "seq2seq"] | None:
+    facts = feed.facts
+    if not facts.module.can_generate() or not facts.parameters & {"cache", "past_key_values"}:
+        return None
+    if feed.has_decoder:
+        return "seq2seq"
+    return "causal" if feed.reads_text and "input_ids" not in facts.declared else None

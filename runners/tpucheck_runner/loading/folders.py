@@ -1,0 +1,53 @@
+"""Telling from a folder's files which library loads it."""
+
+from pathlib import Path
+
+from tpucheck_runner.loading.adapters import load_adapter
+from tpucheck_runner.loading.checkpoint import Checkpoint, open_checkpoint
+from tpucheck_runner.loading.diffusers_models import load_diffusers
+from tpucheck_runner.loading.sentence_encoders import add_sentence_steps, sentence_steps
+from tpucheck_runner.loading.timm_models import load_timm
+from tpucheck_runner.loading.transformers_models import load_transformers
+from tpucheck_runner.subject import LoadRequest, ProblemError, Subject
+
+DENOISERS = ("unet", "transformer")
+
+
+def load_folder(folder: Path, request: LoadRequest) -> Subject:
+    if not folder.is_dir():
+        raise ProblemError("load", f"{folder} is not a folder")
+    if (folder / "model_index.json").is_file() and not (folder / "config.json").is_file():
+        return _load_denoiser(folder, request)
+    has_base = request.base_location or not (folder / "config.json").is_file()
+    if (folder / "adapter_config.json").is_file() and has_base:
+        checkpoint = open_checkpoint(folder, request.allow_pickle, "adapter_config.json")
+        subject = load_adapter(checkpoint, request)
+    else:
+        checkpoint = open_checkpoint(folder, request.allow_pickle)
+        subject = _load_checkpoint(checkpoint, request)
+    subject.checkpoint_dtype = checkpoint.dtype()
+    return subject
+
+
+def _load_checkpoint(checkpoint: Checkpoint, request: LoadRequest) -> Subject:
+    if "_class_name" in checkpoint.config:
+        return load_diffusers(checkpoint)
+    if "architecture" in checkpoint.config and "model_type" not in checkpoint.config:
+        return load_timm(checkpoint)
+    steps = sentence_steps(checkpoint.folder)
+    # Sentence encoders often keep the name of the head that they were pretrained with.
+    subject = load_transformers(checkpoint, request, task="" if steps else None)
+    if steps:
+        add_sentence_steps(subject, steps)
+    return subject
+
+
+def _load_denoiser(pipeline: Path, request: LoadRequest) -> Subject:
+    for name in DENOISERS:
+        if (pipeline / name).is_dir():
+            subject = load_folder(pipeline / name, request)
+            subject.notes.append(f"only the pipeline's {name} is checked")
+            return subject
+    raise ProblemError(
+        "unsupported-format", f"{pipeline} is a pipeline; name the folder of one of its components"
+    )

@@ -1,0 +1,99 @@
+"""Fewer layers: the first of each kind, with every per-layer list cut to match."""
+
+from tpucheck_runner.loading.shrinking.settings import Settings, cap, lists, nested, numbers
+
+FEWEST_LAYERS = 2
+MAIN_DEPTH = r"num_hidden_layers|n_layers?|num_layers|depth|layers|num_blocks"
+OTHER_DEPTHS = (
+    r"(\w+_)?(encoder|decoder)_(num_)?(hidden_)?layers|num_(encoder|decoder)_layers|[lxr]_layers"
+    r"|\w+_num_(hidden_|wavenet_)?layers|n_(input|recurrent|output)_layers|resampler_depth"
+    r"|num_(spatial|global|timestamp_prediction|mel_attn)_(layers|blocks)|num_layers_per_stack"
+    r"|num_self_attends_per_block|aligner_num_add_layers"
+)
+STAGE_DEPTHS = (
+    r"depths?|num_block_repeats|block_sizes|stage_numb_of_layers|stage_num_blocks|n_attn_blocks"
+)
+# Lists of the layers that are of some special kind.
+MEMBERS = (
+    r"\w*(attn|attention|block|layer)_(indexes|indices|idxs|ids)|mlp_only_layers|moe_layers"
+    r"|cross_attention_layers|rope_scaling_layers|index_layers|look_(ahead|backward)_layers"
+)
+# Lists of the layers whose output is used, by this config or the one around it.
+TAPS = (
+    r"(backbone_)?out_indices|deepstack_visual_indexes|extract_layers|vision_feature_layer"
+    r"|intermediate_(layers_indices|hook_ids|hidden_state_indices)|spatial_target_layers"
+    r"|target_layer_ids"
+)
+# Settings that say every how many layers, or from which layer on, the kind changes.
+PERIODS = (
+    r"_?sliding_window_pattern|full_attention_interval|global_attn_every_n_layers"
+    r"|(attn|expert)_layer_period|layer_group_size|no_rope_layer_interval|cross_layer_interval"
+)
+THRESHOLDS = (
+    r"first_k_dense_replace|num_dense_layers|n_dense_first_layers|(attn|expert)_layer_offset"
+    r"|moe_layer_(start|end)_index|max_window_layers|insert_layer_id|dense_mlp_idx"
+)
+
+
+def shrink_depth(section: Settings, fewest: int = FEWEST_LAYERS) -> None:
+    staged = lists(section, r"depths|hidden_sizes|stage_\w+|blocks_per_stage|block_configs")
+    taps = {} if staged else lists(section, TAPS)
+    fewest = max([fewest, *map(len, taps.values())])
+    depths = numbers(section, MAIN_DEPTH)
+    if depths and not staged:
+        kept = _keep_each_kind(section, max(depths.values()), fewest)
+        section |= {name: min(depth, kept) for name, depth in depths.items()}
+    _move_taps(section, taps, fewest)
+    for name, depth in numbers(section, OTHER_DEPTHS).items():
+        section[name] = min(
+            depth, max(fewest, section.get("num_layers") or 0) if depths else fewest
+        )
+    cap(section, STAGE_DEPTHS if staged or not depths else "depths", FEWEST_LAYERS)
+    cap(section, PERIODS, FEWEST_LAYERS)
+    cap(section, THRESHOLDS, 1)
+    for inner in nested(section):
+        shrink_depth(inner, fewest)
+
+
+def _keep_each_kind(section: Settings, depth: int, fewest: int) -> int:
+    if depth <= fewest:
+        return depth
+    members = {n: v for n, v in lists(section, MEMBERS).items() if all(type(i) is int for i in v)}
+    per_layer = {
+        name: values
+        for name, values in lists(section).items()
+        if len(values) == depth and name not in members and not lists({name: values}, TAPS)
+        if depth > 4 or "layer" in name
+    }
+    exceptions = {int(i): value for i, value in (section.get("per_layer_config") or {}).items()}
+
+    def kind(layer: int) -> str:
+        labels = [v[layer] for v in per_layer.values() if len(set(map(str, v))) <= 4]
+        return str([labels, [layer in v for v in members.values()], exceptions.get(layer)])
+
+    kinds = [kind(layer) for layer in range(depth)]
+    chosen = {kinds.index(each) for each in kinds}
+    spare = [layer for layer in range(depth) if layer not in chosen]
+    kept = sorted([*chosen, *spare[: max(0, fewest - len(chosen))]])
+    for name, values in per_layer.items():
+        section[name] = [values[layer] for layer in kept]
+    for name, values in members.items():
+        section[name] = [new for new, old in enumerate(kept) if old in values]
+    if exceptions:
+        renumbered = {new: exceptions[old] for new, old in enumerate(kept) if old in exceptions}
+        section["per_layer_config"] = renumbered
+    return len(kept)
+
+
+def _move_taps(section: Settings, taps: dict[str, list[int]], depth: int) -> None:
+    for name, layers in taps.items():
+        # A backbone counts its stem as stage 0.
+        first = depth - len(layers) + (name == "out_indices")
+        section[name] = [first + sorted(layers).index(layer) for layer in layers]
+    if "out_indices" in taps:
+        # Both are derived again from `out_indices`.
+        section.pop("out_features", None)
+        section.pop("stage_names", None)
+    for name in ("vision_feature_layer", "feature_layer"):
+        if type(section.get(name)) is int:
+            section[name] = max(-FEWEST_LAYERS, min(section[name], FEWEST_LAYERS - 1))

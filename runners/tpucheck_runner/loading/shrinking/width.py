@@ -1,0 +1,85 @@
+"""Narrower layers: fewer attention heads, each of its true size.
+
+Head sizes tie into rotary sections and low-rank splits, and they decide how a TPU tiles attention,
+so they stay. A width changes in the same way wherever it appears, which keeps towers and the
+projections between them in agreement.
+"""
+
+import math
+
+from tpucheck_runner.loading.shrinking.settings import Settings, lists, numbers, sections
+
+HEADS = 4
+NARROW_ENOUGH = 256
+MAIN_WIDTH = r"hidden_size|d_model|n_embd|embed_dim|dim|emb_dim|hidden_dim"
+MAIN_HEADS = (
+    r"num_attention_heads|num_heads|n_heads?|attention_heads|(encoder|decoder)_attention_heads"
+    r"|(encoder|decoder)_num_attention_heads|num_(encoder|decoder)_attention_heads"
+)
+SHARED_HEADS = r"\w*(key_value|kv)_(attention_)?heads(_per_layer)?|num_query_groups"
+ANY_HEADS = r"\w*heads?(_per_layer)?"
+WIDTHS = r"\w*(size|dim|dims|dimension|width|channels|d_model|n_embd|features)(_global)?"
+NOT_WIDTHS = (
+    r"\w*(vocab|image|img|patch|window|chunk|kernel|codebook_size|head_dim|head_size|block|batch"
+    r"|group|grid|frame|context|pool|spec|crop|state|position|rotary|rope|kv_channels)\w*"
+)
+
+
+def shrink_width(settings: Settings) -> None:
+    widths = _new_widths(settings)
+    for section in sections(settings):
+        if _is_staged(section):
+            continue
+        _shrink_heads(section, widths)
+        for name, value in numbers(section, WIDTHS).items():
+            if not numbers({name: value}, NOT_WIDTHS):
+                section[name] = widths.get(value, value)
+
+
+def _is_staged(section: Settings) -> bool:
+    """Convolutional and hierarchical models are narrow already."""
+    return bool(lists(section, r"depths|hidden_sizes|stage_\w+|blocks_per_stage|embed_dim"))
+
+
+def _main(section: Settings, pattern: str) -> int:
+    found = (numbers(section, name) for name in pattern.split("|") if "(" not in pattern)
+    return next((v for match in found for v in match.values()), 0)
+
+
+def _new_widths(settings: Settings) -> dict[int, int]:
+    head_sizes: dict[int, int] = {}
+    for section in sections(settings):
+        heads = next(iter(numbers(section, MAIN_HEADS).values()), 0)
+        for width in _attention_widths(section):
+            size = width // heads if heads and width % heads == 0 else 64
+            head_sizes[width] = math.lcm(head_sizes.get(width, 1), size)
+    return {width: HEADS * size for width, size in head_sizes.items() if HEADS * size < width}
+
+
+def _attention_widths(section: Settings) -> list[int]:
+    # Where both are given, `embed_dim` is the tower's width and `hidden_size` its output's.
+    width = _main(section, "embed_dim|" + MAIN_WIDTH if "depth" in section else MAIN_WIDTH)
+    return [width] if width > NARROW_ENOUGH and not _is_staged(section) else []
+
+
+def _shrink_heads(section: Settings, widths: dict[int, int]) -> None:
+    old = next(iter(_attention_widths(section)), 0)
+    if old not in widths:
+        return
+    before = next(iter(numbers(section, MAIN_HEADS).values()), 0)
+
+    def fewer(heads: int) -> int:
+        exact, rest = divmod(heads * widths[old], old)
+        return min(heads, HEADS) if rest or not exact else exact
+
+    def shared(heads: int) -> int:
+        after = fewer(before)
+        # Full, grouped and single key-value heads are three different kinds of attention.
+        return after if heads >= before else 1 if heads == 1 or after % 2 else max(1, after // 2)
+
+    for part in [section, *(section.get("per_layer_config") or {}).values()]:
+        for name in [*numbers(part, ANY_HEADS + "|num_query_groups"), *lists(part, ANY_HEADS)]:
+            if name not in ("d_head", "dim_head") and not name.endswith(("_d_head", "_dim_head")):
+                change = shared if numbers({name: 1}, SHARED_HEADS) and before else fewer
+                value = part[name]
+                part[name] = change(value) if type(value) is int else [change(v) for v in value]

@@ -1,0 +1,147 @@
+"""A small model with seeded weights, from an architecture's default config or a checkpoint's."""
+
+import copy
+import difflib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from tpucheck_runner.feeding.facts import Facts, configs, setting
+from tpucheck_runner.feeding.feed import Feed, untried_feed, working_feed
+from tpucheck_runner.feeding.problems import is_out_of_memory
+from tpucheck_runner.loading import heads
+from tpucheck_runner.loading.checkpoint import read_config
+from tpucheck_runner.loading.describing import plain_forward, subject_of
+from tpucheck_runner.loading.overrides import Override, override_for, patch
+from tpucheck_runner.loading.repeatable import as_float32_eval
+from tpucheck_runner.loading.seeding import seed_weights
+from tpucheck_runner.loading.shrinking import shrink
+from tpucheck_runner.loading.transformers_models import choose_head, read_transformers_config
+from tpucheck_runner.subject import LoadRequest, ProblemError, Subject
+
+MOST_VALUES = 120_000_000
+
+
+def load_synthetic(request: LoadRequest) -> Subject:
+    config, classes, override = _blueprint(request)
+    settings = config.to_dict()
+    partial_feed: Feed | None = None
+    errors: list[Exception] = []
+    for head in classes:
+        for small in _shrunken(settings, override):
+            try:
+                feed = _build(head, type(config).from_dict(small), override, request)
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise
+                errors.append(error)
+                continue
+            if not feed.unfed:
+                return subject_of(feed)
+            partial_feed = partial_feed or feed
+        if partial_feed:
+            return subject_of(partial_feed)
+    raise errors[0]
+
+
+def load_on_meta(request: LoadRequest) -> Subject:
+    config, classes, override = _blueprint(request)
+    with torch.device("meta"):
+        module = _construct(classes[0], config, request)
+    as_float32_eval(module)
+    return subject_of(untried_feed(Facts(module, heads.tasks_of(module), declared=override.inputs)))
+
+
+def _blueprint(request: LoadRequest) -> tuple[Any, list[Any], Override]:
+    """The full-size config, the classes to try in order, and the exceptions that apply."""
+    if request.kind == "arch":
+        override = override_for(f"arch:{request.location}")
+        config = _default_config(request.location, override)
+        named = [getattr(transformers, override.head)] if override.head else []
+        classes = named or heads.usual_heads(request.location)
+        if not classes:
+            raise ProblemError("load", f"transformers has no model class for {request.location}")
+        return config, classes, override
+    folder = Path(request.location)
+    config = read_transformers_config(folder, read_config(folder / "config.json"), request)
+    for _, part in configs(config):
+        # Seeded weights are plain float32, whatever the checkpoint's are.
+        vars(part).pop("quantization_config", None)
+    own, general = override_for(request.key), override_for(f"arch:{config.model_type}")
+    override = Override(shrunk=own.shrunk or general.shrunk, inputs=own.inputs or general.inputs)
+    return config, [choose_head(config, own, request)], override
+
+
+def _default_config(model_type: str, override: Override) -> Any:
+    if model_type not in transformers.CONFIG_MAPPING:
+        close = difflib.get_close_matches(model_type, heads.architecture_types(), 1)
+        hint = f"; did you mean arch:{close[0]}?" if close else ""
+        raise ProblemError("load", f"transformers has no architecture {model_type}{hint}")
+    config_class = transformers.CONFIG_MAPPING[model_type]
+    # Top-level settings go through the constructor, which derives others from them.
+    config = config_class(
+        **{k: copy.deepcopy(v) for k, v in override.config.items() if "." not in k}
+    )
+    if deep := {path: value for path, value in override.config.items() if "." in path}:
+        settings = config.to_dict()
+        patch(settings, deep)
+        config = config_class.from_dict(settings)
+    return config
+
+
+def _shrunken(settings: dict[str, Any], override: Override) -> Iterator[dict[str, Any]]:
+    """Smallest first. Some models tie their widths or picture size to what no rule can see."""
+    seen: list[dict[str, Any]] = []
+    for narrow, small_pictures in ((True, True), (True, False), (False, True), (False, False)):
+        small = shrink(settings, narrow, small_pictures)
+        patch(small, override.shrunk)
+        if small not in seen:
+            seen.append(small)
+            yield copy.deepcopy(small)
+
+
+def _construct(head: Any, config: Any, request: LoadRequest) -> Any:
+    for _, part in configs(config):
+        part.dtype = torch.float32
+    if isinstance(head, type) and issubclass(head, torch.nn.Module):
+        module = head(config)
+    else:
+        module = head.from_config(config, trust_remote_code=request.allow_remote_code)
+    plain_forward(module)
+    return module
+
+
+def _build(head: Any, config: Any, override: Override, request: LoadRequest) -> Feed:
+    with torch.device("meta"):
+        outline = _construct(head, copy.deepcopy(config), request)
+    values = sum(tensor.numel() for tensor in [*outline.parameters(), *outline.buffers()])
+    if values > MOST_VALUES:
+        raise ProblemError("too-large", f"even when shrunk, the model holds {values:,} values")
+    module = _construct(head, config, request)
+    as_float32_eval(module)
+    seed_weights(module, request.seed)
+    facts = Facts(module, heads.tasks_of(module), declared=override.inputs, synthetic=True)
+    _attach_default_processors(facts)
+    return working_feed(facts)
+
+
+def _attach_default_processors(facts: Facts) -> None:
+    """They need no files, and know the layouts of patches and tiles. Many types have none."""
+    from transformers.models.auto.feature_extraction_auto import FEATURE_EXTRACTOR_MAPPING
+    from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING
+
+    kind = type(facts.config)
+    if kind in FEATURE_EXTRACTOR_MAPPING:
+        with suppress(ImportError, TypeError, ValueError):
+            facts.feature_extractor = FEATURE_EXTRACTOR_MAPPING[kind]()
+    if kind in IMAGE_PROCESSOR_MAPPING:
+        with suppress(ImportError, TypeError, ValueError, KeyError):
+            processor = IMAGE_PROCESSOR_MAPPING[kind]["torchvision"]()
+            patch_size = setting(facts.part("vision"), "patch_size")
+            if patch_size and type(getattr(processor, "patch_size", None)) is type(patch_size):
+                processor.patch_size = patch_size
+            facts.image_processor = processor
