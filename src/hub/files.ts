@@ -3,12 +3,20 @@ import { mkdir, readdir, readFile, rename, stat, writeFile } from "node:fs/promi
 import { dirname, join } from "node:path";
 
 /** Resolves with undefined where the file or folder does not exist. */
-export async function ifPresent<T>(operation: Promise<T>): Promise<T | undefined> {
+export function ifPresent<T>(operation: Promise<T>): Promise<T | undefined> {
+  return tolerating(["ENOENT", "ENOTDIR"], operation);
+}
+
+/** For bookkeeping: a read-only cache can still serve the snapshots that it has. */
+export function ifWritable<T>(operation: Promise<T>): Promise<T | undefined> {
+  return tolerating(["EROFS", "EACCES", "EPERM"], operation);
+}
+
+async function tolerating<T>(codes: string[], operation: Promise<T>): Promise<T | undefined> {
   try {
     return await operation;
   } catch (error) {
-    const { code } = error as NodeJS.ErrnoException;
-    if (code === "ENOENT" || code === "ENOTDIR") return undefined;
+    if (codes.includes((error as NodeJS.ErrnoException).code ?? "")) return undefined;
     throw error;
   }
 }

@@ -1,5 +1,7 @@
 export type HubFailure = "not-found" | "gated" | "bad-token" | "unreachable" | "bad-reply";
 
+export const GATED = "it is gated: accept its terms on the Hub and set HF_TOKEN";
+
 export class HubError extends Error {
   override readonly name = "HubError";
 
@@ -25,7 +27,7 @@ export function refusalOf({ status, headers }: Response, url: URL): HubError {
     new HubError(failure, message, url);
 
   if (code === "GatedRepo") {
-    return refusal("gated", "it is gated: accept its terms on the Hub and set HF_TOKEN");
+    return refusal("gated", GATED);
   }
   if (status === 401 && /invalid credentials|token.*(expired|invalid)/i.test(detail)) {
     return refusal("bad-token", `${url.host} rejected the token; renew or unset HF_TOKEN`);

@@ -4,7 +4,7 @@ import { mkdir, rm, stat, utimes, writeFile } from "node:fs/promises";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { ifPresent, namesIn } from "./files.js";
+import { ifPresent, ifWritable, namesIn } from "./files.js";
 
 // Any number of processes may use a repository's cache, or one may evict from it. Each side first
 // announces itself with a file and then looks for the other's, so at least one sees the other.
@@ -18,15 +18,8 @@ const POLL_MS = 50;
 
 /** Keeps eviction away from a repository until released, or until this process dies. */
 export async function holdForUse(folder: string, signal?: AbortSignal): Promise<Release> {
-  let release: Release;
-  try {
-    release = await announce(folder, "use");
-  } catch (error) {
-    // A read-only cache can still serve the snapshots that it has.
-    const { code } = error as NodeJS.ErrnoException;
-    if (code === "EROFS" || code === "EACCES") return async () => {};
-    throw error;
-  }
+  const release = await ifWritable(announce(folder, "use"));
+  if (!release) return async () => {};
   while (!signal?.aborted && (await isHeld(folder, "evict"))) await sleep(POLL_MS);
   return release;
 }

@@ -5,7 +5,7 @@ import type { JobSettings, ModelSource, ModelSpec } from "../protocol/job.js";
 import { HubClient } from "./client.js";
 import { hubEnvironment } from "./environment.js";
 import { DEFAULT_CACHE_BYTES, evictDownTo } from "./eviction.js";
-import { ifPresent } from "./files.js";
+import { ifPresent, ifWritable } from "./files.js";
 import { HubError } from "./hub-error.js";
 import { holdForUse, type Release } from "./leases.js";
 import { FolderFiles, hashFile } from "./model-files.js";
@@ -118,10 +118,10 @@ class Locator {
     const base = await this.locateBase(plan);
     const missingBytes = await snapshot.missingBytes(plan.paths);
     if (missingBytes > 0) await this.makeRoom(missingBytes);
-    await snapshot.recordListing();
+    await ifWritable(snapshot.recordListing());
     await snapshot.fetch(plan.paths);
-    await cache.remember(source.requested ?? source, commit);
-    await cache.markUsed();
+    await ifWritable(cache.remember(source.requested ?? source, commit));
+    await ifWritable(cache.markUsed());
     return assemble(plan, snapshot.folder, commit, base);
   }
 

@@ -10,6 +10,7 @@ export const RepoSummary = z.object({
   sha: z.string().refine(isCommit),
   downloads: z.number().nonnegative().optional().catch(undefined),
   task: z.string().optional().catch(undefined),
+  gated: z.coerce.boolean().optional(),
 });
 export type RepoSummary = z.infer<typeof RepoSummary>;
 

@@ -59,8 +59,12 @@ export function asObject(value: unknown): JsonObject {
 }
 
 const MAX_JSON_BYTES = 64e6;
-/** Python writes these bare words into JSON; strings are matched so as to be left alone. */
-const STRING_OR_NON_FINITE = /"(?:[^"\\]|\\.)*"|-?Infinity|NaN/g;
+
+/** Python writes NaN and Infinity into JSON. Strings are matched so as to be left alone. */
+export function withoutNonFinite(json: string): string {
+  const stringOrNonFinite = /"[^"\\]*(?:\\.[^"\\]*)*"?|-?Infinity|NaN/g;
+  return json.replace(stringOrNonFinite, (word) => (word.startsWith('"') ? word : "null"));
+}
 
 /** An absent file reads as an empty object. */
 export async function readJson(files: ModelFiles, path: string): Promise<JsonObject> {
@@ -68,9 +72,8 @@ export async function readJson(files: ModelFiles, path: string): Promise<JsonObj
   if (size === undefined) return {};
   if (size > MAX_JSON_BYTES) throw brokenModel(`${path} is too large to be a configuration`);
   const text = new TextDecoder().decode(await files.read(path));
-  const standard = text.replace(STRING_OR_NON_FINITE, (word) => (word[0] === '"' ? word : "null"));
   try {
-    return asObject(JSON.parse(standard));
+    return asObject(JSON.parse(withoutNonFinite(text)));
   } catch {
     throw brokenModel(`${path} is not valid JSON`);
   }

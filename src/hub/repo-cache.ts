@@ -51,8 +51,7 @@ export class RepoCache {
 
   async markUsed(): Promise<void> {
     const now = new Date();
-    // The time only orders eviction, and a read-only cache is never evicted from.
-    await utimes(this.ledger, now, now).catch(() => {});
+    await ifPresent(utimes(this.ledger, now, now));
   }
 
   async lastUsedMs(): Promise<number> {

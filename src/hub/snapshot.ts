@@ -4,8 +4,8 @@ import { dirname, join, relative } from "node:path";
 import type { HubClient } from "./client.js";
 import { downloadStart, downloadVerified, fileUrl } from "./download.js";
 import { ifPresent, sizesUnder } from "./files.js";
-import { HubError, isHubError } from "./hub-error.js";
-import { listRepoFiles, type RepoFile } from "./metadata.js";
+import { GATED, HubError, isHubError } from "./hub-error.js";
+import { describeRepo, listRepoFiles, type RepoFile } from "./metadata.js";
 import { FolderFiles, MAX_FOLDER_DEPTH, type ModelFiles } from "./model-files.js";
 import type { RepoCache } from "./repo-cache.js";
 
@@ -52,7 +52,9 @@ export class Snapshot implements ModelFiles {
   async readStart(path: string, bytes: number): Promise<Buffer> {
     const file = this.file(path);
     if (await this.has(file)) return (await FolderFiles.open(this.folder)).readStart(path, bytes);
-    return downloadStart(this.client, this.url(file), file, bytes).catch(refusedFile(file));
+    return downloadStart(this.client, this.url(file), file, bytes).catch((error) =>
+      this.explain(error, file),
+    );
   }
 
   async missingBytes(paths: string[]): Promise<number> {
@@ -101,7 +103,7 @@ export class Snapshot implements ModelFiles {
     const known = file.checksum && join(blobs, file.checksum);
     if (known && (await hasSize(known, file.size))) return known;
     const download = downloadVerified(this.client, this.url(file), file, temporary);
-    const blob = join(blobs, await download.catch(refusedFile(file)));
+    const blob = join(blobs, await download.catch((error) => this.explain(error, file)));
     await this.publish(temporary, blob);
     return blob;
   }
@@ -120,6 +122,15 @@ export class Snapshot implements ModelFiles {
     }
   }
 
+  /** A listed file that is refused is not a missing model. Mirrors drop the header that says why. */
+  private async explain(error: unknown, file: RepoFile): Promise<never> {
+    if (!isHubError(error, "not-found")) throw error;
+    const ref = { repo: this.cache.repo, revision: this.commit };
+    const summary = await describeRepo(this.client, ref).catch(() => undefined);
+    if (summary?.gated) throw new HubError("gated", GATED);
+    throw new HubError("bad-reply", `${file.path} is listed, but ${error.message}`);
+  }
+
   private file(path: string): RepoFile {
     const file = this.files.get(path);
     if (!file) throw new HubError("bad-reply", `${path} is not in the repository`);
@@ -133,12 +144,4 @@ export class Snapshot implements ModelFiles {
 
 async function hasSize(path: string, size: number): Promise<boolean> {
   return (await ifPresent(stat(path)))?.size === size;
-}
-
-/** A listed file that is then refused is a failed download, not a missing model. */
-function refusedFile(file: RepoFile): (error: unknown) => never {
-  return (error) => {
-    if (!isHubError(error, "not-found")) throw error;
-    throw new HubError("bad-reply", `${file.path} is listed, but ${error.message}`);
-  };
 }

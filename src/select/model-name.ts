@@ -1,6 +1,7 @@
 import { realpathSync, type Stats, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, relative, resolve } from "node:path";
+import type { RepoSummary } from "../hub/metadata.js";
 import type { RepoRef } from "../hub/names.js";
 import { UsageError } from "../protocol/errors.js";
 import type { ModelSpec } from "../protocol/job.js";
@@ -34,6 +35,12 @@ export function parseModel(text: string, scope: NameScope): ModelSpec {
 /** The key leaves the revision out, so that a model's history runs across its commits. */
 export function hubModel(ref: RepoRef): ModelSpec {
   return { id: ref.repo, key: ref.repo, source: { kind: "hub", ...ref } };
+}
+
+export function pinnedModel(summary: RepoSummary, requested?: RepoRef): ModelSpec {
+  const { name, sha, downloads, task } = summary;
+  const source = { kind: "hub", repo: name, revision: sha, requested } as const;
+  return { id: name, key: name, source, downloads, task };
 }
 
 function architectureModel(typed: string, { architectures }: NameScope): ModelSpec {

@@ -5,7 +5,7 @@ import { DEFAULT_BRANCH, formatRef, isRepoId, type RepoRef } from "../hub/names.
 import { recallPin } from "../hub/repo-cache.js";
 import { EnvironmentError, UsageError } from "../protocol/errors.js";
 import type { ModelSpec } from "../protocol/job.js";
-import { hubModel } from "./model-name.js";
+import { hubModel, pinnedModel } from "./model-name.js";
 
 export interface Candidate {
   model: ModelSpec;
@@ -63,8 +63,7 @@ class Resolver {
   private async ask(ref: RepoRef, typed: boolean): Promise<ModelSpec> {
     if (this.hubIsDown) return this.fromCache(ref);
     try {
-      const { name, sha, downloads, task } = await describeRepo(this.client, ref);
-      return { ...pinned(ref, name, sha), downloads, task };
+      return pinnedModel(await describeRepo(this.client, ref), ref);
     } catch (error) {
       if (!(error instanceof HubError)) throw error;
       return this.despite(error, ref, typed);
@@ -90,12 +89,8 @@ class Resolver {
 
   private async fromCache(ref: RepoRef): Promise<ModelSpec> {
     const cached = await recallPin(this.client.environment.cacheDir, ref);
-    return cached ? pinned(ref, cached.repo, cached.commit) : hubModel(ref);
+    return cached ? pinnedModel({ name: cached.repo, sha: cached.commit }, ref) : hubModel(ref);
   }
-}
-
-function pinned(requested: RepoRef, repo: string, revision: string): ModelSpec {
-  return { ...hubModel({ repo }), source: { kind: "hub", repo, revision, requested } };
 }
 
 /** A renamed model that refuses us has still told us its new name, by its redirect. */
@@ -111,9 +106,10 @@ function withoutRepeats(models: ModelSpec[]): ModelSpec[] {
     const identity = model.source.kind === "hub" ? model.key.toLowerCase() : model.key;
     const first = unique.get(identity) ?? model;
     unique.set(identity, first);
-    if (revisionOf(first) !== revisionOf(model)) {
+    const [kept, repeated] = [revisionsOf(first), revisionsOf(model)];
+    if (model.source.kind === "hub" && !kept.some((revision) => repeated.includes(revision))) {
       throw new UsageError(
-        `${first.key} is selected at two revisions, ${revisionOf(first)} and ${revisionOf(model)}; ` +
+        `${first.key} is selected at two revisions, ${kept[0]} and ${repeated[0]}; ` +
           'run each by itself and compare them with "tpucheck diff"',
       );
     }
@@ -121,6 +117,8 @@ function withoutRepeats(models: ModelSpec[]): ModelSpec[] {
   return [...unique.values()];
 }
 
-function revisionOf({ source }: ModelSpec): string | undefined {
-  return source.kind === "hub" ? (source.revision ?? DEFAULT_BRANCH) : undefined;
+/** The revision as it was asked for, then the commit that it was pinned to. */
+function revisionsOf({ source }: ModelSpec): string[] {
+  if (source.kind !== "hub") return [];
+  return [source.requested ?? source, source].map((ref) => ref.revision ?? DEFAULT_BRANCH);
 }

@@ -4,7 +4,7 @@ import { writeAtomically } from "../hub/files.js";
 import { RepoSummary } from "../hub/metadata.js";
 import { EnvironmentError, messageOf } from "../protocol/errors.js";
 import type { ModelSpec } from "../protocol/job.js";
-import { hubModel } from "./model-name.js";
+import { pinnedModel } from "./model-name.js";
 import { describeQuery, type TopQuery } from "./top.js";
 
 const FORMAT = "tpucheck-top-1";
@@ -17,10 +17,6 @@ const SavedList = z.object({
   models: z.array(z.object({ id: name, revision: sha, downloads, task })).min(1),
 });
 
-export function pinnedModel({ name, sha, downloads, task }: RepoSummary): ModelSpec {
-  return { ...hubModel({ repo: name, revision: sha }), downloads, task };
-}
-
 /** Resolves with the file's path. */
 export async function saveList(
   dataDir: string,
@@ -31,7 +27,12 @@ export async function saveList(
     format: FORMAT,
     selection: describeQuery(query),
     listedAt: new Date().toISOString(),
-    models: models.map(({ name, sha, ...rest }) => ({ id: name, revision: sha, ...rest })),
+    models: models.map(({ name, sha, downloads, task }) => ({
+      id: name,
+      revision: sha,
+      downloads,
+      task,
+    })),
   };
   const path = join(dataDir, "lists", `top-${query.top}-${list.listedAt.replaceAll(":", "")}.json`);
   try {

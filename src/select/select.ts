@@ -5,9 +5,9 @@ import { hubEnvironment } from "../hub/environment.js";
 import { UsageError } from "../protocol/errors.js";
 import type { ModelSpec } from "../protocol/job.js";
 import { readList } from "./list/read-list.js";
-import { type NameScope, parseModel } from "./model-name.js";
+import { type NameScope, parseModel, pinnedModel } from "./model-name.js";
 import { type Candidate, resolveModels } from "./resolve.js";
-import { pinnedModel, saveList } from "./saved-list.js";
+import { saveList } from "./saved-list.js";
 import { isInShard, parseShard } from "./shard.js";
 import { DEFAULT_SUITE, suitePath } from "./suites.js";
 import { describeQuery, listTop, type TopQuery } from "./top.js";
@@ -113,6 +113,9 @@ async function topPart(
   }
   return {
     description: describeQuery(query),
-    candidates: models.map((model) => ({ model: pinnedModel(model), origin: "pinned" })),
+    candidates: models.map((model) => ({
+      model: pinnedModel(model, { repo: model.name }),
+      origin: "pinned",
+    })),
   };
 }

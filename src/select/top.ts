@@ -1,7 +1,7 @@
 import { listModels, type PipelineType } from "@huggingface/hub";
 import type { HubClient } from "../hub/client.js";
 import { HubError } from "../hub/hub-error.js";
-import { expectHubReply, RepoSummary } from "../hub/metadata.js";
+import { describeRepo, expectHubReply, RepoSummary } from "../hub/metadata.js";
 import { EnvironmentError, UsageError } from "../protocol/errors.js";
 
 export interface TopQuery {
@@ -49,24 +49,49 @@ async function collect(client: HubClient, query: TopQuery): Promise<RepoSummary[
     },
     additionalFields: ["sha"],
   });
-  const models: RepoSummary[] = [];
-  // Ranks move between pages. A model renamed meanwhile is known by its database id.
-  const rankOf = new Map<string, number>();
+  const ranking = new Ranking(client);
   let withoutNews = 0;
   for await (const entry of entries) {
-    if (++withoutNews > MAX_ENTRIES_WITHOUT_NEWS) {
-      throw new HubError("bad-reply", "its listing repeats itself, or gives no commits");
-    }
     // An empty repository has no commit.
     const { data: model } = RepoSummary.safeParse(entry);
-    if (!model) continue;
-    const identities = [`name ${model.name.toLowerCase()}`, `id ${entry.id ?? model.name}`];
-    const seenAt = identities.map((each) => rankOf.get(each)).find((rank) => rank !== undefined);
-    const rank = seenAt ?? models.length;
-    models[rank] = model;
-    for (const identity of identities) rankOf.set(identity, rank);
-    if (seenAt === undefined) withoutNews = 0;
-    if (models.length === query.top) break;
+    const isNew = model !== undefined && (await ranking.add(model, entry.id));
+    if (ranking.models.length === query.top) break;
+    withoutNews = isNew ? 0 : withoutNews + 1;
+    if (withoutNews > MAX_ENTRIES_WITHOUT_NEWS) {
+      throw new HubError("bad-reply", "its listing repeats itself, or gives no commits");
+    }
   }
-  return models;
+  return ranking.models;
+}
+
+/** Ranks and names change while the pages are read, so one model can turn up twice. */
+class Ranking {
+  readonly models: RepoSummary[] = [];
+  private readonly rankByName = new Map<string, number>();
+  private readonly rankById = new Map<string, number>();
+  private readonly rankByCommit = new Map<string, number>();
+
+  constructor(private readonly client: HubClient) {}
+
+  /** False for a repeat, which keeps its first rank and takes its later name. */
+  async add(model: RepoSummary, databaseId: string = model.name): Promise<boolean> {
+    const name = model.name.toLowerCase();
+    const known = this.rankByName.get(name) ?? this.rankById.get(databaseId);
+    const rank = known ?? (await this.rankUnderOldName(model)) ?? this.models.length;
+    const isNew = rank === this.models.length;
+    this.models[rank] = { ...model, downloads: this.models[rank]?.downloads ?? model.downloads };
+    this.rankByName.set(name, rank);
+    this.rankById.set(databaseId, rank);
+    this.rankByCommit.set(model.sha, rank);
+    return isNew;
+  }
+
+  /** Two names on one commit are a rename or a clone, and only the Hub can say which. */
+  private async rankUnderOldName(model: RepoSummary): Promise<number | undefined> {
+    const rank = this.rankByCommit.get(model.sha);
+    const earlier = this.models[rank ?? -1];
+    if (!earlier) return undefined;
+    const now = await describeRepo(this.client, { repo: earlier.name }).catch(() => undefined);
+    return now?.name === model.name ? rank : undefined;
+  }
 }

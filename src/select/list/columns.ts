@@ -6,6 +6,8 @@ export interface Row {
   cells: string[];
 }
 
+export const MAX_COLUMNS = 1000;
+
 /** Best first, as `normalise` leaves them. */
 const MODEL_HEADERS = [
   "modelid",
@@ -41,8 +43,9 @@ export function isClearlyModel(cell: string): boolean {
 
 /** Also true of a bare name such as `gpt2`, and so of most single words. */
 export function couldBeModel(cell: string): boolean {
-  const isId = /[a-z]/i.test(cell) && parseHubId(cell.replace(/\/$/, "")) !== undefined;
-  return isId || (/[/:]|\.py$/.test(cell) && /^[\w./:~@?=&%#+-]*[a-z][^\s,;|]*$/i.test(cell));
+  if (!/[a-z]/i.test(cell)) return false;
+  const isPathOrUrl = /\/|\.py$/.test(cell) && !/[\s,;|]/.test(cell);
+  return isPathOrUrl || /^arch:\S+$/i.test(cell) || parseHubId(cell) !== undefined;
 }
 
 export function revisionColumn(header: string[]): number | undefined {
@@ -57,20 +60,20 @@ export function modelColumn(header: string[], rows: Row[]): number {
 
   const named = columnsNamed(header, MODEL_HEADERS);
   const vague = columnsNamed(header, VAGUE_HEADERS);
-  const byHeader = [...named, ...vague].find(hasIds) ?? named.find(hasNames);
+  // A column headed "model" is never passed over for a guess, even if its values are all wrong.
+  const byHeader = [...named, ...vague].find(hasIds) ?? named.find(hasNames) ?? named[0];
   if (byHeader !== undefined) return byHeader;
 
   const width = rows.reduce((widest, { cells }) => Math.max(widest, cells.length), 0);
   const all = Array.from({ length: width }, (_, column) => column);
   const withIds = all.filter(hasIds);
   const found = withIds.length > 0 ? withIds : (vague.length > 0 ? vague : all).filter(hasNames);
-  if (found.length > 1) {
-    const numbers = found.slice(0, 5).map((column) => column + 1);
-    const message = `columns ${numbers.join(" and ")} could each hold the models`;
-    throw new ListError(`${message}; give the right one the header "model"`, rows[0]?.line);
-  }
-  // With nothing like an id anywhere, the first value gets to explain what is wrong with it.
-  return found[0] ?? named[0] ?? 0;
+  if (found.length <= 1) return found[0] ?? 0;
+  const cause =
+    withIds.length > 0
+      ? `columns ${withIds.map((column) => column + 1).join(" and ")} could each hold the models`
+      : "no column holds owner/name ids";
+  throw new ListError(`${cause}; give the right one the header "model"`, rows[0]?.line);
 }
 
 function columnsNamed(header: string[], names: string[]): number[] {

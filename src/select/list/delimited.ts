@@ -1,5 +1,5 @@
 import { CsvError, parse } from "csv-parse/sync";
-import { couldBeModel, isClearlyModel, isModelHeader, type Row } from "./columns.js";
+import { couldBeModel, isClearlyModel, isModelHeader, MAX_COLUMNS, type Row } from "./columns.js";
 import { ListError } from "./list-error.js";
 
 const DELIMITERS = ["\t", ",", ";", "|"];
@@ -59,6 +59,7 @@ function split(lines: string[], delimiter: string): Row[] {
     skip_empty_lines: true,
     on_record: (record: string[], { lines: line }) => {
       const cells = record.map(clean);
+      if (cells.length > MAX_COLUMNS) throw new ListError(`over ${MAX_COLUMNS} columns`, line);
       const isBlankOrRule = cells.every((cell) => /^[-=:+_ ]*$/.test(cell));
       if (!isBlankOrRule && !/^#./.test(cells[0] ?? "")) rows.push({ line, cells });
       return null;
@@ -74,5 +75,6 @@ function clean(cell: string): string {
     .replace(/^[-*\u2022]\s+|\s#.*$/g, "")
     .trim()
     .replace(/^=?["'`\u201c\u2018](.*)["'`\u201d\u2019]$/, "$1")
+    .replace(/^\*\*(.*)\*\*$/, "$1")
     .trim();
 }

@@ -1,9 +1,10 @@
 import { type Node, type ParseError, parseTree, printParseErrorCode } from "jsonc-parser";
-import { isModelHeader, modelColumn, type Row } from "./columns.js";
+import { withoutNonFinite } from "../../hub/model-files.js";
+import { isModelHeader, MAX_COLUMNS, modelColumn, type Row } from "./columns.js";
 import { ListError } from "./list-error.js";
 import { columnEntries, type ListEntry, type OnIgnored } from "./table.js";
 
-const MAX_KEYS = 1000;
+const SAMPLE_RECORDS = 1000;
 
 type LineOf = (offset: number) => number;
 
@@ -15,18 +16,19 @@ export function looksLikeJson(text: string): boolean {
 /** Reads an array of ids or of records, an object that holds one, or one record a line. */
 export function jsonEntries(text: string): ListEntry[] {
   const isJsonLines = /^\s*\{.*\}[ \t]*\n\s*\{/.test(text);
-  const source = isJsonLines ? `[${text.replace(/\}[ \t]*$/gm, "},")}\n]` : text;
+  const document = isJsonLines ? `[${text.replace(/\}[ \t]*$/gm, "},")}\n]` : text;
+  const source = withoutNonFinite(document);
   const lineOf = lineFinder(source);
   const items = itemsOf(parseOrThrow(source, lineOf), lineOf);
 
   const records = items.filter((item) => item.type === "object");
   const header = [...new Set(records.flatMap((record) => [...fieldsOf(record).keys()]))];
-  if (header.length > MAX_KEYS) throw new ListError(`its records have over ${MAX_KEYS} keys`);
+  if (header.length > MAX_COLUMNS) throw new ListError(`its records have over ${MAX_COLUMNS} keys`);
   const rowOf = (record: Node): Row => {
     const fields = fieldsOf(record);
     return { line: lineOf(record.offset), cells: header.map((key) => textOf(fields.get(key))) };
   };
-  const column = modelColumn(header, records.map(rowOf));
+  const column = modelColumn(header, records.slice(0, SAMPLE_RECORDS).map(rowOf));
   const refuse: OnIgnored = ({ line }) => {
     throw new ListError("this record names no model", line);
   };

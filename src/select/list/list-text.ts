@@ -1,6 +1,7 @@
 import { createReadStream } from "node:fs";
 import { stat } from "node:fs/promises";
 import { buffer } from "node:stream/consumers";
+import { stripVTControlCharacters } from "node:util";
 import { ListError } from "./list-error.js";
 
 export const MAX_LIST_BYTES = 16_000_000;
@@ -21,7 +22,10 @@ export async function readListText(path: string): Promise<string> {
   // DOS tools end a file with Ctrl-Z.
   const text = new TextDecoder(encodingOf(bytes)).decode(bytes).replaceAll("\x1a", "");
   if (text.includes("\0")) throw new ListError("it is not text in UTF-8 or UTF-16");
-  return text.replace(/\r+\n|\r/g, "\n").replace(/\p{Cf}/gu, "");
+  // Text pasted from a terminal or from Markdown brings colours and code fences with it.
+  return stripVTControlCharacters(text)
+    .replace(/\r\r?\n|\r/g, "\n")
+    .replace(/\p{Cf}|^```\w*$/gmu, "");
 }
 
 async function readBounded(path: string): Promise<Buffer> {

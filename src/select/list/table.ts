@@ -22,19 +22,28 @@ export type OnIgnored = (row: Row) => void;
 export function tableEntries(rows: Row[], onIgnored: OnIgnored): ListEntry[] {
   const firstId = rows.findIndex(({ cells }) => cells.some(isClearlyModel));
   const top = firstId < 0 ? rows : rows.slice(0, firstId);
-  const headerAt = top.findLastIndex(({ cells }) => cells.some(isModelHeader));
+  // A title such as "Models" is no header if it stops short of the ids below it.
+  const idColumn = rows[firstId]?.cells.findIndex(isClearlyModel) ?? 0;
+  const headerAt = top.findLastIndex(
+    ({ cells }) => cells.some(isModelHeader) && cells.length > idColumn,
+  );
   const header = rows[headerAt]?.cells ?? [];
   const body = rows.slice(headerAt + 1).filter(({ cells }) => cells.join() !== header.join());
   rows.slice(0, Math.max(headerAt, 0)).forEach(onIgnored);
 
   const [only] = body;
-  if (only && body.length === 1 && headerAt < 0 && only.cells.every(isClearlyModel)) {
+  if (only && rows.length === 1 && isRowOfModels(only.cells)) {
     return only.cells.map((name) => ({ line: only.line, name }));
   }
   const column = modelColumn(header, body);
   const start = headerAt < 0 ? preambleLength(body, column) : 0;
   body.slice(0, start).forEach(onIgnored);
   return columnEntries(header, body.slice(start), column, onIgnored);
+}
+
+/** Two ids or more on a file's only line; with one, the other words may be notes about it. */
+function isRowOfModels(cells: string[]): boolean {
+  return cells.every(couldBeModel) && cells.filter(isClearlyModel).length > 1;
 }
 
 export function columnEntries(
@@ -47,6 +56,9 @@ export function columnEntries(
   return rows.flatMap((row) => {
     const { line, cells } = row;
     const name = cells[column] ?? "";
+    if (header.length > 0 && cells.slice(header.length).some(isClearlyModel)) {
+      throw new ListError("this row has more cells than the header; put one model on a row", line);
+    }
     if (name !== "" && !/^(grand |sub)?totals?:?$/i.test(name)) {
       return [{ line, name, revision: cells[revisionAt] || undefined }];
     }
@@ -63,7 +75,7 @@ function preambleLength(rows: Row[], column: number): number {
   const start = rows.findIndex(({ cells }, index) => {
     const cell = cells[column] ?? "";
     // A misspelt id must be reported, not taken for a title.
-    if (/^\S*[a-z]\S*\s?\//i.test(cell) || cells.some(isClearlyModel)) return true;
+    if (/^\d*[a-z][^\s/]*\s?\//i.test(cell) || cells.some(isClearlyModel)) return true;
     const below = rows[index + 1]?.cells ?? [];
     const headsNumbers = cells.some((each, at) => each && !isNumber(each) && isNumber(below[at]));
     return couldBeModel(cell) && !(headsNumbers && !/\d/.test(cell));
