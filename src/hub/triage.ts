@@ -65,7 +65,7 @@ export async function triage(
     return { paths: small, weights: "synthetic", note: "the folder holds no weights" };
   }
 
-  const bytes = await totalFloat32Bytes(files, weighted);
+  const bytes = await loadedBytes(files, layout);
   const quantized = quantization(layout);
   const obstacle = quantized ?? excessSize(bytes, policy);
   if (obstacle && policy.syntheticFallback && layout.kind !== "adapter") {
@@ -110,12 +110,13 @@ async function codeFiles(files: ModelFiles, layout: Layout, policy: Policy): Pro
   throw skip("remote-code", `it needs its own code (${needed[0]}); --allow-remote-code runs it`);
 }
 
-async function totalFloat32Bytes(files: ModelFiles, components: Component[]): Promise<number> {
-  let total = 0;
-  for (const { weights, config } of components) {
-    if (weights) total += await float32Bytes(files, weights, config);
+/** In float32. A pipeline is checked one component at a time, so its largest one decides. */
+async function loadedBytes(files: ModelFiles, layout: Layout): Promise<number> {
+  const sizes: number[] = [];
+  for (const { weights, config } of layout.components) {
+    if (weights) sizes.push(await float32Bytes(files, weights, config));
   }
-  return total;
+  return layout.kind === "pipeline" ? Math.max(...sizes) : sizes.reduce((a, b) => a + b, 0);
 }
 
 interface Obstacle {

@@ -94,6 +94,13 @@ test.for(LAYOUTS)("asks only for the files needed: $name", async ({ needed, spar
   expect(filesIn(location)).toEqual(Object.keys(needed).sort());
 });
 
+test("sizes a pipeline by its largest component", async ({ hub }) => {
+  const { needed } = LAYOUTS.find(({ name }) => name.includes("pipeline"));
+  hub.add("acme/m", { ...needed, "unet/diffusion_pytorch_model.safetensors": safetensors(100) });
+
+  expect((await fetchModel("acme/m")).float32Bytes).toBe(400);
+});
+
 test("fetches an adapter's base, and names both commits", async ({ hub }) => {
   const base = hub.add("acme/base", PLAIN_MODEL);
   const own = hub.add("acme/lora", adapterOn("acme/base"));
