@@ -86,6 +86,11 @@ export class RepoCache {
     return readCommit(this.namePath(ref));
   }
 
+  /** In lower case: every name under which this repository has been fetched. */
+  async rememberedNames(): Promise<string[]> {
+    return (await namesIn(join(this.records, "names"))).map(decodeURIComponent);
+  }
+
   readBranch(ref: RepoRef): Promise<string | undefined> {
     return readCommit(this.branchPath(ref));
   }
@@ -102,21 +107,6 @@ export class RepoCache {
   private listingPath(commit: string): string {
     return join(this.records, "listings", `${commit}.json`);
   }
-}
-
-/** The repository and commit that a name stood for when it was last fetched. */
-export async function recallPin(
-  cacheDir: string,
-  ref: RepoRef,
-): Promise<{ repo: string; commit: string } | undefined> {
-  const own = new RepoCache(cacheDir, ref.repo);
-  const commit = (await own.recall(ref)) ?? (await own.readBranch(ref));
-  if (commit) return { repo: ref.repo, commit };
-  for (const other of await RepoCache.all(cacheDir)) {
-    const renamed = await other.recall(ref);
-    if (renamed) return { repo: other.repo, commit: renamed };
-  }
-  return undefined;
 }
 
 async function readCommit(path: string): Promise<string | undefined> {

@@ -2,7 +2,7 @@ import type { HubClient } from "../hub/client.js";
 import { HubError } from "../hub/hub-error.js";
 import { describeRepo } from "../hub/metadata.js";
 import { DEFAULT_BRANCH, formatRef, isRepoId, type RepoRef } from "../hub/names.js";
-import { recallPin } from "../hub/repo-cache.js";
+import { CachedPins } from "../hub/pin.js";
 import { EnvironmentError, UsageError } from "../protocol/errors.js";
 import type { ModelSpec } from "../protocol/job.js";
 import { hubModel, pinnedModel } from "./model-name.js";
@@ -43,9 +43,12 @@ export async function resolveModels(
 
 class Resolver {
   private readonly answers = new Map<string, Promise<ModelSpec>>();
+  private readonly cached: CachedPins;
   private hubIsDown = false;
 
-  constructor(private readonly client: HubClient) {}
+  constructor(private readonly client: HubClient) {
+    this.cached = new CachedPins(client.environment.cacheDir);
+  }
 
   /** Asks once for each name. Typed names come first in a selection, so theirs is the answer. */
   resolve(ref: RepoRef, typed: boolean): Promise<ModelSpec> {
@@ -54,7 +57,7 @@ class Resolver {
     if (known) return known;
     const answer = this.ask(ref, typed);
     this.answers.set(name, answer);
-    if (this.answers.size % PROGRESS_EVERY === 0) {
+    if (this.answers.size % PROGRESS_EVERY === 0 && !this.hubIsDown) {
       this.client.notify(`Looked up ${this.answers.size} models on the Hub.`);
     }
     return answer;
@@ -88,7 +91,7 @@ class Resolver {
   }
 
   private async fromCache(ref: RepoRef): Promise<ModelSpec> {
-    const cached = await recallPin(this.client.environment.cacheDir, ref);
+    const cached = await this.cached.recall(ref);
     return cached ? pinnedModel({ name: cached.repo, sha: cached.commit }, ref) : hubModel(ref);
   }
 }
