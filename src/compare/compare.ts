@@ -1,0 +1,154 @@
+import { conditionDifferences, type Difference, verdictObstacle } from "./conditions.js";
+import {
+  type CellSnapshot,
+  type ModelPair,
+  type ModelSnapshot,
+  pairModels,
+  type RunHeader,
+  type RunSnapshot,
+} from "./snapshot.js";
+
+/** Gravest first. `unjudged`: the cell had a verdict, and is now in error or skipped. */
+export const CHANGES = [
+  "regressed",
+  "unjudged",
+  "missing",
+  "failing-differently",
+  "new",
+  "fixed",
+  "still-failing",
+  "not-comparable",
+  "unchanged",
+] as const;
+export type Change = (typeof CHANGES)[number];
+
+const DRIFT_FACTOR = 3;
+/** About one float32 rounding: below it, an error's growth means nothing. */
+const DRIFT_FLOOR = 1e-7;
+
+export interface CellChange {
+  id: string;
+  change: Change;
+  before?: CellSnapshot;
+  after?: CellSnapshot;
+  /** Still passes, with severalfold the error. */
+  drift?: boolean;
+}
+
+export interface ModelChange {
+  id: string;
+  key: string;
+  /** The gravest change among its cells. */
+  change: Change;
+  /** The earlier run holds no result for it. */
+  isNew: boolean;
+  message?: string;
+  differences: Difference[];
+  /** Only the cells that changed, still fail or drifted. */
+  cells: CellChange[];
+}
+
+export interface Comparison {
+  before: RunHeader;
+  after: RunHeader;
+  /** Why no cell is comparable. */
+  obstacle?: string;
+  differences: Difference[];
+  cellCounts: Record<Change, number>;
+  /** Gravest first. A model with nothing to tell is left out. */
+  models: ModelChange[];
+}
+
+function hasVerdict(cell: CellSnapshot): boolean {
+  return cell.status === "pass" || cell.status === "fail";
+}
+
+export function classifyCell(
+  before: CellSnapshot | undefined,
+  after: CellSnapshot | undefined,
+  comparable = true,
+): Change {
+  if (!comparable) return "not-comparable";
+  if (!after) return "missing";
+  if (!before) return "new";
+  if (!hasVerdict(before)) return hasVerdict(after) ? "new" : "unchanged";
+  if (!hasVerdict(after)) return "unjudged";
+  if (before.status === "pass") return after.status === "pass" ? "unchanged" : "regressed";
+  if (after.status === "pass") return "fixed";
+  return before.reason === after.reason ? "still-failing" : "failing-differently";
+}
+
+function drifted(before?: CellSnapshot, after?: CellSnapshot): boolean {
+  if (before?.status !== "pass" || after?.status !== "pass") return false;
+  if (before.error === undefined || after.error === undefined) return false;
+  return after.error > DRIFT_FLOOR && after.error >= DRIFT_FACTOR * before.error;
+}
+
+function compareCells(pair: ModelPair<ModelSnapshot>, comparable: boolean): CellChange[] {
+  const earlier = new Map(pair.before?.cells.map((cell) => [cell.id, cell]));
+  const cells = (pair.after?.cells ?? []).map((after): CellChange => {
+    const before = earlier.get(after.id);
+    earlier.delete(after.id);
+    const cell = { id: after.id, change: classifyCell(before, after, comparable), before, after };
+    return comparable && drifted(before, after) ? { ...cell, drift: true } : cell;
+  });
+  for (const before of earlier.values()) {
+    cells.push({ id: before.id, change: classifyCell(before, undefined, comparable), before });
+  }
+  return cells;
+}
+
+function modelDifferences({ before, after }: ModelPair<ModelSnapshot>): Difference[] {
+  return (["revision", "graph"] as const).flatMap((what) => {
+    const [was, is] = [before?.[what], after?.[what]];
+    if (!was || !is || was === is) return [];
+    return [{ what, before: was.slice(0, 12), after: is.slice(0, 12) }];
+  });
+}
+
+function gravest(cells: readonly CellChange[]): Change {
+  return CHANGES.find((change) => cells.some((cell) => cell.change === change)) ?? "unchanged";
+}
+
+export function hasNewFailure(model: ModelChange): boolean {
+  return model.cells.some((cell) => cell.change === "new" && cell.after?.status === "fail");
+}
+
+function rank(model: ModelChange): number {
+  // A failure seen for the first time stands right after the regressions.
+  if (model.change !== "regressed" && hasNewFailure(model)) return 0.5;
+  return CHANGES.indexOf(model.change);
+}
+
+export function compareRuns(before: RunSnapshot, after: RunSnapshot): Comparison {
+  const obstacle = verdictObstacle(before.run, after.run);
+  const cellCounts = Object.fromEntries(CHANGES.map((change) => [change, 0]));
+  const models: ModelChange[] = [];
+
+  for (const pair of pairModels(before.models, after.models)) {
+    const all = compareCells(pair, obstacle === undefined);
+    for (const { change } of all) cellCounts[change] = (cellCounts[change] ?? 0) + 1;
+    const cells = all.filter((cell) => cell.change !== "unchanged" || cell.drift);
+    const differences = modelDifferences(pair);
+    const model = pair.after ?? pair.before;
+    if (obstacle || !model || cells.length + differences.length === 0) continue;
+    models.push({
+      id: model.id,
+      key: model.key,
+      change: gravest(cells),
+      isNew: !pair.before || pair.before.noResult === true,
+      message: pair.after?.message,
+      differences,
+      cells,
+    });
+  }
+
+  return {
+    before: before.run,
+    after: after.run,
+    obstacle,
+    differences: conditionDifferences(before.run, after.run),
+    cellCounts: cellCounts as Record<Change, number>,
+    models: models.sort((a, b) => rank(a) - rank(b)),
+  };
+}

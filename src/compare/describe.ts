@@ -1,0 +1,77 @@
+import { type CellChange, CHANGES, type Comparison, type ModelChange } from "./compare.js";
+import type { Difference } from "./conditions.js";
+import type { CellSnapshot } from "./snapshot.js";
+import { firstLines, formatCount, formatError, oneLine } from "./text.js";
+
+const MAX_MODELS = 40;
+const MAX_NAMED_CELLS = 3;
+
+/** `fuse high` for the usual forward pass; other workloads and variants keep their names. */
+export function cellLabel(id: string): string {
+  return id
+    .split("/")
+    .filter((part) => part !== "forward" && part !== "default")
+    .join(" ");
+}
+
+export function listCells(cells: readonly { id: string }[]): string {
+  const named = cells.slice(0, MAX_NAMED_CELLS).map((cell) => cellLabel(cell.id));
+  const rest = cells.length - named.length;
+  return named.join(", ") + (rest > 0 ? ` and ${rest} more` : "");
+}
+
+export function describeDifference({ what, before, after }: Difference): string {
+  return `${what}: ${before} -> ${after}`;
+}
+
+function outcome(cell: CellSnapshot | undefined): string {
+  if (!cell) return "absent";
+  const notes = [cell.reason, cell.known && "known", cell.flaky && "flaky"].filter(Boolean);
+  return notes.length > 0 ? `${cell.status} (${notes.join(", ")})` : cell.status;
+}
+
+/** One phrase for each group of a model's cells that changed alike. */
+export function describeCells(model: ModelChange): string[] {
+  const groups = new Map<string, CellChange[]>();
+  for (const cell of model.cells) {
+    const title = cell.drift
+      ? `error ${formatError(cell.before?.error)} -> ${formatError(cell.after?.error)}, still under its limit`
+      : `${outcome(cell.before)} -> ${outcome(cell.after)}`;
+    groups.set(title, [...(groups.get(title) ?? []), cell]);
+  }
+  return [...groups].map(([title, cells]) => `${listCells(cells)}: ${title}`);
+}
+
+/** A model whose verdicts all held is listed for its drift, or for a new revision or graph. */
+export function changeLabel(model: ModelChange): string {
+  if (model.change !== "unchanged") return model.change.replace("-", " ");
+  return model.cells.length > 0 ? "drift" : "changed";
+}
+
+export function describeCounts(counts: Comparison["cellCounts"]): string {
+  const parts = CHANGES.filter((change) => counts[change] > 0).map(
+    (change) => `${formatCount(counts[change])} ${change.replace("-", " ")}`,
+  );
+  return `Cells: ${parts.join(", ") || "none"}.`;
+}
+
+function describeModel(model: ModelChange): string[] {
+  const details = [...describeCells(model), ...model.differences.map(describeDifference)];
+  if (model.message) details.push(model.message);
+  return [
+    `${changeLabel(model).toUpperCase()} ${oneLine(model.id)}`,
+    ...firstLines(details, 8).map((line) => `  ${oneLine(line, 240)}`),
+  ];
+}
+
+export function describeComparison(comparison: Comparison): string[] {
+  const { before, after, models } = comparison;
+  const rest = models.length - MAX_MODELS;
+  return [
+    oneLine(`Run ${after.id} against ${before.id}`),
+    ...comparison.differences.map((each) => `  changed ${oneLine(describeDifference(each))}`),
+    ...models.slice(0, MAX_MODELS).flatMap(describeModel),
+    ...(rest > 0 ? [`… and ${formatCount(rest)} more models; \`diff --json\` lists all`] : []),
+    describeCounts(comparison.cellCounts),
+  ];
+}

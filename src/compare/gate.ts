@@ -1,0 +1,91 @@
+import { type CellChange, type Comparison, compareRuns, type ModelChange } from "./compare.js";
+import { describeComparison, listCells } from "./describe.js";
+import type { CellSnapshot, ModelSnapshot, RunSnapshot } from "./snapshot.js";
+import { firstLines, oneLine, plural } from "./text.js";
+
+export interface GateResult {
+  exitCode: 0 | 1 | 3;
+  lines: string[];
+}
+
+const MAX_LINES = 20;
+
+function failsGate(cell: CellSnapshot | undefined): boolean {
+  return cell?.status === "fail" && !cell.known;
+}
+
+/** A known failure must not hide a cell of the same model that could not be judged. */
+function isUnjudged(model: ModelSnapshot): boolean {
+  if (model.status === "error" || model.status === "skip") return true;
+  return model.cells.some((cell) => cell.status === "error");
+}
+
+function cellNotes(
+  run: RunSnapshot,
+  label: string,
+  selects: (cell: CellSnapshot) => boolean | undefined,
+): string[] {
+  const lines = run.models.flatMap((model) => {
+    const cells = model.cells.filter(selects);
+    return cells.length > 0 ? [`${label} ${oneLine(model.id)}: ${listCells(cells)}`] : [];
+  });
+  return firstLines(lines, MAX_LINES);
+}
+
+function expectationNotes(run: RunSnapshot): string[] {
+  const stale = cellNotes(run, "UNEXPECTED PASS", (cell) => cell.known && cell.status === "pass");
+  return [
+    ...cellNotes(run, "KNOWN FAILURE", (cell) => cell.known && cell.status === "fail"),
+    ...cellNotes(run, "FLAKY", (cell) => cell.flaky),
+    ...stale,
+    ...(stale.length > 0 ? ["`tpucheck known update` takes passing cells off the list."] : []),
+  ];
+}
+
+function gateAlone(run: RunSnapshot): GateResult {
+  const total = plural(run.models.length, "model");
+  const failed = run.models.filter((model) => model.cells.some(failsGate)).length;
+  if (failed > 0) return { exitCode: 1, lines: [`Failed: ${failed} of ${total}.`] };
+
+  const unjudged = run.models.filter(isUnjudged).length;
+  if (unjudged > 0) return { exitCode: 3, lines: [`Could not judge ${unjudged} of ${total}.`] };
+  if (run.models.length === 0) return { exitCode: 3, lines: ["Could not judge: no model ran."] };
+
+  const known = run.models.filter((model) => model.status === "fail").length;
+  const rest = known > 0 ? `; ${known} failed only as known` : "";
+  return { exitCode: 0, lines: [`Passed: ${run.models.length - known} of ${total}${rest}.`] };
+}
+
+function gotWorse(model: ModelChange): boolean {
+  return model.cells.some(
+    (cell) => failsGate(cell.after) && (cell.change === "regressed" || model.isNew),
+  );
+}
+
+function lostPass(cell: CellChange): boolean {
+  return cell.before?.status === "pass" && ["unjudged", "missing"].includes(cell.change);
+}
+
+export function gateComparison(comparison: Comparison): GateResult {
+  if (comparison.obstacle) {
+    return { exitCode: 3, lines: [oneLine(`Cannot compare the runs: ${comparison.obstacle}.`)] };
+  }
+  const lines = describeComparison(comparison);
+  const worse = comparison.models.filter(gotWorse).length;
+  if (worse > 0) {
+    const verdict = `Failed: ${plural(worse, "model")} regressed or failed when new.`;
+    return { exitCode: 1, lines: [...lines, verdict] };
+  }
+  const lost = comparison.models.flatMap((model) => model.cells.filter(lostPass)).length;
+  if (lost > 0) {
+    const verdict = `Could not judge ${plural(lost, "cell")} that passed before.`;
+    return { exitCode: 3, lines: [...lines, verdict] };
+  }
+  return { exitCode: 0, lines: [...lines, "Passed: nothing got worse."] };
+}
+
+/** The verdict of `check`. The last line is the conclusion. */
+export function gate(current: RunSnapshot, baseline?: RunSnapshot): GateResult {
+  const result = baseline ? gateComparison(compareRuns(baseline, current)) : gateAlone(current);
+  return { ...result, lines: [...expectationNotes(current), ...result.lines] };
+}

@@ -1,0 +1,98 @@
+import { readFileSync } from "node:fs";
+import { fileURLToPath } from "node:url";
+import { z } from "zod";
+import { messageOf, UsageError } from "../protocol/errors.js";
+import type { CellResult, ModelResult } from "../protocol/results.js";
+import {
+  Backend,
+  type CellKey,
+  FAIL_REASONS,
+  Mode,
+  Precision,
+  Workload,
+} from "../protocol/vocabulary.js";
+import { operatorName, operatorsIn } from "./causes.js";
+import { decoderFor, parsePart } from "./json-file.js";
+import { type Named, plainId } from "./snapshot.js";
+import { oneLine } from "./text.js";
+
+export const BUILT_IN_KNOWN_FAILURES = fileURLToPath(
+  new URL("../../models/known-failures.json", import.meta.url),
+);
+
+/** Strict, because a misspelt condition would excuse more than was meant. */
+export const KnownFailure = z.strictObject({
+  model: z.string().trim().min(1).describe("The model's id or key."),
+  backend: Backend.optional().describe("Default: both."),
+  workload: Workload.optional().describe("Default: forward."),
+  variant: z.string().optional().describe("Default: all."),
+  modes: z.array(Mode).min(1).optional().describe("Default: all."),
+  precisions: z.array(Precision).min(1).optional().describe("Default: all."),
+  failure: z.enum(FAIL_REASONS).optional().describe("How the cell fails. Default: in any way."),
+  op: z.string().trim().min(1).optional().describe("The operator at fault. Default: any."),
+  reason: z.string().trim().min(1).describe("Why the failure is accepted."),
+});
+export type KnownFailure = z.infer<typeof KnownFailure>;
+
+export const KnownFailuresFile = z.strictObject({
+  $schema: z.string().optional(),
+  formatVersion: z.literal(1),
+  failures: z.array(KnownFailure),
+});
+export type KnownFailuresFile = z.infer<typeof KnownFailuresFile>;
+
+export function readKnownFailuresFile(file: string): KnownFailuresFile {
+  try {
+    const bytes = readFileSync(file);
+    return parsePart(KnownFailuresFile, JSON.parse(decoderFor(bytes).decode(bytes)));
+  } catch (cause) {
+    const message = `Cannot read the known failures in ${file}: ${messageOf(cause)}`;
+    throw new UsageError(oneLine(message, 600), { cause });
+  }
+}
+
+/** A user's file takes the place of the built-in one. */
+export function loadKnownFailures(file = BUILT_IN_KNOWN_FAILURES): KnownFailure[] {
+  return readKnownFailuresFile(file).failures;
+}
+
+export function coversModel(entry: KnownFailure, model: Named, backend: Backend): boolean {
+  if (entry.backend && entry.backend !== backend) return false;
+  return entry.model === model.key || plainId(entry.model) === plainId(model.id);
+}
+
+export function coversCell(entry: KnownFailure, cell: CellKey): boolean {
+  return (
+    (entry.workload ?? "forward") === cell.workload &&
+    (entry.variant ?? cell.variant) === cell.variant &&
+    (entry.modes?.includes(cell.mode) ?? true) &&
+    (entry.precisions?.includes(cell.precision) ?? true)
+  );
+}
+
+/** An entry excuses only the failure that it describes. */
+export function explains(entry: KnownFailure, cell: CellResult, result: ModelResult): boolean {
+  if (entry.failure && entry.failure !== cell.reason) return false;
+  if (!entry.op) return true;
+  const blamed = result.blame?.op ? [operatorName(result.blame.op)] : [];
+  return [...blamed, ...operatorsIn(cell.message)].includes(operatorName(entry.op));
+}
+
+/** Labels listed cells. No status changes: a known failure still counts as a failure. */
+export function markKnownFailures(
+  result: ModelResult,
+  known: readonly KnownFailure[],
+  backend: Backend,
+): ModelResult {
+  const entries = known.filter((entry) => coversModel(entry, result, backend));
+  // A reused result may carry the labels of an older list.
+  const cells = result.cells.map(({ knownFailure: _stale, ...cell }) => {
+    const match = entries.find(
+      (entry) =>
+        coversCell(entry, cell) &&
+        (cell.status === "pass" || (cell.status === "fail" && explains(entry, cell, result))),
+    );
+    return match ? { ...cell, knownFailure: match.reason } : cell;
+  });
+  return { ...result, cells };
+}

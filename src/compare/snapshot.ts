@@ -1,0 +1,77 @@
+import type { Conditions } from "../protocol/conditions.js";
+import type { InputSettings } from "../protocol/job.js";
+import type { Backend, Reason, Status } from "../protocol/vocabulary.js";
+
+/** As much of a cell as a comparison reads. */
+export interface CellSnapshot {
+  /** Its `cellId`. */
+  id: string;
+  status: Status;
+  reason?: Reason;
+  error?: number;
+  limit?: number;
+  known?: boolean;
+  flaky?: boolean;
+}
+
+export interface ModelSnapshot {
+  id: string;
+  key: string;
+  status: Status;
+  reason?: Reason;
+  message?: string;
+  revision?: string;
+  graph?: string;
+  /** Planned, but the run holds no result for it. */
+  noResult?: boolean;
+  cells: CellSnapshot[];
+}
+
+export interface RunHeader {
+  id: string;
+  backend: Backend;
+  startedAt?: string;
+  inputs?: InputSettings;
+  conditions?: Conditions;
+}
+
+/** A run without its statistics and logs: small enough to hold two of any size in memory. */
+export interface RunSnapshot {
+  run: RunHeader;
+  models: ModelSnapshot[];
+}
+
+export interface Named {
+  id: string;
+  key: string;
+}
+
+export interface ModelPair<Model> {
+  before?: Model;
+  after?: Model;
+}
+
+export function plainId(id: string): string {
+  return id.replace(/^(\.\/)+/, "").replace(/\/+$/, "");
+}
+
+/**
+ * Pairs models by key, and the rest by id: a local model's key can hold the path of a checkout,
+ * which differs between the machine that made a baseline and the one that reads it.
+ */
+export function pairModels<Model extends Named>(
+  before: readonly Model[],
+  after: readonly Model[],
+): ModelPair<Model>[] {
+  const afterKeys = new Set(after.map((model) => model.key));
+  const byKey = new Map(before.map((model) => [model.key, model]));
+  const strays = before.filter((model) => !afterKeys.has(model.key));
+  const byId = new Map(strays.map((model) => [plainId(model.id), model]));
+  const unpaired = new Set(before);
+
+  const pairs = after.map((model): ModelPair<Model> => {
+    const match = byKey.get(model.key) ?? byId.get(plainId(model.id));
+    return match && unpaired.delete(match) ? { before: match, after: model } : { after: model };
+  });
+  return pairs.concat([...unpaired].map((model) => ({ before: model })));
+}

@@ -1,0 +1,143 @@
+import { createHash } from "node:crypto";
+import {
+  constants,
+  copyFileSync,
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
+import { dirname, join, posix } from "node:path";
+import { EnvironmentError } from "../protocol/errors.js";
+import type { Artifact } from "../protocol/results.js";
+import type { Store } from "../store/store.js";
+import type { PublishedArtifact } from "./formats.js";
+import { DATA_CALLBACK, DATA_FOLDER, MODELS_PER_FILE, modelsFile } from "./page-data.js";
+
+export type ReportKind = "coverage" | "performance";
+
+function browserFile(name: string): string {
+  const url = new URL(`../../dist/browser/${name}`, import.meta.url);
+  if (!existsSync(url)) {
+    throw new EnvironmentError("The browser reports are not built: run `node reports/build.mjs`.");
+  }
+  return readFileSync(url, "utf8");
+}
+
+function sha256(text: string, encoding: "hex" | "base64"): string {
+  return createHash("sha256").update(text).digest(encoding);
+}
+
+/** The policy lets the page load nothing but its own data files, whatever a message contains. */
+function pageHtml(kind: ReportKind, data: object): string {
+  const script = browserFile(`${kind}.js`);
+  const policy = `default-src 'none'; script-src 'self' file: 'sha256-${sha256(script, "base64")}'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'`;
+  return `<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="${policy}">
+<title>tpucheck ${kind}</title>
+<link rel="icon" href="data:,">
+<style>${browserFile("style.css")}</style>
+</head>
+<body>
+<div id="app"><p>This page needs JavaScript. Its data is also in <a href="${kind}.json">${kind}.json</a> and <a href="${kind}.csv">${kind}.csv</a>.</p></div>
+<script id="page-data" type="application/json">${JSON.stringify(data).replaceAll("<", "\\u003c")}</script>
+<script>${script}</script>
+</body>
+</html>
+`;
+}
+
+/** Keeps a name inside its folder, and to characters that need no escaping in a link. */
+function safePath(name: string): string {
+  const parts = name.split("/").filter((part) => !/^\.*$/.test(part));
+  return parts.map((part) => part.replace(/[^\w.-]/g, "_").slice(-120)).join("/") || "file";
+}
+
+/** One report's files. They are written aside, so a failure leaves the last report whole. */
+export class ReportFolder {
+  private readonly staging: string;
+  private models: string[] = [];
+  private modelCount = 0;
+
+  constructor(
+    private readonly kind: ReportKind,
+    private readonly target: string,
+  ) {
+    mkdirSync(target, { recursive: true });
+    this.staging = mkdtempSync(join(target, ".staging-"));
+    mkdirSync(this.path(DATA_FOLDER));
+  }
+
+  path(name: string): string {
+    return join(this.staging, name);
+  }
+
+  writeData(name: string, json: string): void {
+    const script = `${DATA_CALLBACK}(${JSON.stringify(name)},${json});\n`;
+    writeFileSync(this.path(`${DATA_FOLDER}/${name}.js`), script);
+  }
+
+  addModel(json: string): void {
+    this.models.push(json);
+    this.modelCount += 1;
+    if (this.models.length === MODELS_PER_FILE) this.flushModels();
+  }
+
+  /** Models with equal files share a copy, and the files of a reproducer stay together. */
+  copyArtifacts(store: Store, artifacts: readonly Artifact[]): PublishedArtifact[] {
+    return artifacts.map((artifact) => {
+      const source = store.artifacts.path(artifact.sha256);
+      if (!existsSync(source)) return artifact;
+      const together = artifact.kind === "reproducer";
+      const group = together ? artifacts.filter(({ kind }) => kind === artifact.kind) : [artifact];
+      const folder = sha256(group.map((each) => each.sha256).join(), "hex").slice(0, 16);
+      const path = posix.join(DATA_FOLDER, "files", folder, safePath(artifact.name));
+      if (!existsSync(this.path(path))) {
+        mkdirSync(dirname(this.path(path)), { recursive: true });
+        copyFileSync(source, this.path(path), constants.COPYFILE_FICLONE);
+      }
+      return { ...artifact, path };
+    });
+  }
+
+  writePage(data: object): void {
+    if (this.models.length > 0) this.flushModels();
+    writeFileSync(this.path("index.html"), pageHtml(this.kind, data));
+  }
+
+  /** Replaces only our own files: `--out .` may share `coverage/` with another tool. */
+  commit(): string {
+    const names = readdirSync(this.staging).filter((name) => name !== "index.html");
+    const old = join(this.target, DATA_FOLDER);
+    if (existsSync(old)) renameSync(old, this.path("previous"));
+    for (const name of [...names, "index.html"])
+      renameSync(this.path(name), join(this.target, name));
+    return join(this.target, "index.html");
+  }
+
+  discard(): void {
+    rmSync(this.staging, { recursive: true, force: true });
+  }
+
+  private flushModels(): void {
+    this.writeData(modelsFile(this.modelCount - 1), `[${this.models.join(",\n")}]`);
+    this.models = [];
+  }
+}
+
+/** An earlier run's report must not be taken for this run's. */
+export function removeReport(kind: ReportKind, target: string): void {
+  if (!existsSync(join(target, DATA_FOLDER))) return;
+  for (const name of ["index.html", `${kind}.json`, `${kind}.csv`, DATA_FOLDER]) {
+    rmSync(join(target, name), { recursive: true, force: true });
+  }
+  if (readdirSync(target).length === 0) rmSync(target, { recursive: true });
+}

@@ -1,0 +1,26 @@
+import type { Run } from "../protocol/results.js";
+
+const NOT_CHECKED =
+  "A run uses one device. Collectives, sharding and the numerics of user-written Pallas kernels are not checked.";
+
+const CPU_BACKEND =
+  "The cpu backend is the real TorchTPU on OpenXLA's CPU plugin, with the TPU's matmul arithmetic. It does not show a TPU's own exp, tanh or summation order, the Mosaic attention kernel, or bounded dynamic shapes.";
+
+export const CPU_TIMINGS = "Timings on the cpu backend say nothing about a TPU's speed.";
+
+export function coverageNotes(run: Run): string[] {
+  const notes = [NOT_CHECKED];
+  if (run.backend === "cpu") notes.push(CPU_BACKEND);
+  if (run.conditions?.verdictRule.calibrated === false) {
+    notes.push(`The limits are uncalibrated for the ${run.backend} backend.`);
+  }
+  return notes;
+}
+
+export function performanceNotes(run: Run): string[] {
+  return [
+    ...(run.backend === "cpu" ? [CPU_TIMINGS, CPU_BACKEND] : []),
+    "Only cells that passed are timed. HBM, FLOPs and roofline bounds are the TPU compiler's estimates: those programs were compiled, not run.",
+    NOT_CHECKED,
+  ];
+}

@@ -1,0 +1,93 @@
+import type { Change, Comparison } from "../compare/compare.js";
+import type { Run } from "../protocol/results.js";
+import type { Backend, Reason, Stage, Status, TpuTarget } from "../protocol/vocabulary.js";
+import type { Fix, OperatorUse, PerformanceReport, Tally, Totals } from "./formats.js";
+
+/*
+ * The contract between the publisher and the pages. A page embeds its overview, and loads the rest
+ * as scripts, which unlike `fetch` also works from disk.
+ */
+
+export const DATA_FOLDER = "report-data";
+export const MODELS_PER_FILE = 50;
+/** Each data file calls this global function with its own name and content. */
+export const DATA_CALLBACK = "tpucheckData";
+
+export function modelsFile(position: number): string {
+  return `models-${Math.floor(position / MODELS_PER_FILE)}`;
+}
+
+export interface StoredRun {
+  id: string;
+  backend: Backend;
+  startedAt: string;
+  selection: string;
+  state: Run["state"];
+  models: Tally;
+  /** The data file with its snapshot. Absent when the report's size limit left it out. */
+  file?: string;
+}
+
+export interface CoverageRow {
+  id: string;
+  key: string;
+  status: Status;
+  reason?: Reason;
+  stage?: Stage;
+  message?: string;
+  /** The blamed module and operator. */
+  blame?: string;
+  architecture?: string;
+  task?: string;
+  downloads?: number;
+  /** A letter for each of `CoveragePage.cells`: the first of its status. */
+  cells: string;
+  /** The largest share of its limit that any measure took. */
+  closest?: number;
+  /** For example `synthetic`, `reused` or `flaky`. */
+  labels: string[];
+  change?: Change | "drift";
+  /** Positions in `CoveragePage.fixNext`. */
+  fixes?: number[];
+  /** Whether the performance report has a page for it. */
+  measured?: boolean;
+}
+
+export interface CoveragePage {
+  run: Run;
+  notes: string[];
+  totals: Totals;
+  /** The id of each planned cell. */
+  cells: string[];
+  rows: CoverageRow[];
+  fixNext: (Omit<Fix, "models"> & { affects: number })[];
+  operators: OperatorUse[];
+  /** Newest first. */
+  runs: StoredRun[];
+  /** Only its gravest models; `changedModels` counts them all. */
+  comparison?: Comparison & { changedModels: number; file: string };
+}
+
+export interface PerformanceRow {
+  id: string;
+  key: string;
+  architecture?: string;
+  /** Shape and dtype of the timings. */
+  input?: string;
+  labels: string[];
+  /** By position in `PerformancePage.cells`. */
+  cells: Record<
+    number,
+    [firstMs: number, steadyMs: number, spreadMs: number, shapeMs: number | null]
+  >;
+  hbm: [target: TpuTarget, bytes: number, capacityBytes: number][];
+}
+
+export interface PerformancePage extends Pick<PerformanceReport, "run" | "notes" | "totals"> {
+  cells: string[];
+  rows: PerformanceRow[];
+  notMeasured: Tally;
+  noResult: number;
+  runs: StoredRun[];
+  previousRun?: string;
+}

@@ -1,0 +1,96 @@
+import {
+  MODES,
+  PRECISIONS,
+  STAGES,
+  type Stage,
+  type Status,
+  TPU_TARGETS,
+} from "../protocol/vocabulary.js";
+import type { CoverageModel, Tally, Totals } from "./formats.js";
+import { emptyTally, sumOf } from "./tally.js";
+
+const GRAVEST_FIRST: readonly Status[] = ["fail", "error", "pass", "skip"];
+
+class Tallies {
+  private readonly byName = new Map<string, Tally>();
+
+  of(name: string): Tally {
+    const tally = this.byName.get(name) ?? emptyTally();
+    this.byName.set(name, tally);
+    return tally;
+  }
+
+  all(): Tally[] {
+    return [...this.byName.values()];
+  }
+}
+
+export function failsOnlyAsKnown(model: Pick<CoverageModel, "status" | "cells">): boolean {
+  return (
+    model.status === "fail" &&
+    model.cells.every((cell) => cell.status !== "fail" || cell.knownFailure !== undefined)
+  );
+}
+
+/** Counts a run one model at a time. */
+export class TotalsCounter {
+  private readonly main = new Tallies();
+  private readonly architectures = new Tallies();
+  private readonly stages = new Tallies();
+  private noResult = 0;
+  private knownFailures = 0;
+
+  add(model: CoverageModel): void {
+    const { status } = model;
+    this.main.of("models")[status] += 1;
+    this.main.of(model.weights)[status] += 1;
+    this.main.of("downloads")[status] += model.downloads ?? 0;
+    if (model.info) this.architectures.of(model.info.architecture)[status] += 1;
+    if (status !== "pass") this.stages.of(model.stage ?? "execute")[status] += 1;
+    if (model.noResult) this.noResult += 1;
+    if (failsOnlyAsKnown(model)) this.knownFailures += 1;
+    for (const target of model.tpuCompile) this.main.of(target.target)[target.status] += 1;
+    for (const cell of model.cells) {
+      this.main.of("cells")[cell.status] += 1;
+      this.main.of(`${cell.mode} ${cell.precision}`)[cell.status] += 1;
+    }
+  }
+
+  totals(): Totals {
+    const { main, noResult, knownFailures } = this;
+    const grid = MODES.flatMap((mode) =>
+      PRECISIONS.map((precision) => ({ mode, precision, cells: main.of(`${mode} ${precision}`) })),
+    );
+    const targets = TPU_TARGETS.map((target) => ({ target, models: main.of(target) }));
+    return {
+      models: main.of("models"),
+      noResult,
+      knownFailures,
+      trained: main.of("trained"),
+      synthetic: main.of("synthetic"),
+      architectures: this.architectureTally(),
+      downloads: main.of("downloads"),
+      cells: main.of("cells"),
+      byModeAndPrecision: grid.filter(({ cells }) => sumOf(cells) > 0),
+      funnel: this.funnel(),
+      tpuCompile: targets.filter(({ models }) => sumOf(models) > 0),
+    };
+  }
+
+  private architectureTally(): Tally {
+    const tally = emptyTally();
+    for (const models of this.architectures.all()) {
+      tally[GRAVEST_FIRST.find((status) => models[status] > 0) ?? "skip"] += 1;
+    }
+    return tally;
+  }
+
+  private funnel(): Totals["funnel"] {
+    let remaining = sumOf(this.main.of("models"));
+    return STAGES.map((stage: Stage) => {
+      const step = { stage, reached: remaining, stopped: this.stages.of(stage) };
+      remaining -= sumOf(step.stopped);
+      return step;
+    });
+  }
+}
