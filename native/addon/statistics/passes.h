@@ -1,0 +1,59 @@
+// The passes over tensors. src/native/statistics.ts documents what each figure means.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "tensor.h"
+
+namespace tpucheck {
+
+struct Profile {
+  size_t nan = 0;
+  size_t infinite = 0;
+  size_t zeros = 0;
+  std::vector<double> octaves;
+};
+
+struct RowSums {
+  double count = 0;
+  double reference_sum = 0;
+  double reference_squares = 0;
+  double error_sum = 0;
+  double error_squares = 0;
+  double cross_sum = 0;
+  double max_error = 0;
+  double max_reference = 0;
+};
+
+struct ColumnSums {
+  std::vector<double> count;
+  std::vector<double> reference_squares;
+  std::vector<double> error_squares;
+};
+
+struct Comparison {
+  size_t non_finite = 0;
+  size_t fill_count = 0;
+  double fill_max_relative_error = 0;
+  std::vector<RowSums> rows;
+  std::optional<ColumnSums> columns;
+};
+
+struct ExactComparison {
+  size_t compared = 0;
+  size_t differing = 0;
+  size_t excused = 0;
+  std::optional<size_t> first_differing;
+};
+
+Profile ProfileTensor(const TensorLocation& location, const Rows& rows);
+
+Comparison CompareTensors(const TensorLocation& reference, const TensorLocation& candidate,
+                          const Rows& rows, double fill_threshold, bool with_columns);
+
+ExactComparison CompareExact(const TensorLocation& reference, const TensorLocation& candidate,
+                             const std::vector<TensorLocation>& excused_by, const Rows& rows);
+
+}  // namespace tpucheck
