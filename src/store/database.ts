@@ -5,7 +5,7 @@ import { EnvironmentError, messageOf } from "../protocol/errors.js";
 
 /** Entry N takes a store from schema version N to N + 1. Append only. */
 export const MIGRATIONS: readonly string[] = [
-	`CREATE TABLE runs (
+  `CREATE TABLE runs (
      id TEXT PRIMARY KEY,
      started_at TEXT NOT NULL,
      run TEXT NOT NULL
@@ -41,79 +41,65 @@ export const MIGRATIONS: readonly string[] = [
 const BUSY_TIMEOUT_MS = 60_000;
 
 export function isBusy(error: unknown): boolean {
-	return (
-		error instanceof Database.SqliteError &&
-		error.code.startsWith("SQLITE_BUSY")
-	);
+  return error instanceof Database.SqliteError && error.code.startsWith("SQLITE_BUSY");
 }
 
 /** A reader of a store that does not exist sees an empty one, and creates nothing. */
 export function openDatabase(
-	file: string,
-	readonly: boolean,
-	migrations: readonly string[] = MIGRATIONS,
+  file: string,
+  readonly: boolean,
+  migrations: readonly string[] = MIGRATIONS,
 ): Database.Database {
-	let database: Database.Database | undefined;
-	try {
-		if (!readonly) mkdirSync(dirname(file), { recursive: true });
-		const location = readonly && !existsSync(file) ? ":memory:" : file;
-		database = new Database(location, { timeout: BUSY_TIMEOUT_MS });
-		if (schemaVersion(database, migrations) < migrations.length)
-			migrate(database, migrations);
-		// A result leaves the queue once it is stored, so a commit must survive a power cut.
-		database.pragma("synchronous = FULL");
-		database.pragma(`query_only = ${readonly}`);
-		return database;
-	} catch (error) {
-		database?.close();
-		throw new EnvironmentError(
-			`Cannot open the store ${file}: ${messageOf(error)}`,
-			{
-				cause: error,
-			},
-		);
-	}
+  let database: Database.Database | undefined;
+  try {
+    if (!readonly) mkdirSync(dirname(file), { recursive: true });
+    const location = readonly && !existsSync(file) ? ":memory:" : file;
+    database = new Database(location, { timeout: BUSY_TIMEOUT_MS });
+    if (schemaVersion(database, migrations) < migrations.length) migrate(database, migrations);
+    // A result leaves the queue once it is stored, so a commit must survive a power cut.
+    database.pragma("synchronous = FULL");
+    database.pragma(`query_only = ${readonly}`);
+    return database;
+  } catch (error) {
+    database?.close();
+    throw new EnvironmentError(`Cannot open the store ${file}: ${messageOf(error)}`, {
+      cause: error,
+    });
+  }
 }
 
-function schemaVersion(
-	database: Database.Database,
-	migrations: readonly string[],
-): number {
-	const version = Number(database.pragma("user_version", { simple: true }));
-	if (version > migrations.length) {
-		throw new Error(
-			`it has schema version ${version}, and this tpucheck knows up to ${migrations.length}. ` +
-				"Upgrade tpucheck, or choose another --data.",
-		);
-	}
-	return version;
+function schemaVersion(database: Database.Database, migrations: readonly string[]): number {
+  const version = Number(database.pragma("user_version", { simple: true }));
+  if (version > migrations.length) {
+    throw new Error(
+      `it has schema version ${version}, and this tpucheck knows up to ${migrations.length}. ` +
+        "Upgrade tpucheck, or choose another --data.",
+    );
+  }
+  return version;
 }
 
-function migrate(
-	database: Database.Database,
-	migrations: readonly string[],
-): void {
-	useWriteAheadLog(database);
-	database
-		.transaction(() => {
-			// Read again under the lock: another process may have migrated meanwhile.
-			for (const step of migrations.slice(schemaVersion(database, migrations)))
-				database.exec(step);
-			database.pragma(`user_version = ${migrations.length}`);
-		})
-		.immediate();
+function migrate(database: Database.Database, migrations: readonly string[]): void {
+  useWriteAheadLog(database);
+  database
+    .transaction(() => {
+      // Read again under the lock: another process may have migrated meanwhile.
+      for (const step of migrations.slice(schemaVersion(database, migrations))) database.exec(step);
+      database.pragma(`user_version = ${migrations.length}`);
+    })
+    .immediate();
 }
 
 /** SQLite skips its busy handler when two processes change the journal mode at once. */
 function useWriteAheadLog(database: Database.Database): void {
-	const deadline = Date.now() + BUSY_TIMEOUT_MS;
-	for (;;) {
-		try {
-			database.pragma("journal_mode = WAL");
-			return;
-		} catch (error) {
-			if (!isBusy(error) || Date.now() > deadline) throw error;
-			Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);
-		}
-	}
+  const deadline = Date.now() + BUSY_TIMEOUT_MS;
+  for (;;) {
+    try {
+      database.pragma("journal_mode = WAL");
+      return;
+    } catch (error) {
+      if (!isBusy(error) || Date.now() > deadline) throw error;
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);
+    }
+  }
 }

@@ -1,32 +1,48 @@
-import { mkdirSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, mkdirSync } from "node:fs";
+import { dirname, join } from "node:path";
 import Database from "better-sqlite3";
 import { isBusy } from "./database.js";
 
 export interface RunLock {
-	release(): void;
+  release(): void;
+}
+
+/** Long enough to outlast someone who only asks whether the run is locked. */
+const PATIENCE_MS = 1000;
+
+function lockFile(dataDir: string, runId: string): string {
+  return join(dataDir, "locks", encodeURIComponent(runId));
+}
+
+/** Closes the file and returns false if another connection holds its lock. */
+function tryOn(file: Database.Database, statements: string): boolean {
+  try {
+    file.exec(statements);
+    return true;
+  } catch (error) {
+    file.close();
+    if (isBusy(error)) return false;
+    throw error;
+  }
 }
 
 /**
  * Makes this process the only coordinator of a run; undefined if it has one already.
  * SQLite's file lock serves because the kernel drops it however the process ends.
  */
-export function tryLockRun(
-	dataDir: string,
-	runId: string,
-): RunLock | undefined {
-	const folder = join(dataDir, "locks");
-	mkdirSync(folder, { recursive: true });
-	const file = new Database(join(folder, encodeURIComponent(runId)), {
-		timeout: 200,
-	});
-	try {
-		file.pragma("journal_mode = MEMORY");
-		file.exec("BEGIN EXCLUSIVE");
-		return { release: () => file.close() };
-	} catch (error) {
-		file.close();
-		if (isBusy(error)) return undefined;
-		throw error;
-	}
+export function tryLockRun(dataDir: string, runId: string): RunLock | undefined {
+  const path = lockFile(dataDir, runId);
+  mkdirSync(dirname(path), { recursive: true });
+  const file = new Database(path, { timeout: PATIENCE_MS });
+  const locked = tryOn(file, "PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE");
+  return locked ? { release: () => file.close() } : undefined;
+}
+
+export function isRunLocked(dataDir: string, runId: string): boolean {
+  const path = lockFile(dataDir, runId);
+  if (!existsSync(path)) return false;
+  const file = new Database(path, { readonly: true, timeout: 0 });
+  const free = tryOn(file, "PRAGMA user_version");
+  file.close();
+  return !free;
 }

@@ -4,34 +4,29 @@ import type { Database, Statement } from "better-sqlite3";
 import { EnvironmentError, messageOf, UsageError } from "../protocol/errors.js";
 import type { ModelSpec } from "../protocol/job.js";
 import type { Attempt, ModelResult, Run } from "../protocol/results.js";
-import {
-	type Backend,
-	cellId,
-	type Reason,
-	type Status,
-} from "../protocol/vocabulary.js";
+import { type Backend, cellId, type Reason, type Status } from "../protocol/vocabulary.js";
 import { Artifacts } from "./artifacts.js";
 import { openDatabase } from "./database.js";
 
 export interface ResultSummary {
-	key: string;
-	status: Status;
-	reason?: Reason;
+  key: string;
+  status: Status;
+  reason?: Reason;
 }
 
 /** The part of a result that is kept unpacked, so that histories are cheap to read. */
 interface Brief {
-	revision?: string;
-	/** Steady timings by `cellId`. */
-	timings: Record<string, { medianMs: number; spreadMs: number }>;
+  revision?: string;
+  /** Steady timings by `cellId`. */
+  timings: Record<string, { medianMs: number; spreadMs: number }>;
 }
 
 export interface HistoryEntry extends Brief {
-	runId: string;
-	startedAt: string;
-	backend: Backend;
-	status: Status;
-	reason?: Reason;
+  runId: string;
+  startedAt: string;
+  backend: Backend;
+  status: Status;
+  reason?: Reason;
 }
 
 type Row<T> = Omit<T, "reason"> & { reason: Reason | null };
@@ -40,252 +35,209 @@ const PAGE_SIZE = 100;
 
 /** Runs, their plans and their results. Any number of processes may have it open. */
 export class Store {
-	readonly artifacts: Artifacts;
-	private readonly statements = new Map<string, Statement>();
+  readonly artifacts: Artifacts;
+  private readonly statements = new Map<string, Statement>();
 
-	private constructor(
-		readonly dataDir: string,
-		private readonly database: Database,
-	) {
-		this.artifacts = new Artifacts(join(dataDir, "artifacts"));
-	}
+  private constructor(
+    readonly dataDir: string,
+    private readonly database: Database,
+  ) {
+    this.artifacts = new Artifacts(join(dataDir, "artifacts"));
+  }
 
-	static open(dataDir: string, options: { readonly?: boolean } = {}): Store {
-		const root = resolve(dataDir);
-		return new Store(
-			root,
-			openDatabase(join(root, "store.sqlite"), options.readonly ?? false),
-		);
-	}
+  static open(dataDir: string, options: { readonly?: boolean } = {}): Store {
+    const root = resolve(dataDir);
+    return new Store(root, openDatabase(join(root, "store.sqlite"), options.readonly ?? false));
+  }
 
-	createRun(run: Run, plan: readonly ModelSpec[]): void {
-		this.write(() => {
-			this.sql("INSERT INTO runs VALUES (?, ?, ?)").run(
-				run.id,
-				run.startedAt,
-				JSON.stringify(run),
-			);
-			const insert = this.sql(
-				"INSERT INTO plan (run_id, position, key, model) VALUES (?, ?, ?, ?)",
-			);
-			for (const [position, model] of plan.entries()) {
-				insert.run(run.id, position, model.key, JSON.stringify(model));
-			}
-		});
-	}
+  createRun(run: Run, plan: readonly ModelSpec[]): void {
+    this.write(() => {
+      this.sql("INSERT INTO runs VALUES (?, ?, ?)").run(run.id, run.startedAt, JSON.stringify(run));
+      const insert = this.sql(
+        "INSERT INTO plan (run_id, position, key, model) VALUES (?, ?, ?, ?)",
+      );
+      for (const [position, model] of plan.entries()) {
+        insert.run(run.id, position, model.key, JSON.stringify(model));
+      }
+    });
+  }
 
-	updateRun(run: Run): void {
-		this.write(() =>
-			this.sql("UPDATE runs SET run = ? WHERE id = ?").run(
-				JSON.stringify(run),
-				run.id,
-			),
-		);
-	}
+  updateRun(run: Run): void {
+    this.write(() =>
+      this.sql("UPDATE runs SET run = ? WHERE id = ?").run(JSON.stringify(run), run.id),
+    );
+  }
 
-	/** The first result for a planned model stands. Returns false for any later one. */
-	saveResult(runId: string, result: ModelResult): boolean {
-		const packed = deflateRawSync(JSON.stringify(result), { level: 1 });
-		const brief = JSON.stringify(briefOf(result));
-		return this.write(() => {
-			const { changes } = this.sql(
-				"INSERT INTO results VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-			).run(
-				runId,
-				result.key,
-				result.status,
-				result.reason ?? null,
-				brief,
-				packed,
-			);
-			if (changes === 0) return false;
-			const use = this.sql("INSERT OR IGNORE INTO artifact_uses VALUES (?, ?)");
-			for (const artifact of result.artifacts) use.run(runId, artifact.sha256);
-			return true;
-		});
-	}
+  /** The first result for a planned model stands. Returns false for any later one. */
+  saveResult(runId: string, result: ModelResult): boolean {
+    const packed = deflateRawSync(JSON.stringify(result), { level: 1 });
+    const brief = JSON.stringify(briefOf(result));
+    return this.write(() => {
+      const { changes } = this.sql(
+        "INSERT INTO results VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+      ).run(runId, result.key, result.status, result.reason ?? null, brief, packed);
+      if (changes === 0) return false;
+      const use = this.sql("INSERT OR IGNORE INTO artifact_uses VALUES (?, ?)");
+      for (const artifact of result.artifacts) use.run(runId, artifact.sha256);
+      return true;
+    });
+  }
 
-	/** Remembers the attempts at a model that has no result yet, for whoever resumes the run. */
-	saveAttempts(runId: string, key: string, attempts: readonly Attempt[]): void {
-		const update = this.sql(
-			"UPDATE plan SET attempts = ? WHERE run_id = ? AND key = ?",
-		);
-		this.write(() => update.run(JSON.stringify(attempts), runId, key));
-	}
+  /** Remembers the attempts at a model that has no result yet, for whoever resumes the run. */
+  saveAttempts(runId: string, key: string, attempts: readonly Attempt[]): void {
+    const update = this.sql("UPDATE plan SET attempts = ? WHERE run_id = ? AND key = ?");
+    this.write(() => update.run(JSON.stringify(attempts), runId, key));
+  }
 
-	attempts(runId: string, key: string): Attempt[] {
-		const query = "SELECT attempts FROM plan WHERE run_id = ? AND key = ?";
-		return this.documents<Attempt[]>(query, runId, key)[0] ?? [];
-	}
+  attempts(runId: string, key: string): Attempt[] {
+    const query = "SELECT attempts FROM plan WHERE run_id = ? AND key = ?";
+    return this.documents<Attempt[]>(query, runId, key)[0] ?? [];
+  }
 
-	getRun(id: string): Run | undefined {
-		return this.documents<Run>("SELECT run FROM runs WHERE id = ?", id)[0];
-	}
+  getRun(id: string): Run | undefined {
+    return this.documents<Run>("SELECT run FROM runs WHERE id = ?", id)[0];
+  }
 
-	/** Newest first. */
-	listRuns(): Run[] {
-		return this.documents<Run>(
-			"SELECT run FROM runs ORDER BY started_at DESC, rowid DESC",
-		);
-	}
+  /** Newest first. */
+  listRuns(): Run[] {
+    return this.documents<Run>("SELECT run FROM runs ORDER BY started_at DESC, rowid DESC");
+  }
 
-	/** Takes an id, a unique prefix of one, or `latest`. */
-	resolveRun(reference = "latest"): Run {
-		const exact = this.getRun(reference);
-		if (exact) return exact;
-		const runs = this.listRuns();
-		const [match, rival] =
-			reference === "latest"
-				? runs.slice(0, 1)
-				: runs.filter(
-						(run) => reference !== "" && run.id.startsWith(reference),
-					);
-		const name = JSON.stringify(reference);
-		if (runs.length === 0)
-			throw new UsageError(`The store ${this.dataDir} has no runs.`);
-		if (!match)
-			throw new UsageError(`The store ${this.dataDir} has no run ${name}.`);
-		if (rival)
-			throw new UsageError(
-				`${name} matches several runs: ${match.id}, ${rival.id}.`,
-			);
-		return match;
-	}
+  /** Takes an id, a unique prefix of one, or `latest`. */
+  resolveRun(reference = "latest"): Run {
+    const exact = this.getRun(reference);
+    if (exact) return exact;
+    const runs = this.listRuns();
+    const [match, rival] =
+      reference === "latest"
+        ? runs.slice(0, 1)
+        : runs.filter((run) => reference !== "" && run.id.startsWith(reference));
+    const name = JSON.stringify(reference);
+    if (runs.length === 0) throw new UsageError(`The store ${this.dataDir} has no runs.`);
+    if (!match) throw new UsageError(`The store ${this.dataDir} has no run ${name}.`);
+    if (rival) throw new UsageError(`${name} matches several runs: ${match.id}, ${rival.id}.`);
+    return match;
+  }
 
-	plan(runId: string): ModelSpec[] {
-		return this.documents(
-			"SELECT model FROM plan WHERE run_id = ? ORDER BY position",
-			runId,
-		);
-	}
+  plan(runId: string): ModelSpec[] {
+    return this.documents("SELECT model FROM plan WHERE run_id = ? ORDER BY position", runId);
+  }
 
-	/** The planned models that have no result yet, in plan order. */
-	pending(runId: string): ModelSpec[] {
-		return this.documents(
-			`SELECT model FROM plan LEFT JOIN results USING (run_id, key)
+  /** The planned models that have no result yet, in plan order. */
+  pending(runId: string): ModelSpec[] {
+    return this.documents(
+      `SELECT model FROM plan LEFT JOIN results USING (run_id, key)
        WHERE run_id = ? AND status IS NULL ORDER BY position`,
-			runId,
-		);
-	}
+      runId,
+    );
+  }
 
-	/** In plan order. Read a page at a time, so the store stays usable during the loop. */
-	*results(runId: string): Iterable<ModelResult> {
-		const query = this.sql<{ position: number; result: Buffer }>(
-			`SELECT position, result FROM plan CROSS JOIN results USING (run_id, key)
+  /** In plan order. Read a page at a time, so the store stays usable during the loop. */
+  *results(runId: string): Iterable<ModelResult> {
+    const query = this.sql<{ position: number; result: Buffer }>(
+      `SELECT position, result FROM plan CROSS JOIN results USING (run_id, key)
        WHERE run_id = ? AND position > ? ORDER BY position LIMIT ${PAGE_SIZE}`,
-		);
-		let after = -1;
-		for (
-			let page = query.all(runId, after);
-			page.length > 0;
-			page = query.all(runId, after)
-		) {
-			for (const row of page) {
-				after = row.position;
-				yield unpack(row.result);
-			}
-		}
-	}
+    );
+    let after = -1;
+    for (let page = query.all(runId, after); page.length > 0; page = query.all(runId, after)) {
+      for (const row of page) {
+        after = row.position;
+        yield unpack(row.result);
+      }
+    }
+  }
 
-	result(runId: string, key: string): ModelResult | undefined {
-		const query = "SELECT result FROM results WHERE run_id = ? AND key = ?";
-		const row = this.sql<{ result: Buffer }>(query).get(runId, key);
-		return row && unpack(row.result);
-	}
+  result(runId: string, key: string): ModelResult | undefined {
+    const query = "SELECT result FROM results WHERE run_id = ? AND key = ?";
+    const row = this.sql<{ result: Buffer }>(query).get(runId, key);
+    return row && unpack(row.result);
+  }
 
-	summaries(runId: string): ResultSummary[] {
-		return this.sql<Row<ResultSummary>>(
-			`SELECT key, status, reason FROM plan CROSS JOIN results USING (run_id, key)
+  summaries(runId: string): ResultSummary[] {
+    return this.sql<Row<ResultSummary>>(
+      `SELECT key, status, reason FROM plan CROSS JOIN results USING (run_id, key)
        WHERE run_id = ? ORDER BY position`,
-		)
-			.all(runId)
-			.map((row) => ({ ...row, reason: row.reason ?? undefined }));
-	}
+    )
+      .all(runId)
+      .map((row) => ({ ...row, reason: row.reason ?? undefined }));
+  }
 
-	counts(runId: string): Record<Status, number> {
-		const counts = { pass: 0, fail: 0, error: 0, skip: 0 };
-		const query = this.sql<{ status: Status; models: number }>(
-			"SELECT status, count(*) AS models FROM results WHERE run_id = ? GROUP BY status",
-		);
-		for (const { status, models } of query.all(runId)) counts[status] = models;
-		return counts;
-	}
+  counts(runId: string): Record<Status, number> {
+    const counts = { pass: 0, fail: 0, error: 0, skip: 0 };
+    const query = this.sql<{ status: Status; models: number }>(
+      "SELECT status, count(*) AS models FROM results WHERE run_id = ? GROUP BY status",
+    );
+    for (const { status, models } of query.all(runId)) counts[status] = models;
+    return counts;
+  }
 
-	/** One model over all runs, newest first. `result` gives the whole of an entry. */
-	history(key: string, limit: number): HistoryEntry[] {
-		return this.sql<Row<Omit<HistoryEntry, keyof Brief>> & { brief: string }>(
-			`SELECT run_id AS runId, started_at AS startedAt, run ->> 'backend' AS backend,
+  /** One model over all runs, newest first. `result` gives the whole of an entry. */
+  history(key: string, limit: number): HistoryEntry[] {
+    return this.sql<Row<Omit<HistoryEntry, keyof Brief>> & { brief: string }>(
+      `SELECT run_id AS runId, started_at AS startedAt, run ->> 'backend' AS backend,
               status, reason, brief
        FROM results JOIN runs ON runs.id = run_id
        WHERE key = ? ORDER BY started_at DESC, runs.rowid DESC LIMIT ?`,
-		)
-			.all(key, limit)
-			.map(({ brief, ...row }) => ({
-				...row,
-				reason: row.reason ?? undefined,
-				...(JSON.parse(brief) as Brief),
-			}));
-	}
+    )
+      .all(key, limit)
+      .map(({ brief, ...row }) => ({
+        ...row,
+        reason: row.reason ?? undefined,
+        ...(JSON.parse(brief) as Brief),
+      }));
+  }
 
-	/** Removes artifacts that only runs older than `cutoff` use. The newest run keeps its own. */
-	pruneArtifacts(cutoff: Date): Promise<number> {
-		const kept = this.sql<string>(
-			`SELECT DISTINCT sha256 FROM runs CROSS JOIN artifact_uses ON runs.id = run_id
+  /** Removes artifacts that only runs older than `cutoff` use. The newest run keeps its own. */
+  pruneArtifacts(cutoff: Date): Promise<number> {
+    const kept = this.sql<string>(
+      `SELECT DISTINCT sha256 FROM runs CROSS JOIN artifact_uses ON runs.id = run_id
        WHERE started_at >= min(?, (SELECT max(started_at) FROM runs))
           OR run ->> 'state' = 'running'`,
-		);
-		return this.artifacts.prune(
-			cutoff,
-			new Set(kept.pluck().all(cutoff.toISOString())),
-		);
-	}
+    );
+    return this.artifacts.prune(cutoff, new Set(kept.pluck().all(cutoff.toISOString())));
+  }
 
-	/** Commits all of `change` or none of it. Calls may nest. */
-	write<T>(change: () => T): T {
-		try {
-			return this.database.transaction(change).immediate();
-		} catch (error) {
-			if (error instanceof EnvironmentError || error instanceof UsageError)
-				throw error;
-			throw new EnvironmentError(
-				`Cannot write to the store ${this.dataDir}: ${messageOf(error)}`,
-				{
-					cause: error,
-				},
-			);
-		}
-	}
+  /** Commits all of `change` or none of it. Calls may nest. */
+  write<T>(change: () => T): T {
+    try {
+      return this.database.transaction(change).immediate();
+    } catch (error) {
+      if (error instanceof EnvironmentError || error instanceof UsageError) throw error;
+      throw new EnvironmentError(`Cannot write to the store ${this.dataDir}: ${messageOf(error)}`, {
+        cause: error,
+      });
+    }
+  }
 
-	close(): void {
-		this.database.close();
-	}
+  close(): void {
+    this.database.close();
+  }
 
-	private documents<T>(query: string, ...parameters: string[]): T[] {
-		const rows = this.sql<string>(query)
-			.pluck()
-			.all(...parameters);
-		return rows.map((json) => JSON.parse(json) as T);
-	}
+  private documents<T>(query: string, ...parameters: string[]): T[] {
+    const rows = this.sql<string>(query)
+      .pluck()
+      .all(...parameters);
+    return rows.map((json) => JSON.parse(json) as T);
+  }
 
-	private sql<Result>(query: string): Statement<unknown[], Result> {
-		const statement =
-			this.statements.get(query) ?? this.database.prepare(query);
-		this.statements.set(query, statement);
-		return statement as Statement<unknown[], Result>;
-	}
+  private sql<Result>(query: string): Statement<unknown[], Result> {
+    const statement = this.statements.get(query) ?? this.database.prepare(query);
+    this.statements.set(query, statement);
+    return statement as Statement<unknown[], Result>;
+  }
 }
 
 function unpack(packed: Buffer): ModelResult {
-	return JSON.parse(inflateRawSync(packed).toString()) as ModelResult;
+  return JSON.parse(inflateRawSync(packed).toString()) as ModelResult;
 }
 
 function briefOf(result: ModelResult): Brief {
-	const timings: Brief["timings"] = {};
-	for (const cell of result.performance?.cells ?? []) {
-		timings[cellId(cell)] = {
-			medianMs: cell.steady.medianMs,
-			spreadMs: cell.steady.spreadMs,
-		};
-	}
-	return { revision: result.revision, timings };
+  const timings: Brief["timings"] = {};
+  for (const cell of result.performance?.cells ?? []) {
+    timings[cellId(cell)] = {
+      medianMs: cell.steady.medianMs,
+      spreadMs: cell.steady.spreadMs,
+    };
+  }
+  return { revision: result.revision, timings };
 }

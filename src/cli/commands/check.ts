@@ -1,0 +1,25 @@
+import type { Command } from "commander";
+import type { CheckOptions } from "../../run/options.js";
+import type { CliContext } from "../context.js";
+import { addRunOptions, option } from "../options.js";
+
+type Flags = CheckOptions & { dryRun?: boolean };
+
+export function register(program: Command, context: CliContext): void {
+  const command = program
+    .command("check")
+    .description("validate models as a gate for CI, with the verdict in the exit code")
+    .argument("[model...]", "a Hub id, a folder, a .py file or arch:TYPE")
+    .addOption(option("--baseline <run-or-json>", "fail only on what got worse since this run"))
+    .option("--gate-performance", "also fail when slower than the baseline");
+  addRunOptions(command).action(async (models: string[], { dryRun, ...flags }: Flags) => {
+    const options = { ...flags, models };
+    const { checkModels, withCheckDefaults } = await import("../../run/check.js");
+    const { present, printSelection } = await import("../present.js");
+    if (dryRun) return printSelection(withCheckDefaults(options), context);
+
+    const { verdict } = await present(context, (hooks) => checkModels(options, hooks));
+    for (const line of verdict.lines) context.out(line);
+    context.setExitCode(verdict.exitCode);
+  });
+}

@@ -1,0 +1,84 @@
+import { createLogUpdate } from "log-update";
+import { formatCount, oneLine, plural } from "../compare/text.js";
+import type { ModelResult, Run } from "../protocol/results.js";
+import { STATUSES } from "../protocol/vocabulary.js";
+import type { Progress, ProgressSnapshot } from "../run/progress.js";
+
+const REDRAW_MS = 250;
+/** Some CI systems end a job that stays silent. */
+const REMINDER_MS = 60_000;
+const MAX_ACTIVE_LINES = 8;
+
+export function formatDuration(seconds: number): string {
+  if (seconds < 90) return `${Math.round(seconds)} s`;
+  const minutes = Math.round(seconds / 60);
+  return minutes < 90 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+export function describeStatuses(counts: ProgressSnapshot["counts"]): string {
+  const present = STATUSES.filter((status) => counts[status] > 0);
+  return present.map((status) => `${formatCount(counts[status])} ${status}`).join(", ");
+}
+
+function progressLines(snapshot: ProgressSnapshot): string[] {
+  const { done, planned, counts, active, cellsPerModel, secondsLeft } = snapshot;
+  const headline = [
+    `${formatCount(done)} of ${plural(planned, "model")} done`,
+    describeStatuses(counts),
+    secondsLeft === undefined ? "" : `about ${formatDuration(secondsLeft)} left`,
+  ];
+  const models = active.slice(0, MAX_ACTIVE_LINES).map(({ id, stage, detail, cellsDone }) => {
+    return `  ${oneLine(`${id}: ${stage} ${detail} (${cellsDone}/${cellsPerModel} cells)`)}`;
+  });
+  return [headline.filter(Boolean).join("; "), ...models];
+}
+
+function resultLine(result: ModelResult): string {
+  const took = result.reused ? "reused" : formatDuration(result.durationMs / 1000);
+  const why = result.reason ? `: ${result.reason}` : "";
+  return oneLine(`${result.status} ${result.id}${why} (${took})`);
+}
+
+/** A run's progress on standard error: redrawn in place on a terminal, plain lines elsewhere. */
+export class Display {
+  private readonly live?: ReturnType<typeof createLogUpdate>;
+  private progress?: Progress;
+  private timer?: NodeJS.Timeout;
+
+  constructor(private readonly stream: NodeJS.WriteStream = process.stderr) {
+    const interactive = stream.isTTY && !process.env.CI && process.env.TERM !== "dumb";
+    // Hiding the cursor would install signal handlers that compete with ours.
+    if (interactive) this.live = createLogUpdate(stream, { showCursor: true });
+  }
+
+  log(line: string): void {
+    this.live?.clear();
+    this.stream.write(`${line}\n`);
+  }
+
+  start(run: Run, progress: Progress): void {
+    this.progress = progress;
+    const { done, planned, cellsPerModel } = progress.snapshot();
+    const size = `${plural(planned, "model")}, ${plural(cellsPerModel, "cell")} each`;
+    const resumed = done > 0 ? `, ${formatCount(done)} done already` : "";
+    this.log(`Run ${run.id} on ${run.backend}: ${size}${resumed}.`);
+    this.timer = setInterval(() => this.draw(progress), this.live ? REDRAW_MS : REMINDER_MS);
+  }
+
+  result(result: ModelResult): void {
+    const { done, planned } = this.progress?.snapshot() ?? {};
+    this.log(`[${done}/${planned}] ${resultLine(result)}`);
+    if (!this.live) this.timer?.refresh();
+  }
+
+  stop(): void {
+    clearInterval(this.timer);
+    this.live?.clear();
+  }
+
+  private draw(progress: Progress): void {
+    const text = progressLines(progress.snapshot()).join("\n");
+    if (this.live) this.live(text);
+    else this.log(text);
+  }
+}

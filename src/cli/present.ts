@@ -1,0 +1,48 @@
+import { oneLine } from "../compare/text.js";
+import { messageOf } from "../protocol/errors.js";
+import { closingTable } from "../report/terminal.js";
+import type { RunOptions } from "../run/options.js";
+import { planRun } from "../run/plan.js";
+import type { SessionHooks, SessionOutcome } from "../run/session.js";
+import { reading } from "../store/reading.js";
+import type { CliContext } from "./context.js";
+import { Display } from "./display.js";
+
+export async function printSelection(options: RunOptions, context: CliContext): Promise<void> {
+  const { models } = await planRun(options, context.log, true);
+  for (const { id } of models) context.out(id);
+}
+
+export async function printOutcome(outcome: SessionOutcome, context: CliContext): Promise<void> {
+  const { run, reports, dataDir, interruption } = outcome;
+  const color = process.stdout.isTTY && process.stdout.hasColors();
+  context.out(await reading(dataDir, (store) => closingTable(store, run.id, { color })));
+  context.out(`Coverage report: ${reports.coverage}`);
+  if (reports.performance) context.out(`Performance report: ${reports.performance}`);
+  if (interruption !== undefined) context.log(`tpucheck: ${oneLine(messageOf(interruption))}`);
+  if (run.state !== "complete") {
+    context.log(`The run is partial. To finish it: tpucheck run --resume ${run.id}`);
+  }
+}
+
+/** Shows a session's progress while it lasts, then its closing table. */
+export async function present<Outcome extends SessionOutcome>(
+  context: CliContext,
+  session: (hooks: SessionHooks) => Promise<Outcome>,
+): Promise<Outcome> {
+  const display = new Display();
+  const stop = new AbortController();
+  const outcome = await session({
+    log: (line) => display.log(line),
+    signal: stop.signal,
+    onStart(run, progress) {
+      // Until now there was nothing to publish, so Ctrl-C simply ended the process.
+      const { signal } = context;
+      signal.addEventListener("abort", () => stop.abort(signal.reason));
+      display.start(run, progress);
+    },
+    onResult: (result) => display.result(result),
+  }).finally(() => display.stop());
+  await printOutcome(outcome, context);
+  return outcome;
+}

@@ -1,0 +1,133 @@
+import { type Job as QueuedJob, WaitingError } from "bullmq";
+import type { Engine } from "../../protocol/engine.js";
+import { messageOf, UsageError } from "../../protocol/errors.js";
+import type { Job } from "../../protocol/job.js";
+import type { Attempt, ModelResult } from "../../protocol/results.js";
+import {
+  environmentError,
+  environmentFault,
+  MAX_TRIES,
+  runJob,
+  runProbes,
+  startAttempt,
+} from "../attempt.js";
+import { Channel } from "./channel.js";
+import type { Link } from "./link.js";
+import type { Activity, RunEvent, Task } from "./messages.js";
+import { type Guard, sendArtifact } from "./transfer.js";
+
+export interface WorkerSetup {
+  name: string;
+  engine: Engine;
+  lockMs: number;
+  /** The job as this worker will run it. Throws UsageError to refuse it. */
+  admit(job: Job): Job;
+  log(line: string): void;
+}
+
+export type StopReason = "lost its lock" | "was cancelled" | "was handed back";
+
+/** One task in the hands of one worker. */
+export class Delivery {
+  readonly channel: Channel;
+  activity?: Activity;
+  private readonly controller = new AbortController();
+  private readonly guard: Guard;
+  private stopReason?: StopReason;
+  private open?: { key: string; attempt: Attempt };
+
+  constructor(
+    readonly queued: QueuedJob,
+    private readonly task: Task,
+    private readonly link: Link,
+    private readonly setup: WorkerSetup,
+  ) {
+    this.channel = new Channel(link.redis, task.runId, task.channel);
+    this.guard = (command) => link.within(command, this.controller.signal);
+  }
+
+  stop(reason: StopReason): void {
+    this.stopReason ??= reason;
+    this.controller.abort(new Error(`The job ${reason}.`));
+  }
+
+  /** Ends as a BullMQ processor must: returning completes the job, and throwing retries it. */
+  async run(): Promise<void> {
+    const { signal } = this.controller;
+    try {
+      signal.throwIfAborted();
+      if (this.task.kind === "model") await this.judge(this.task.job);
+      else
+        await this.answer({ type: "probes", probes: await runProbes(this.setup.engine, signal) });
+    } catch (error) {
+      if (this.stopReason) return this.windUp(this.stopReason);
+      await this.link.briefly(() => this.endAttempt("retried", messageOf(error)));
+      throw error;
+    }
+  }
+
+  private async judge(job: Job): Promise<void> {
+    const { key, id } = job.model;
+    const attempt = startAttempt(this.setup.name);
+    this.open = { key, attempt };
+    await this.guard(this.channel.post({ type: "attempt", key, attempt }));
+    this.setup.log(`${id}: started`);
+    const result = await this.resultOf(job);
+    await this.answer({
+      type: "result",
+      key,
+      result,
+      attempt: { ...attempt, outcome: "finished" },
+    });
+    this.setup.log(`${id}: ${[result.status, result.reason].join(" ").trim()}`);
+  }
+
+  private async resultOf(job: Job): Promise<ModelResult> {
+    let admitted: Job;
+    try {
+      admitted = this.setup.admit(job);
+    } catch (error) {
+      if (!(error instanceof UsageError)) throw error;
+      return environmentError(job, `Worker ${this.setup.name} refused the job: ${error.message}`);
+    }
+    const result = await runJob(this.setup.engine, admitted, {
+      signal: this.controller.signal,
+      saveArtifact: (path) => sendArtifact(this.channel, path, this.guard),
+      onProgress: (progress) => {
+        this.activity = { runId: job.runId, key: job.model.key, progress };
+      },
+    });
+    const fault = environmentFault(result);
+    if (fault !== undefined && this.queued.attemptsMade + 1 < MAX_TRIES) throw new Error(fault);
+    return result;
+  }
+
+  /** Only the holder of the lock may answer: anyone else's job has gone to another worker. */
+  private async answer(event: RunEvent): Promise<void> {
+    const { queued, setup } = this;
+    const held = await this.guard(queued.extendLock(queued.token ?? "", setup.lockMs));
+    if (!held) this.stop("lost its lock");
+    this.controller.signal.throwIfAborted();
+    await this.guard(this.channel.post(event, queued.id));
+  }
+
+  private async windUp(reason: StopReason): Promise<void> {
+    const what = this.task.kind === "model" ? this.task.job.model.id : "probes";
+    this.setup.log(`${what}: stopped, because the job ${reason}`);
+    if (reason === "was cancelled") return;
+    if (reason === "was handed back") {
+      await this.link.briefly(async () => {
+        await this.endAttempt("handed-back");
+        await this.queued.moveToWait(this.queued.token);
+      });
+    }
+    // This error tells BullMQ to leave the job where it now is.
+    throw new WaitingError();
+  }
+
+  private async endAttempt(outcome: Attempt["outcome"], message?: string): Promise<void> {
+    if (!this.open) return;
+    const { key, attempt } = this.open;
+    await this.channel.post({ type: "attempt", key, attempt: { ...attempt, outcome, message } });
+  }
+}

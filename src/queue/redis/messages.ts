@@ -1,0 +1,68 @@
+import { createHash } from "node:crypto";
+import { z } from "zod";
+import { Conditions } from "../../protocol/conditions.js";
+import { Job } from "../../protocol/job.js";
+import { Attempt, ProbeResult } from "../../protocol/results.js";
+import { Sha256, Stage } from "../../protocol/vocabulary.js";
+import { fingerprint } from "../compatibility.js";
+
+/** Raise it when a message changes shape. A coordinator sees only workers that share it. */
+export const WIRE_VERSION = 1;
+
+const Name = z.string().regex(/^[\w-]{1,100}$/);
+const Address = z.object({ runId: Name, channel: Name });
+
+/** The data of a BullMQ job. */
+export const Task = z.discriminatedUnion("kind", [
+  Address.extend({ kind: z.literal("model"), job: Job }),
+  Address.extend({ kind: z.literal("probes") }),
+]);
+export type Task = z.infer<typeof Task>;
+
+/** What workers tell a coordinator, in order. */
+export const RunEvent = z.discriminatedUnion("type", [
+  z.object({ type: z.literal("attempt"), key: z.string(), attempt: Attempt }),
+  z.object({ type: z.literal("artifact"), sha256: Sha256, chunks: z.int().nonnegative() }),
+  /** The coordinator verifies the result itself, so that a bad one still ends its model. */
+  z.object({ type: z.literal("result"), key: z.string(), attempt: Attempt, result: z.unknown() }),
+  z.object({ type: z.literal("probes"), probes: z.array(ProbeResult) }),
+]);
+export type RunEvent = z.infer<typeof RunEvent>;
+
+export const Activity = z.object({
+  runId: z.string(),
+  key: z.string(),
+  progress: z.object({ stage: Stage, detail: z.string(), cellsDone: z.int() }),
+});
+export type Activity = z.infer<typeof Activity>;
+
+export const WorkerRecord = z.object({
+  version: z.literal(WIRE_VERSION),
+  name: z.string(),
+  concurrency: z.int().positive(),
+  conditions: Conditions,
+  activities: z.array(Activity),
+});
+export type WorkerRecord = z.infer<typeof WorkerRecord>;
+
+export function parseMessage<T>(
+  schema: z.ZodType<T>,
+  json: string | null | undefined,
+): T | undefined {
+  try {
+    return schema.parse(JSON.parse(json ?? ""));
+  } catch {
+    return undefined;
+  }
+}
+
+/** Each set of versions has its own queue, so a worker cannot take a job meant for others. */
+export function queueName(conditions: Conditions): string {
+  return `jobs-${WIRE_VERSION}-${conditions.backend}-${fingerprint(conditions)}`;
+}
+
+/** With no key, the id of the run's probes. */
+export function taskId(channel: string, key?: string): string {
+  const model = key && createHash("sha256").update(key).digest("hex").slice(0, 24);
+  return `${channel}-${model ?? "probes"}`;
+}

@@ -1,0 +1,61 @@
+import { loadBaseline, loadTimings, snapshotOfRun, timingsOfRun } from "../compare/baseline.js";
+import * as diff from "../compare/diff.js";
+import { type GateResult, gate } from "../compare/gate.js";
+import { UsageError } from "../protocol/errors.js";
+import { reading } from "../store/reading.js";
+import { type CheckOptions, DEFAULT_DATA } from "./options.js";
+import { type SessionHooks, type SessionOutcome, startRun } from "./session.js";
+
+export interface CheckOutcome extends SessionOutcome {
+  verdict: GateResult;
+}
+
+/** A failure outranks a doubt, and a doubt a pass. */
+function combine(verdicts: readonly GateResult[]): GateResult {
+  const codes = verdicts.map(({ exitCode }) => exitCode);
+  const exitCode = ([1, 3] as const).find((code) => codes.includes(code)) ?? 0;
+  return { exitCode, lines: verdicts.flatMap(({ lines }) => lines) };
+}
+
+export function withCheckDefaults(options: CheckOptions): CheckOptions {
+  const { gatePerformance = false, performance = gatePerformance } = options;
+  if (gatePerformance && options.baseline === undefined) {
+    throw new UsageError("--gate-performance needs a --baseline to compare with.");
+  }
+  if (gatePerformance && !performance) {
+    throw new UsageError("--gate-performance cannot be used with --no-performance.");
+  }
+  if (!options.models?.length && !options.suite && !options.list && !options.top) {
+    throw new UsageError("check needs a model: a Hub id, a folder, a .py file or arch:TYPE.");
+  }
+  return {
+    ...options,
+    performance,
+    probes: options.probes ?? false,
+    tpuTargets: options.tpuTargets ?? [],
+  };
+}
+
+export async function checkModels(given: CheckOptions, hooks: SessionHooks): Promise<CheckOutcome> {
+  const options = withCheckDefaults(given);
+  // Read first: `latest` must not mean the new run, whose report may replace the baseline's.
+  const before = await reading(options.data ?? DEFAULT_DATA, async (store) => {
+    if (options.baseline === undefined) return {};
+    const baseline = await loadBaseline(options.baseline, store);
+    if (!options.gatePerformance) return { baseline };
+    return { baseline, timings: await loadTimings(options.baseline, baseline.run, store) };
+  });
+  const outcome = await startRun(options, hooks, before.baseline);
+  const { run } = outcome;
+  const verdicts = await reading(outcome.dataDir, (store): GateResult[] => {
+    if (run.plannedModels === 0) return [{ exitCode: 0, lines: ["This shard has no model."] }];
+    const coverage = gate(snapshotOfRun(store, run.id), before.baseline);
+    return before.timings
+      ? [coverage, diff.gateTimings(store, before.timings, timingsOfRun(store, run.id))]
+      : [coverage];
+  });
+  if (run.state !== "complete") {
+    verdicts.push({ exitCode: 3, lines: ["The run stopped before every model had a result."] });
+  }
+  return { ...outcome, verdict: combine(verdicts) };
+}

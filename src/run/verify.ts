@@ -1,0 +1,33 @@
+import { modelVerdict, plannedCells } from "../protocol/cells.js";
+import type { Job } from "../protocol/job.js";
+import { ModelResult } from "../protocol/results.js";
+import { cellId } from "../protocol/vocabulary.js";
+import { environmentError } from "../queue/attempt.js";
+
+function flawOf(job: Job, result: ModelResult): string | undefined {
+  if (result.key !== job.model.key) return `it is for ${result.key}`;
+  const planned = new Set(plannedCells(job.settings).map(cellId));
+  const seen = new Set<string>();
+  for (const id of result.cells.map(cellId)) {
+    if (!planned.has(id)) return `cell ${id} was not planned`;
+    if (seen.has(id)) return `cell ${id} appears twice`;
+    seen.add(id);
+  }
+  const missing = [...planned].find((id) => !seen.has(id));
+  if (missing) return `cell ${missing} is missing`;
+  const { status } = modelVerdict(result.cells);
+  return status === result.status ? undefined : `it says ${result.status}, its cells ${status}`;
+}
+
+/** A result that is malformed, or strays from the plan, becomes an error and never a pass. */
+export function verifiedResult(job: Job, candidate: unknown): ModelResult {
+  const reject = (flaw: string): ModelResult =>
+    environmentError(job, `The worker's result was rejected: ${flaw}.`);
+  const parsed = ModelResult.safeParse(candidate);
+  if (!parsed.success) {
+    const [issue] = parsed.error.issues;
+    return reject(`${issue?.path.join(".")}: ${issue?.message}`);
+  }
+  const flaw = flawOf(job, parsed.data);
+  return flaw ? reject(flaw) : { ...parsed.data, id: job.model.id };
+}
