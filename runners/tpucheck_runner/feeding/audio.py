@@ -1,5 +1,6 @@
 """The layouts in which models take sound, most likely first."""
 
+import itertools
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ RATE = 16_000
 SYNTHETIC_SAMPLES = 7_680
 FRAMES = 200
 SOUND_ARGUMENTS = ("input_features", "input_values", "audio_input_features", "audio_mel")
-FRAME_MASKS = ("input_features_mask", "feature_attention_mask")
+FRAME_MASKS = ("input_features_mask", "feature_attention_mask", "padding_mask")
 BIN_SETTINGS = ("num_mel_bins", "feature_projection_input_dim", "input_feat_per_channel")
 OTHER_BIN_SETTINGS = ("input_feat_size", "input_dim", "input_size", "feature_size")
 
@@ -29,9 +30,18 @@ def sound_sources(facts: Facts) -> Iterator[Source]:
     if name == "input_values":
         yield partial(_waveform, facts, config, False)
         yield partial(_waveform, facts, config, True)
-    for layout in ("bins first", "time first", "picture"):
-        yield partial(_spectrogram, facts, config, name, layout)
+    for bins in _bin_counts(facts, config):
+        for layout in ("bins first", "time first", "picture"):
+            yield partial(_spectrogram, facts, config, name, bins, layout)
     yield from extracted if facts.synthetic else []
+
+
+def _bin_counts(facts: Facts, config: Any) -> list[int]:
+    """What the config says, then what the first layer takes, as some stack several frames."""
+    stated = setting(config, *BIN_SETTINGS) or setting(config, *OTHER_BIN_SETTINGS, default=80)
+    layers = (m for m in facts.module.modules() if isinstance(m, torch.nn.Linear | torch.nn.Conv1d))
+    first = [layer.weight.shape[1] for layer in itertools.islice(layers, 1)]
+    return list(dict.fromkeys([stated, *first, 128]))
 
 
 def _samples(facts: Facts, rate: int) -> int:
@@ -61,9 +71,14 @@ def _waveform(
 
 
 def _spectrogram(
-    facts: Facts, config: Any, name: str, layout: str, generator: torch.Generator, rows: int
+    facts: Facts,
+    config: Any,
+    name: str,
+    bins: int,
+    layout: str,
+    generator: torch.Generator,
+    rows: int,
 ) -> Arguments:
-    bins = setting(config, *BIN_SETTINGS) or setting(config, *OTHER_BIN_SETTINGS, default=80)
     # Whisper-like encoders halve their frames, and want exactly their table of positions filled.
     frames = 2 * setting(config, "max_source_positions", default=0) or FRAMES
     frames = setting(config, "max_length", default=frames)

@@ -62,7 +62,11 @@ def _count_features(facts: Facts, medium: Medium) -> int:
         return int(count)
     method = f"get_{medium.kind}_features"
     # The innermost, as outer models only pass their arguments on.
-    encode = [getattr(part, method) for part in facts.module.modules() if hasattr(part, method)][-1]
+    encoders = [getattr(part, method) for part in facts.module.modules() if hasattr(part, method)]
+    if not encoders:
+        # The model attends to the features from the side, and one token marks the place.
+        return 1
+    encode = encoders[-1]
     names = inspect.signature(encode).parameters
     arguments = medium.source(torch.Generator().manual_seed(0), 1)
     encoded = encode(**{name: value for name, value in arguments.items() if name in names})

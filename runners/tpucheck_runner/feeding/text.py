@@ -71,6 +71,8 @@ class Text:
         }
         if all(row.segments for row in rows):
             arguments["token_type_ids"] = table([row.segments or [] for row in rows], 0)
+        if "bbox" in self.facts.parameters:
+            arguments["bbox"] = _word_boxes(len(rows), length)
         return self.facts.accepted(arguments)
 
     def _rows(self, generator: torch.Generator, lengths: list[int]) -> list[Row]:
@@ -110,6 +112,13 @@ class Text:
             if isinstance(value, int) and 0 <= value < self.vocabulary:
                 return value
         return default
+
+
+def _word_boxes(rows: int, length: int) -> torch.Tensor:
+    """For document models: ten words to a line, on a page that measures 1000 by 1000."""
+    place = torch.arange(rows * length).view(rows, length)
+    left, top = 50 + place % 10 * 90, 40 + place // 10 % 30 * 30
+    return torch.stack([left, top, left + 40 + place % 7 * 6, top + 20], -1)
 
 
 def _reserved_ids(config: Any) -> set[int]:

@@ -1,6 +1,5 @@
 """Finding out whether a model accepts some inputs, without leaving a trace on it."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,10 +13,7 @@ from tpucheck_runner.subject import Batch
 @contextmanager
 def undisturbed(module: torch.nn.Module) -> Iterator[None]:
     """Drops what a call caches on the module: it would stay behind when the module moves."""
-    saved = [
-        (part, {k: copy.copy(v) if isinstance(v, dict) else v for k, v in vars(part).items()})
-        for part in module.modules()
-    ]
+    saved = [(part, vars(part) | {"_buffers": dict(part._buffers)}) for part in module.modules()]
     try:
         with torch.no_grad(), torch.random.fork_rng(devices=[], device_type="cpu"):
             yield

@@ -20,7 +20,8 @@ def picture_sources(facts: Facts) -> Iterator[Source]:
     names = facts.parameters
     config = facts.part("vision", "visual", "image", "backbone", "encoder")
     if names & {"image_grid_thw", "grid_thw"}:
-        yield partial(_packed_patches, facts, config)
+        yield partial(_packed_patches, facts, config, True)
+        yield partial(_packed_patches, facts, config, False)
     if "pixel_values" in names:
         plain = partial(_plain, facts, config)
         video = partial(_video, facts, config, "pixel_values")
@@ -30,9 +31,11 @@ def picture_sources(facts: Facts) -> Iterator[Source]:
         if "input_ids" in names and not facts.synthetic:
             yield from [*processed, plain]
         else:
-            yield from [plain, *processed]
+            yield plain
+        yield from [partial(_sized, plain)] if "image_sizes" in names else []
         yield partial(_stacked, plain, 1)
         yield partial(_stacked, plain, 2)
+        yield from processed
     elif "pixel_values_videos" in names:
         yield partial(_video, facts, config, "pixel_values_videos")
     elif "flattened_patches" in names and facts.image_processor:
@@ -62,12 +65,17 @@ def _normalised(facts: Facts, config: Any, generator: torch.Generator, count: in
 
 def _plain(facts: Facts, config: Any, generator: torch.Generator, rows: int) -> Arguments:
     images = _normalised(facts, config, generator, rows)
-    arguments = {"pixel_values": images, "image_sizes": torch.tensor([images.shape[2:]] * rows)}
+    arguments = {"pixel_values": images}
     if setting(config, "mask_ratio") and "noise" in facts.parameters:
         # Masked autoencoders otherwise draw which patches to hide on every call.
         patches = math.prod(side // config.patch_size for side in images.shape[2:])
         arguments["noise"] = torch.rand(rows, patches, generator=generator)
     return facts.accepted(arguments)
+
+
+def _sized(plain: Source, generator: torch.Generator, rows: int) -> Arguments:
+    arguments = plain(generator, rows)
+    return arguments | {"image_sizes": torch.tensor([arguments["pixel_values"].shape[2:]] * rows)}
 
 
 def _stacked(plain: Source, copies: int, generator: torch.Generator, rows: int) -> Arguments:
@@ -84,15 +92,18 @@ def _video(
     return {name: torch.stack([still.roll(3 * frame, -1) for frame in range(frames)], 1)}
 
 
-def _packed_patches(facts: Facts, config: Any, generator: torch.Generator, rows: int) -> Arguments:
+def _packed_patches(
+    facts: Facts, config: Any, as_vectors: bool, generator: torch.Generator, rows: int
+) -> Arguments:
     """All rows' patches in one flat list, with a (time, height, width) grid for each picture."""
     patch = setting(config, "patch_size")
     merge = setting(config, "spatial_merge_size", "merge_size", default=2)
-    frames = setting(config, "temporal_patch_size", default=1)
+    frames = setting(config, "temporal_patch_size", "patch_temporal", default=1)
     height, width = (merge * cells for cells in PATCH_GRID)
     images = (pictures(generator, rows, 3, height * patch, width * patch) - 0.5) / 0.25
     patches = images.unfold(2, patch, patch).unfold(3, patch, patch).permute(0, 2, 3, 1, 4, 5)
     flat = patches.unsqueeze(4).expand(-1, -1, -1, -1, frames, -1, -1).flatten(3).flatten(0, 2)
+    flat = flat if as_vectors else patches.flatten(0, 2)
     grid = torch.tensor([[1, height, width]] * rows)
     name = "pixel_values" if "pixel_values" in facts.parameters else "hidden_states"
     return facts.accepted({name: flat.contiguous(), "image_grid_thw": grid, "grid_thw": grid})

@@ -58,6 +58,18 @@ def read_config(file: Path) -> dict[str, Any]:
     return config
 
 
+def main_component(folder: Path) -> Path:
+    """A diffusers pipeline's denoiser. Any other folder is its own main component."""
+    if not (folder / "model_index.json").is_file():
+        return folder
+    for name in ("unet", "transformer"):
+        if (folder / name).is_dir():
+            return folder / name
+    raise ProblemError(
+        "unsupported-format", f"{folder} is a pipeline; name the folder of one of its components"
+    )
+
+
 def open_checkpoint(folder: Path, allow_pickle: bool, name: str = "config.json") -> Checkpoint:
     config = read_config(folder / name)
     if _is_quantized(config):

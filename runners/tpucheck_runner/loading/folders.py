@@ -3,21 +3,21 @@
 from pathlib import Path
 
 from tpucheck_runner.loading.adapters import load_adapter
-from tpucheck_runner.loading.checkpoint import Checkpoint, open_checkpoint
+from tpucheck_runner.loading.checkpoint import Checkpoint, main_component, open_checkpoint
 from tpucheck_runner.loading.diffusers_models import load_diffusers
 from tpucheck_runner.loading.sentence_encoders import add_sentence_steps, sentence_steps
 from tpucheck_runner.loading.timm_models import load_timm
 from tpucheck_runner.loading.transformers_models import load_transformers
 from tpucheck_runner.subject import LoadRequest, ProblemError, Subject
 
-DENOISERS = ("unet", "transformer")
-
 
 def load_folder(folder: Path, request: LoadRequest) -> Subject:
     if not folder.is_dir():
         raise ProblemError("load", f"{folder} is not a folder")
-    if (folder / "model_index.json").is_file() and not (folder / "config.json").is_file():
-        return _load_denoiser(folder, request)
+    if (component := main_component(folder)) != folder:
+        subject = load_folder(component, request)
+        subject.notes.append(f"only the pipeline's {component.name} is checked")
+        return subject
     has_base = request.base_location or not (folder / "config.json").is_file()
     if (folder / "adapter_config.json").is_file() and has_base:
         checkpoint = open_checkpoint(folder, request.allow_pickle, "adapter_config.json")
@@ -40,14 +40,3 @@ def _load_checkpoint(checkpoint: Checkpoint, request: LoadRequest) -> Subject:
     if steps:
         add_sentence_steps(subject, steps)
     return subject
-
-
-def _load_denoiser(pipeline: Path, request: LoadRequest) -> Subject:
-    for name in DENOISERS:
-        if (pipeline / name).is_dir():
-            subject = load_folder(pipeline / name, request)
-            subject.notes.append(f"only the pipeline's {name} is checked")
-            return subject
-    raise ProblemError(
-        "unsupported-format", f"{pipeline} is a pipeline; name the folder of one of its components"
-    )

@@ -6,10 +6,16 @@ and the last makes exact ties, which two correct backends may break differently.
 
 import math
 import zlib
+from contextlib import ExitStack
+from typing import Any
 
 import torch
 from torch import nn
 
+from tpucheck_runner.feeding.trial import try_call
+from tpucheck_runner.subject import Batch
+
+FEWEST_TO_LEVEL = 8
 LINEAR_GAIN = 0.8
 CONVOLUTION_GAIN = 1.1
 # A gate or layer scale below this switches its branch off.
@@ -31,6 +37,35 @@ def seed_weights(module: nn.Module, seed: int) -> None:
                 noise = torch.randn(tensor.shape, generator=generator)
                 choose = _parameter if isinstance(tensor, nn.Parameter) else _buffer
                 tensor.copy_(choose(owner, name, tensor.float(), noise))
+
+
+def level_convolutions(module: nn.Module, batch: Batch) -> None:
+    """Rescales convolutions whose output is far from unit size, in the order in which they run.
+
+    Deep stacks of them have only frozen statistics to keep the signal from fading or exploding.
+    The factors are powers of two, so that rounding differences between machines do not show.
+    """
+    layers = [m for m in module.modules() if isinstance(m, nn.modules.conv._ConvNd)]
+    if len(layers) < FEWEST_TO_LEVEL:
+        return
+    waiting = set(layers)
+
+    def level(layer: Any, _: object, output: torch.Tensor) -> torch.Tensor:
+        size = float(output.double().square().mean().sqrt())
+        if layer not in waiting or not 0 < size < math.inf:
+            return output
+        waiting.remove(layer)
+        factor = 2.0 ** -round(math.log2(size))
+        for name, parameter in layer.named_parameters():
+            # The direction of a weight-normalised layer has no size.
+            if not name.endswith(("original1", "weight_v")):
+                parameter.mul_(factor)
+        return output * factor
+
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(level))
+        try_call(module, batch)
 
 
 def _stored_buffers(owner: nn.Module) -> list[tuple[str, torch.Tensor]]:

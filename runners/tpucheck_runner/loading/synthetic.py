@@ -14,14 +14,14 @@ from tpucheck_runner.feeding.facts import Facts, configs, setting
 from tpucheck_runner.feeding.feed import Feed, untried_feed, working_feed
 from tpucheck_runner.feeding.problems import is_out_of_memory
 from tpucheck_runner.loading import heads
-from tpucheck_runner.loading.checkpoint import read_config
+from tpucheck_runner.loading.checkpoint import main_component, read_config
 from tpucheck_runner.loading.describing import plain_forward, subject_of
 from tpucheck_runner.loading.overrides import Override, override_for, patch
 from tpucheck_runner.loading.repeatable import as_float32_eval
-from tpucheck_runner.loading.seeding import seed_weights
+from tpucheck_runner.loading.seeding import level_convolutions, seed_weights
 from tpucheck_runner.loading.shrinking import shrink
 from tpucheck_runner.loading.transformers_models import choose_head, read_transformers_config
-from tpucheck_runner.subject import LoadRequest, ProblemError, Subject
+from tpucheck_runner.subject import InputRequest, LoadRequest, ProblemError, Subject
 
 MOST_VALUES = 120_000_000
 
@@ -41,10 +41,10 @@ def load_synthetic(request: LoadRequest) -> Subject:
                 errors.append(error)
                 continue
             if not feed.unfed:
-                return subject_of(feed)
+                return _finished(feed)
             partial_feed = partial_feed or feed
         if partial_feed:
-            return subject_of(partial_feed)
+            return _finished(partial_feed)
     raise errors[0]
 
 
@@ -54,6 +54,11 @@ def load_on_meta(request: LoadRequest) -> Subject:
         module = _construct(classes[0], config, request)
     as_float32_eval(module)
     return subject_of(untried_feed(Facts(module, heads.tasks_of(module), declared=override.inputs)))
+
+
+def _finished(feed: Feed) -> Subject:
+    level_convolutions(feed.facts.module, feed.make_batch(InputRequest()))
+    return subject_of(feed)
 
 
 def _blueprint(request: LoadRequest) -> tuple[Any, list[Any], Override]:
@@ -66,8 +71,11 @@ def _blueprint(request: LoadRequest) -> tuple[Any, list[Any], Override]:
         if not classes:
             raise ProblemError("load", f"transformers has no model class for {request.location}")
         return config, classes, override
-    folder = Path(request.location)
-    config = read_transformers_config(folder, read_config(folder / "config.json"), request)
+    folder = main_component(Path(request.location))
+    stored = read_config(folder / "config.json")
+    if "model_type" not in stored:
+        raise ProblemError("too-large", "only transformers models can be built without weights")
+    config = read_transformers_config(folder, stored, request)
     for _, part in configs(config):
         # Seeded weights are plain float32, whatever the checkpoint's are.
         vars(part).pop("quantization_config", None)

@@ -1,8 +1,10 @@
 """Sizes that nothing else depends on, and so can simply be capped."""
 
-from tpucheck_runner.loading.shrinking.settings import Settings, cap, numbers, sections
+from tpucheck_runner.loading.shrinking.settings import Settings, cap, is_staged, sections
 
 PATCHES_A_SIDE = 6
+# Smaller patches are cut from feature maps, not from the picture.
+SMALLEST_PATCH = 8
 LARGEST_PICTURE = 224
 CLASSES = 23
 
@@ -40,7 +42,10 @@ def cap_counts(settings: Settings) -> None:
 
 def shrink_pictures(settings: Settings) -> None:
     for section in sections(settings):
-        for name, side in numbers(section, "image_size|img_size").items():
-            patch = section.get("patch_size")
-            is_flat = type(patch) is int and "depths" not in section
-            section[name] = min(side, patch * PATCHES_A_SIDE if is_flat else LARGEST_PICTURE)
+        patch = section.get("patch_size")
+        is_flat = type(patch) is int and patch >= SMALLEST_PATCH and not is_staged(section)
+        side = section["patch_size"] * PATCHES_A_SIDE if is_flat else LARGEST_PICTURE
+        cap(section, "image_size|img_size", side)
+        cap(section, "image_embedding_size", PATCHES_A_SIDE)
+    # Pooled from the patches, so a square that divides their grid.
+    cap(settings, "mm_tokens_per_image", (PATCHES_A_SIDE // 2) ** 2)

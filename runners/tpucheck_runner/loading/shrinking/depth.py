@@ -1,12 +1,19 @@
 """Fewer layers: the first of each kind, with every per-layer list cut to match."""
 
-from tpucheck_runner.loading.shrinking.settings import Settings, cap, lists, nested, numbers
+from tpucheck_runner.loading.shrinking.settings import (
+    Settings,
+    cap,
+    is_staged,
+    lists,
+    nested,
+    numbers,
+)
 
 FEWEST_LAYERS = 2
 MAIN_DEPTH = r"num_hidden_layers|n_layers?|num_layers|depth|layers|num_blocks"
 OTHER_DEPTHS = (
     r"(\w+_)?(encoder|decoder)_(num_)?(hidden_)?layers|num_(encoder|decoder)_layers|[lxr]_layers"
-    r"|\w+_num_(hidden_|wavenet_)?layers|n_(input|recurrent|output)_layers|resampler_depth"
+    r"|\w+_num_(hidden_|wavenet_)?layers|resampler_depth"
     r"|num_(spatial|global|timestamp_prediction|mel_attn)_(layers|blocks)|num_layers_per_stack"
     r"|num_self_attends_per_block|aligner_num_add_layers"
 )
@@ -24,6 +31,8 @@ TAPS = (
     r"|intermediate_(layers_indices|hook_ids|hidden_state_indices)|spatial_target_layers"
     r"|target_layer_ids"
 )
+# For each layer, the layer whose keys and values it reads.
+SOURCES = r"kv_source_layers"
 # Settings that say every how many layers, or from which layer on, the kind changes.
 PERIODS = (
     r"_?sliding_window_pattern|full_attention_interval|global_attn_every_n_layers"
@@ -31,15 +40,19 @@ PERIODS = (
 )
 THRESHOLDS = (
     r"first_k_dense_replace|num_dense_layers|n_dense_first_layers|(attn|expert)_layer_offset"
-    r"|moe_layer_(start|end)_index|max_window_layers|insert_layer_id|dense_mlp_idx"
+    r"|moe_layer_(start|end)_index|max_window_layers|insert_layer_id|dense_mlp_idx|word_\w+_layer"
 )
 
 
 def shrink_depth(section: Settings, fewest: int = FEWEST_LAYERS) -> None:
-    staged = lists(section, r"depths|hidden_sizes|stage_\w+|blocks_per_stage|block_configs")
+    staged = is_staged(section)
     taps = {} if staged else lists(section, TAPS)
     fewest = max([fewest, *map(len, taps.values())])
     depths = numbers(section, MAIN_DEPTH)
+    # Some hybrids give their depth only as the length of this list.
+    implied = {name: len(kinds) for name, kinds in lists(section, "layers_block_type").items()}
+    if implied and not depths:
+        _keep_each_kind(section, max(implied.values()), fewest)
     if depths and not staged:
         kept = _keep_each_kind(section, max(depths.values()), fewest)
         section |= {name: min(depth, kept) for name, depth in depths.items()}
@@ -48,7 +61,10 @@ def shrink_depth(section: Settings, fewest: int = FEWEST_LAYERS) -> None:
         section[name] = min(
             depth, max(fewest, section.get("num_layers") or 0) if depths else fewest
         )
-    cap(section, STAGE_DEPTHS if staged or not depths else "depths", FEWEST_LAYERS)
+    for name in lists(section, STAGE_DEPTHS):
+        cap(section, name, FEWEST_LAYERS)
+    if section.get("depth_coefficient"):
+        section["depth_coefficient"] = 1.0
     cap(section, PERIODS, FEWEST_LAYERS)
     cap(section, THRESHOLDS, 1)
     for inner in nested(section):
@@ -77,6 +93,10 @@ def _keep_each_kind(section: Settings, depth: int, fewest: int) -> int:
     kept = sorted([*chosen, *spare[: max(0, fewest - len(chosen))]])
     for name, values in per_layer.items():
         section[name] = [values[layer] for layer in kept]
+    for name in lists(section, SOURCES).keys() & per_layer.keys():
+        # A layer whose source is gone becomes its own.
+        sources = enumerate(section[name])
+        section[name] = [kept.index(old) if old in kept else own for own, old in sources]
     for name, values in members.items():
         section[name] = [new for new, old in enumerate(kept) if old in values]
     if exceptions:

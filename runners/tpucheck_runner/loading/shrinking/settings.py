@@ -40,6 +40,12 @@ def lists(section: Settings, pattern: str = ".*") -> dict[str, list[Any]]:
     }
 
 
+def is_staged(section: Settings) -> bool:
+    """Whether this is a convolutional or hierarchical model, whose stages differ in width."""
+    pattern = r"depths|hidden_sizes|stage_(?!names)\w+|blocks_per_stage|block_configs|embed_dims?"
+    return bool(lists(section, pattern))
+
+
 def cap(section: Settings, pattern: str, limit: int) -> None:
     """Lowers matching settings, and the items of matching lists, to the limit."""
     section |= {name: min(value, limit) for name, value in numbers(section, pattern).items()}

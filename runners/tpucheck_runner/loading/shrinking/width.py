@@ -7,16 +7,24 @@ projections between them in agreement.
 
 import math
 
-from tpucheck_runner.loading.shrinking.settings import Settings, lists, numbers, sections
+from tpucheck_runner.loading.shrinking.settings import (
+    Settings,
+    is_staged,
+    lists,
+    nested,
+    numbers,
+    sections,
+)
 
 HEADS = 4
 NARROW_ENOUGH = 256
-MAIN_WIDTH = r"hidden_size|d_model|n_embd|embed_dim|dim|emb_dim|hidden_dim"
+MAIN_WIDTHS = ["hidden_size", "d_model", "n_embd", "embed_dim", "dim", "emb_dim", "hidden_dim"]
 MAIN_HEADS = (
     r"num_attention_heads|num_heads|n_heads?|attention_heads|(encoder|decoder)_attention_heads"
-    r"|(encoder|decoder)_num_attention_heads|num_(encoder|decoder)_attention_heads"
+    r"|(encoder|decoder)_num_attention_heads|num_(encoder|decoder)_attention_heads|resampler_n_heads"
 )
 SHARED_HEADS = r"\w*(key_value|kv)_(attention_)?heads(_per_layer)?|num_query_groups"
+TOWER_OUTPUTS = r"out_hidden_size|text_hidden_size"
 ANY_HEADS = r"\w*heads?(_per_layer)?"
 WIDTHS = r"\w*(size|dim|dims|dimension|width|channels|d_model|n_embd|features)(_global)?"
 NOT_WIDTHS = (
@@ -28,22 +36,23 @@ NOT_WIDTHS = (
 def shrink_width(settings: Settings) -> None:
     widths = _new_widths(settings)
     for section in sections(settings):
-        if _is_staged(section):
+        if is_staged(section):
             continue
         _shrink_heads(section, widths)
         for name, value in numbers(section, WIDTHS).items():
             if not numbers({name: value}, NOT_WIDTHS):
                 section[name] = widths.get(value, value)
+        if section.get("upsample_groups") in widths:
+            # A depthwise convolution has as many groups as channels.
+            section["upsample_groups"] = widths[section["upsample_groups"]]
 
 
-def _is_staged(section: Settings) -> bool:
-    """Convolutional and hierarchical models are narrow already."""
-    return bool(lists(section, r"depths|hidden_sizes|stage_\w+|blocks_per_stage|embed_dim"))
-
-
-def _main(section: Settings, pattern: str) -> int:
-    found = (numbers(section, name) for name in pattern.split("|") if "(" not in pattern)
-    return next((v for match in found for v in match.values()), 0)
+def match_towers_to_text(settings: Settings) -> None:
+    """A tower's output is scattered among the text's embeddings. Default configs often differ."""
+    for section in sections(settings):
+        if width := (section.get("text_config") or {}).get("hidden_size"):
+            for tower in nested(section):
+                tower |= dict.fromkeys(numbers(tower, TOWER_OUTPUTS), width)
 
 
 def _new_widths(settings: Settings) -> dict[int, int]:
@@ -58,8 +67,9 @@ def _new_widths(settings: Settings) -> dict[int, int]:
 
 def _attention_widths(section: Settings) -> list[int]:
     # Where both are given, `embed_dim` is the tower's width and `hidden_size` its output's.
-    width = _main(section, "embed_dim|" + MAIN_WIDTH if "depth" in section else MAIN_WIDTH)
-    return [width] if width > NARROW_ENOUGH and not _is_staged(section) else []
+    names = ["embed_dim"] * ("depth" in section) + MAIN_WIDTHS
+    width = next((section[name] for name in names if numbers(section, name)), 0)
+    return [width] if width > NARROW_ENOUGH and not is_staged(section) else []
 
 
 def _shrink_heads(section: Settings, widths: dict[int, int]) -> None:
