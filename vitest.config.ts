@@ -5,12 +5,13 @@ const MINUTE_MS = 60_000;
 /** Deadlines only catch hangs, so they allow for a loaded machine. */
 function project(name: string, timeoutMs: number) {
   const include = [`tests/${name}/**/*.test.ts`];
-  return { extends: true, test: { name, include, testTimeout: timeoutMs, hookTimeout: timeoutMs } };
+  const env = { TPU_SKIP_MDS_QUERY: "1" };
+  return { test: { name, include, env, testTimeout: timeoutMs, hookTimeout: timeoutMs } };
 }
 
 export default defineConfig({
   test: {
-    env: { TPU_SKIP_MDS_QUERY: "1" },
+    globalSetup: "tests/support/build.ts",
     // The default leaves one core to the reporter, which on two cores is half the machine.
     maxWorkers: 2,
     projects: [

@@ -62,6 +62,12 @@ export function ensureStatisticsAddon(log: Log): Promise<string> {
   );
 }
 
+export function ensureTpuClient(pjrtHeaders: string, log: Log): Promise<string> {
+  const flags = [...ADDON_FLAGS, "-O1", "-DNODE_ADDON_API_CPP_EXCEPTIONS_ALL"];
+  const includeDirs = [...nodeApiHeaders(), pjrtHeaders];
+  return ensureLibrary({ file: "tpu.node", folder: "addon/tpu", includeDirs, flags }, log);
+}
+
 export function ensureBridge(pjrtHeaders: string, log: Log): Promise<string> {
   const includeDirs = [pjrtHeaders];
   return ensureLibrary({ file: "bridge.so", folder: "bridge", includeDirs, flags: ["-O2"] }, log);

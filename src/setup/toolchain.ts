@@ -5,7 +5,7 @@ import { EnvironmentError, messageOf, UsageError } from "../protocol/errors.js";
 import type { Log } from "./bootstrap/base.js";
 import { contentHash } from "./content-hash.js";
 import { describePython, findUserPython, type Interpreter } from "./interpreter.js";
-import { ensureBridge, ensureStatisticsAddon } from "./native-build.js";
+import { ensureBridge, ensureStatisticsAddon, ensureTpuClient } from "./native-build.js";
 import { ensureCompleted } from "./overlay.js";
 import { cacheHome, PACKAGE_ROOT } from "./paths.js";
 import { ensurePinnedPython } from "./pinned-environment.js";
@@ -27,6 +27,8 @@ export interface Toolchain {
   bridgeLibrary: string;
   cpuPlugin: string;
   libtpu: string;
+  /** The addon through which `compileForTpu` drives libtpu. */
+  tpuClient: string;
 }
 
 /** Nightly builds of these differ under one version number. */
@@ -78,6 +80,7 @@ async function assemble({ log, ...options }: ToolchainOptions): Promise<Toolchai
     cpuPlugin: fileIn(interpreter, "xla_plugins.xla_cpu_pjrt", "xla_cpu_pjrt.so"),
     libtpu: fileIn(interpreter, "libtpu", "libtpu.so"),
     bridgeLibrary: await ensureBridge(dirname(pjrtHeader), log),
+    tpuClient: await ensureTpuClient(dirname(pjrtHeader), log),
     packages: await identifyPackages(interpreter),
     harness: await identifyHarness(),
   };

@@ -1,0 +1,7 @@
+import { logToStderr } from "../../src/setup/bootstrap/base.js";
+import { ensureBuild } from "../../src/setup/bootstrap/build.js";
+
+/** Child processes run from dist/, which a bare `npx vitest` would leave stale. */
+export async function setup() {
+  await ensureBuild(logToStderr);
+}
