@@ -1,36 +1,24 @@
 import { createLogUpdate } from "log-update";
 import { formatCount, oneLine, plural } from "../compare/text.js";
 import type { ModelResult, Run } from "../protocol/results.js";
-import { STATUSES } from "../protocol/vocabulary.js";
-import type { Progress, ProgressSnapshot } from "../run/progress.js";
+import {
+  describeProgress,
+  formatDuration,
+  type Progress,
+  type ProgressSnapshot,
+} from "../run/progress.js";
 
 const REDRAW_MS = 250;
 /** Some CI systems end a job that stays silent. */
 const REMINDER_MS = 60_000;
 const MAX_ACTIVE_LINES = 8;
 
-export function formatDuration(seconds: number): string {
-  if (seconds < 90) return `${Math.round(seconds)} s`;
-  const minutes = Math.round(seconds / 60);
-  return minutes < 90 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
-}
-
-export function describeStatuses(counts: ProgressSnapshot["counts"]): string {
-  const present = STATUSES.filter((status) => counts[status] > 0);
-  return present.map((status) => `${formatCount(counts[status])} ${status}`).join(", ");
-}
-
 function progressLines(snapshot: ProgressSnapshot): string[] {
-  const { done, planned, counts, active, cellsPerModel, secondsLeft } = snapshot;
-  const headline = [
-    `${formatCount(done)} of ${plural(planned, "model")} done`,
-    describeStatuses(counts),
-    secondsLeft === undefined ? "" : `about ${formatDuration(secondsLeft)} left`,
-  ];
+  const { active, cellsPerModel } = snapshot;
   const models = active.slice(0, MAX_ACTIVE_LINES).map(({ id, stage, detail, cellsDone }) => {
     return `  ${oneLine(`${id}: ${stage} ${detail} (${cellsDone}/${cellsPerModel} cells)`)}`;
   });
-  return [headline.filter(Boolean).join("; "), ...models];
+  return [describeProgress(snapshot), ...models];
 }
 
 function resultLine(result: ModelResult): string {

@@ -1,6 +1,7 @@
 import { type Command, Option } from "commander";
 import { DEFAULT_SETTINGS } from "../protocol/job.js";
 import { BACKENDS, MODES, PRECISIONS, TPU_TARGETS, WORKLOADS } from "../protocol/vocabulary.js";
+import { ServeOptions } from "../run/config.js";
 import { DEFAULT_DATA, DEFAULT_OUT, DEFAULT_WAIT_SECONDS, RunOptions } from "../run/options.js";
 import { listOf, nonEmpty, numberOf, textOf } from "./values.js";
 
@@ -16,6 +17,12 @@ export function option(
 ): Option {
   const made = new Option(flags, description);
   return made.required ? made.argParser(parse) : made;
+}
+
+export function repeatable(flags: string, description: string): Option {
+  return new Option(flags, `${description}; repeatable`).argParser(
+    (text, earlier: string[] = []) => [...earlier, nonEmpty(text)],
+  );
 }
 
 export function dataOption(): Option {
@@ -37,10 +44,12 @@ export function pythonOption(): Option {
 }
 
 export function withOption(): Option {
-  return new Option(
-    "--with <wheel-or-spec>",
-    "test another torch-tpu, torch or libtpu; repeatable",
-  ).argParser((spec, earlier: string[] = []) => [...earlier, nonEmpty(spec)]);
+  return repeatable("--with <wheel-or-spec>", "test another torch-tpu, torch or libtpu");
+}
+
+export function keepDaysOption(): Option {
+  const days = numberOf(ServeOptions.shape.keepDays, "a positive number of days");
+  return option("--keep-days <n>", "remove the artifacts of runs older than this", days);
 }
 
 export function jobsOption(): Option {

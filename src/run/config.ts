@@ -10,13 +10,14 @@ export const Schedule = z.strictObject({
   name: z.string().regex(/^[\w-]{1,64}$/, "expected letters, digits, - and _"),
   cron: z.string().trim().min(1),
   timezone: z.string().min(1).default("UTC"),
-  run: RunRequest.default({}),
+  run: RunRequest.extend({ list: CheckOptions.shape.list }).default({}),
 });
 export type Schedule = z.infer<typeof Schedule>;
 
 export const ServeOptions = z.object({
   host: z.string().min(1),
   port: z.int().min(0).max(65535),
+  allowHost: z.array(z.string().min(1)),
   keepDays: z.number().positive().max(36500),
 });
 
@@ -55,6 +56,7 @@ function anchored(config: Config, folder: string): Config {
   for (const key of ["data", "out", "inputs", "knownFailures"] as const) {
     if (config[key]) paths[key] = resolve(folder, config[key]);
   }
+  for (const { run } of paths.schedules ?? []) run.list &&= resolve(folder, run.list);
   // These also take a command's name, a run's id or a requirement.
   const ifPath = (text: string): string =>
     /^\.\.?\//.test(text) || existsSync(resolve(folder, text)) ? resolve(folder, text) : text;

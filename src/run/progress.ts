@@ -1,9 +1,10 @@
 import { z } from "zod";
+import { formatCount, plural } from "../compare/text.js";
 import type { JobProgress } from "../protocol/engine.js";
 import type { ModelResult } from "../protocol/results.js";
-import { Stage, type Status } from "../protocol/vocabulary.js";
+import { STATUSES, Stage, Status } from "../protocol/vocabulary.js";
 
-export const StatusCounts = z.record(z.enum(["pass", "fail", "error", "skip"]), z.int());
+export const StatusCounts = z.record(Status, z.int());
 
 const ActiveModel = z.object({
   id: z.string(),
@@ -23,6 +24,25 @@ export const ProgressSnapshot = z.object({
   secondsLeft: z.number().optional(),
 });
 export type ProgressSnapshot = z.infer<typeof ProgressSnapshot>;
+
+export function formatDuration(seconds: number): string {
+  if (seconds < 90) return `${Math.round(seconds)} s`;
+  const minutes = Math.round(seconds / 60);
+  return minutes < 90 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}
+
+export function describeProgress(
+  progress: Pick<ProgressSnapshot, "done" | "planned" | "counts" | "secondsLeft">,
+): string {
+  const { done, planned, counts, secondsLeft } = progress;
+  const present = STATUSES.filter((status) => counts[status] > 0);
+  const parts = [
+    `${formatCount(done)} of ${plural(planned, "model")} done`,
+    present.map((status) => `${formatCount(counts[status])} ${status}`).join(", "),
+    secondsLeft === undefined ? "" : `about ${formatDuration(secondsLeft)} left`,
+  ];
+  return parts.filter(Boolean).join("; ");
+}
 
 /** How far a run has come, for a terminal or the service's live view. */
 export class Progress {

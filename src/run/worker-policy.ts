@@ -31,7 +31,9 @@ function requireAllowedFile(path: string, { allowLocalFiles }: WorkerPolicy): vo
 
 function requireAllowedSource(source: ModelSource, policy: WorkerPolicy): void {
   if (source.kind === "hub") {
-    const wellFormed = isRepoId(source.repo) && isRevision(source.revision ?? "main");
+    const wellFormed = [source, source.requested ?? source].every(
+      ({ repo, revision }) => isRepoId(repo) && (revision === undefined || isRevision(revision)),
+    );
     if (!wellFormed) throw new UsageError("its Hub id or revision is malformed.");
   } else if (source.kind === "arch") {
     if (!/^\w[\w.-]*$/.test(source.type)) throw new UsageError("its architecture is malformed.");

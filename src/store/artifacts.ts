@@ -61,7 +61,7 @@ export class Artifacts {
     if (!existsSync(this.root)) return 0;
     let removed = 0;
     for (const folder of await readdir(this.root, { withFileTypes: true })) {
-      if (!folder.isDirectory()) continue;
+      if (!folder.isDirectory() || !/^([0-9a-f]{2}|incoming)$/.test(folder.name)) continue;
       for (const name of await readdir(join(this.root, folder.name))) {
         const path = join(this.root, folder.name, name);
         const info = keep.has(name) ? undefined : await stat(path).catch(() => undefined);

@@ -12,6 +12,8 @@ import { type Guard, receiveArtifact } from "./transfer.js";
 export const POLL_MS = 250;
 const INSPECT_MS = 1000;
 
+class NoWorker extends EnvironmentError {}
+
 /** Sends one run's jobs out and collects the answers, until every model has one. */
 export class Dispatch {
   private readonly board: TaskBoard;
@@ -41,14 +43,14 @@ export class Dispatch {
     return this.sink.pending.size === 0 && !this.sink.needsProbes;
   }
 
-  /** Any error but a cancellation leaves the channel open, so that a resume finds its results. */
+  /** While workers may still answer, the channel stays open for whoever resumes the run. */
   private async runChannel(): Promise<void> {
     const channel = await this.guard(Channel.open(this.link.redis, this.sink.run.id));
     try {
       await this.collect(channel);
     } catch (error) {
       const cancelled = this.signal.aborted && !(this.signal.reason instanceof Detached);
-      if (cancelled) await this.close(channel);
+      if (cancelled || error instanceof NoWorker) await this.close(channel);
       throw error;
     }
     if (!this.finished) this.options.log("Redis has lost jobs of this run; sending them again.");
@@ -118,7 +120,7 @@ export class Dispatch {
     if (this.aloneSince === undefined) log(`Waiting for a ${wanted}.`);
     this.aloneSince ??= Date.now();
     if (Date.now() - this.aloneSince >= waitSeconds * 1000) {
-      throw new EnvironmentError(`No ${wanted} after ${waitSeconds} s.`);
+      throw new NoWorker(`No ${wanted} after ${waitSeconds} s.`);
     }
   }
 

@@ -1,0 +1,103 @@
+import express, { type ErrorRequestHandler, type Express, type RequestHandler } from "express";
+import { z } from "zod";
+import { oneLine } from "../compare/text.js";
+import { EnvironmentError, messageOf, UsageError } from "../protocol/errors.js";
+import { DATA_FOLDER } from "../report/page-data.js";
+import { parseOptions } from "../run/options.js";
+import { HOME_POLICY, homePage } from "./home-page.js";
+import { HttpError } from "./http-error.js";
+import type { Metrics } from "./metrics.js";
+import { openApiDocument } from "./openapi.js";
+import { ReportCache } from "./report-cache.js";
+import { ROUTES } from "./routes.js";
+import { requireKnownHost, requireWriteAccess, safetyHeaders } from "./security.js";
+import { findRun, type Service, workersOf } from "./service.js";
+
+export interface Access {
+  token?: string;
+  allowedHosts: readonly string[];
+}
+
+const BODY_LIMIT = "1mb";
+const HomeQuery = z.object({ page: z.coerce.number().int().positive().default(1) });
+
+const requireJson: RequestHandler = (request, _response, next) => {
+  if (request.is("application/json")) return next();
+  throw new HttpError(415, "Send a JSON body, with `Content-Type: application/json`.");
+};
+
+function addApi(app: Express, service: Service, token: string | undefined): void {
+  for (const { method, path, input, status, handle } of ROUTES) {
+    const writes = method === "post";
+    const gates = writes ? [requireWriteAccess(token)] : [];
+    if (writes && input) gates.push(requireJson, express.json({ limit: BODY_LIMIT }));
+    app[method](path.replace("{id}", ":id"), ...gates, async (request, response) => {
+      const id = String(request.params.id);
+      const answer = await handle({ service, id, input: writes ? request.body : request.query });
+      response.status(status).json(answer);
+    });
+  }
+  app.get("/api/openapi.json", (_request, response) => response.json(openApiDocument()));
+}
+
+function addReports(app: Express, service: Service): void {
+  const cache = new ReportCache(service.store);
+  app.get("/latest{/*rest}", (request, response) => {
+    const runs = service.store.listRuns();
+    const run = runs.find(({ state }) => state === "complete") ?? findRun(service, "latest");
+    const rest = request.url.replace(/^\/latest\/?/i, "") || "coverage/";
+    response.redirect(`/runs/${run.id}/${rest}`);
+  });
+  app.use("/runs/:id", async (request, response, next) => {
+    const run = findRun(service, request.params.id);
+    await cache.ensure(run, !request.path.includes(`/${DATA_FOLDER}/`));
+    express.static(cache.folder(run), {
+      setHeaders(_response, file) {
+        // An artifact is a worker's file, and must never run as a page of this site.
+        const isArtifact = file.includes(`/${DATA_FOLDER}/files/`);
+        if (isArtifact) response.set("Content-Security-Policy", "sandbox");
+      },
+    })(request, response, next);
+  });
+}
+
+function statusOfError(error: unknown): number {
+  if (error instanceof UsageError) return 400;
+  if (error instanceof EnvironmentError) return 503;
+  // Express and its body parser mark the client's faults as HttpError does.
+  const status = error instanceof Error && "status" in error ? error.status : undefined;
+  return typeof status === "number" ? status : 500;
+}
+
+function answerErrors({ log }: Service): ErrorRequestHandler {
+  return (error: unknown, request, response, next) => {
+    if (response.headersSent) return next(error);
+    const status = statusOfError(error);
+    if (status === 500) log(`${request.method} ${request.path} failed: ${messageOf(error)}`);
+    const message = status === 500 ? "The service failed; its log says why." : messageOf(error);
+    response.status(status).json({ error: oneLine(message, 1000) });
+  };
+}
+
+export function createApp(service: Service, metrics: Metrics, access: Access): Express {
+  const app = express().disable("x-powered-by");
+  app.use(safetyHeaders, requireKnownHost(access.allowedHosts));
+  app.get("/", async (request, response) => {
+    const { page } = parseOptions(HomeQuery, request.query, "query");
+    response.set("Content-Security-Policy", HOME_POLICY).send(await homePage(service, page));
+  });
+  app.get("/healthz", async (_request, response) => {
+    const workers = await workersOf(service);
+    if (!workers) throw new HttpError(503, "Redis does not answer.");
+    response.json({ status: "ok", workers: workers.length });
+  });
+  app.get("/metrics", async (_request, response) => {
+    response.type(metrics.contentType).send(await metrics.render(service));
+  });
+  addApi(app, service, access.token);
+  addReports(app, service);
+  app.use(() => {
+    throw new HttpError(404, "There is nothing at this address.");
+  });
+  return app.use(answerErrors(service));
+}
