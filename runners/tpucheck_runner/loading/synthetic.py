@@ -149,7 +149,19 @@ def _attach_default_processors(facts: Facts) -> None:
     if kind in IMAGE_PROCESSOR_MAPPING:
         with suppress(ImportError, TypeError, ValueError, KeyError):
             processor = IMAGE_PROCESSOR_MAPPING[kind]["torchvision"]()
-            patch_size = setting(facts.part("vision"), "patch_size")
-            if patch_size and type(getattr(processor, "patch_size", None)) is type(patch_size):
-                processor.patch_size = patch_size
+            _fit_processor(processor, facts)
             facts.image_processor = processor
+
+
+def _fit_processor(processor: Any, facts: Facts) -> None:
+    tower = facts.part("vision")
+    patch_size, side = setting(tower, "patch_size"), setting(tower, "image_size")
+    if patch_size and type(getattr(processor, "patch_size", None)) is type(patch_size):
+        processor.patch_size = patch_size
+    if isinstance(side, int):
+        for size in filter(None, (processor.size, processor.crop_size)):
+            for name in ("height", "width", "shortest_edge"):
+                if size.get(name):
+                    setattr(size, name, side)
+    if tilings := setting(facts.config, "image_grid_pinpoints"):
+        processor.image_grid_pinpoints = tilings

@@ -47,5 +47,8 @@ def shrink_pictures(settings: Settings) -> None:
         side = section["patch_size"] * PATCHES_A_SIDE if is_flat else LARGEST_PICTURE
         cap(section, "image_size|img_size", side)
         cap(section, "image_embedding_size", PATCHES_A_SIDE)
+    tile = (settings.get("vision_config") or {}).get("image_size")
+    if settings.get("image_grid_pinpoints") and type(tile) is int:
+        settings["image_grid_pinpoints"] = [[tile, 2 * tile]]
     # Pooled from the patches, so a square that divides their grid.
     cap(settings, "mm_tokens_per_image", (PATCHES_A_SIDE // 2) ** 2)
