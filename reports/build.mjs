@@ -8,7 +8,7 @@ await build({
     performance: "performance/main.tsx",
     style: "style/index.css",
   },
-  outdir: "../dist/browser",
+  outdir: process.argv[2] ?? "../dist/browser",
   bundle: true,
   minify: true,
   target: "es2022",

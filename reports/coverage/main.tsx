@@ -1,1 +1,62 @@
-document.title = `${document.title} report`;
+import type { JSX } from "preact";
+import { Guide } from "../shared/guide.js";
+import { mount, Shell } from "../shared/shell.js";
+import { type Params, useParams } from "../shared/url.js";
+import { FixNext, Operators, Probes } from "./causes.js";
+import { CompareRuns } from "./changes.js";
+import { ModelPage } from "./model.js";
+import { Overview } from "./overview.js";
+import { page } from "./page.js";
+import { Trend } from "./trend.js";
+
+const failedProbes = page.run.probes.filter((probe) => probe.status === "fail").length;
+
+const VIEWS = {
+  "": "Overview",
+  fix: page.fixNext.length > 0 ? `Fix next (${page.fixNext.length})` : "Fix next",
+  operators: "Operators",
+  probes: failedProbes > 0 ? `Probes (${failedProbes} failing)` : "Probes",
+  trend: "Trend",
+  compare: "Compare",
+  guide: "Guide",
+};
+
+const FILES = ["coverage.json", "coverage.csv", "junit.xml", "summary.md"];
+
+function View({ params }: { params: Params }): JSX.Element {
+  if (params.model) return <ModelPage modelKey={params.model} params={params} />;
+  switch (params.view) {
+    case "fix":
+      return <FixNext params={params} />;
+    case "operators":
+      return <Operators params={params} />;
+    case "probes":
+      return <Probes />;
+    case "trend":
+      return <Trend params={params} />;
+    case "compare":
+      return <CompareRuns params={params} />;
+    case "guide":
+      return <Guide />;
+    default:
+      return <Overview params={params} />;
+  }
+}
+
+function App(): JSX.Element {
+  const params = useParams();
+  return (
+    <Shell
+      kind="coverage"
+      run={page.run}
+      notes={page.notes}
+      files={FILES}
+      views={VIEWS}
+      params={params}
+    >
+      <View params={params} />
+    </Shell>
+  );
+}
+
+mount(<App />);

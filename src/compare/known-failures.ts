@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { z } from "zod";
 import { messageOf, UsageError } from "../protocol/errors.js";
@@ -53,6 +53,7 @@ export function readKnownFailuresFile(file: string): KnownFailuresFile {
 
 /** A user's file takes the place of the built-in one. */
 export function loadKnownFailures(file = BUILT_IN_KNOWN_FAILURES): KnownFailure[] {
+  if (file === BUILT_IN_KNOWN_FAILURES && !existsSync(file)) return [];
   return readKnownFailuresFile(file).failures;
 }
 

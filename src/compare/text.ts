@@ -24,8 +24,9 @@ export function plural(count: number, noun: string): string {
   return `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-export function formatError(error: number | undefined): string {
-  if (error === undefined) return "–";
+/** JSON turns a number that is not finite into null. */
+export function formatError(error: number | null | undefined): string {
+  if (error === undefined || error === null) return "–";
   return error === 0 ? "0" : error.toExponential(1);
 }
 

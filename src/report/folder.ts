@@ -70,6 +70,7 @@ export class ReportFolder {
   constructor(
     private readonly kind: ReportKind,
     private readonly target: string,
+    private readonly runId: string,
   ) {
     mkdirSync(target, { recursive: true });
     this.staging = mkdtempSync(join(target, ".staging-"));
@@ -128,7 +129,8 @@ export class ReportFolder {
   }
 
   private flushModels(): void {
-    this.writeData(modelsFile(this.modelCount - 1), `[${this.models.join(",\n")}]`);
+    const json = `{"runId":${JSON.stringify(this.runId)},"models":[${this.models.join(",\n")}]}`;
+    this.writeData(modelsFile(this.modelCount - 1), json);
     this.models = [];
   }
 }

@@ -3,6 +3,7 @@ import { setImmediate } from "node:timers/promises";
 import { plannedResults } from "../compare/reduce.js";
 import type { RunSnapshot } from "../compare/snapshot.js";
 import { EnvironmentError, messageOf } from "../protocol/errors.js";
+import type { Run } from "../protocol/results.js";
 import type { Store } from "../store/store.js";
 import { CoverageWriter } from "./coverage.js";
 import { ReportFolder, type ReportKind, removeReport } from "./folder.js";
@@ -25,11 +26,10 @@ const MODELS_BETWEEN_YIELDS = 50;
 
 async function write(
   store: Store,
-  runId: string,
+  run: Run,
   open: (kind: ReportKind) => ReportFolder,
   baseline: RunSnapshot | undefined,
 ): Promise<PublishedReports> {
-  const run = store.resolveRun(runId);
   const coverageFolder = open("coverage");
   const performanceFolder = run.settings.performance ? open("performance") : undefined;
   const coverage = new CoverageWriter(store, run, coverageFolder);
@@ -55,15 +55,16 @@ export async function publishReports(
   outDir: string,
   options: PublishOptions = {},
 ): Promise<PublishedReports> {
+  const run = store.resolveRun(runId);
   const root = resolve(outDir);
   const folders: ReportFolder[] = [];
   const open = (kind: ReportKind): ReportFolder => {
-    const folder = new ReportFolder(kind, join(root, kind));
+    const folder = new ReportFolder(kind, join(root, kind), run.id);
     folders.push(folder);
     return folder;
   };
   try {
-    const published = await write(store, runId, open, options.baseline);
+    const published = await write(store, run, open, options.baseline);
     if (!published.performance) removeReport("performance", join(root, "performance"));
     return published;
   } catch (cause) {

@@ -1,0 +1,147 @@
+import type { JSX } from "preact";
+import { formatCount, formatError, formatUnits, plural } from "../../src/compare/text.js";
+import type { OperatorUse } from "../../src/report/formats.js";
+import { Choice, distinct, matcher, Search } from "../shared/filters.js";
+import { Badge, Card, Facts } from "../shared/parts.js";
+import { type Column, List, Table } from "../shared/table.js";
+import { hrefTo, type Params } from "../shared/url.js";
+import { page } from "./page.js";
+
+function countColumn<Row>(
+  title: string,
+  count: (row: Row) => number,
+  format = formatCount,
+): Column<Row> {
+  return { title, class: "number", cell: (row) => format(count(row)), sortBy: count };
+}
+
+export function FixNext({ params }: { params: Params }): JSX.Element {
+  const fixes = page.fixNext.map((fix, position) => ({ ...fix, position }));
+  type Fix = (typeof fixes)[number];
+  const downloads = (count: number): string => formatUnits(count, "");
+  const columns: Column<Fix>[] = [
+    {
+      title: "Cause",
+      class: "name",
+      cell: (fix) => <a href={hrefTo({ fix: String(fix.position) })}>{fix.title}</a>,
+    },
+    countColumn("Models unblocked", (fix) => fix.unblocks),
+    countColumn("Downloads unblocked", (fix) => fix.unblocksDownloads, downloads),
+    countColumn("Models affected", (fix) => fix.affects),
+    countColumn("Downloads affected", (fix) => fix.affectsDownloads, downloads),
+  ];
+  return (
+    <>
+      <h1>Fix next</h1>
+      <Card
+        title="Failures by cause"
+        hint="A fix unblocks the models that have no other known cause. Every operator that a model's graph lacks counts as a cause, not only the first that it met."
+      >
+        <List
+          rows={fixes}
+          columns={columns}
+          params={params}
+          empty="No model fails, so there is nothing to fix."
+        />
+      </Card>
+    </>
+  );
+}
+
+export function Support({ support }: Pick<OperatorUse, "support">): JSX.Element {
+  return support === "missing" ? <Badge status="fail" text="missing" /> : <span>{support}</span>;
+}
+
+const OPERATOR_COLUMNS: Column<OperatorUse>[] = [
+  {
+    title: "Operator",
+    class: "name",
+    cell: (use) => <code>{use.op}</code>,
+    sortBy: (use) => use.op,
+  },
+  {
+    title: "In TorchTPU",
+    cell: (use) => <Support support={use.support} />,
+    sortBy: (use) => use.support,
+  },
+  countColumn("Models", (use) => use.models),
+  countColumn("Passing models", (use) => use.passingModels),
+  countColumn("Calls", (use) => use.calls),
+];
+
+export function Operators({ params }: { params: Params }): JSX.Element {
+  const { operators } = page;
+  const matches = matcher(params.q);
+  const rows = operators.filter(
+    (use) => matches(use.op.toLowerCase()) && (params.support ?? use.support) === use.support,
+  );
+  const kinds = distinct(operators.map((use) => use.support));
+  const counts = kinds.map(
+    (kind) => `${operators.filter((use) => use.support === kind).length} ${kind}`,
+  );
+  const exercised = operators.filter((use) => use.passingModels > 0).length;
+  const hint = `The exported graphs use ${plural(operators.length, "operator")}: ${counts.join(", ")}. A passing model exercises ${exercised} of them. A decomposed operator runs as simpler ones.`;
+  return (
+    <>
+      <h1>Operator coverage</h1>
+      <Card title="ATen operators" hint={operators.length > 0 && hint}>
+        <div class="filters">
+          <Search params={params} hint="Search operators" />
+          <Choice label="In TorchTPU" name="support" value={params.support} options={kinds} />
+        </div>
+        <List
+          rows={rows}
+          columns={OPERATOR_COLUMNS}
+          params={params}
+          empty={
+            operators.length > 0 ? "No operator matches." : "No model in this run was exported."
+          }
+        />
+      </Card>
+    </>
+  );
+}
+
+export function Probes(): JSX.Element {
+  const { probes, conditions } = page.run;
+  const columns: Column<(typeof probes)[number]>[] = [
+    { title: "Status", cell: (probe) => <Badge status={probe.status} /> },
+    {
+      title: "Probe",
+      class: "name",
+      cell: (probe) => (
+        <>
+          {probe.title}
+          <p class="message">{probe.message}</p>
+        </>
+      ),
+    },
+  ];
+  const canary = conditions?.canary.products.map(
+    ({ precision, error, expected }) =>
+      [precision, `error ${formatError(error)}, expected ${formatError(expected)}`] as const,
+  );
+  return (
+    <>
+      <h1>Runtime probes</h1>
+      <Card
+        title="Probes"
+        hint="Small checks of the runtime itself, for what whole models can miss. They change no model's status."
+      >
+        {probes.length > 0 ? (
+          <Table rows={probes} columns={columns} />
+        ) : (
+          <p class="empty">This run has no probes.</p>
+        )}
+      </Card>
+      {canary && canary.length > 0 && (
+        <Card
+          title="Canary"
+          hint="One small product at each precision, run before any verdict, proves that the device and the level are in use."
+        >
+          <Facts facts={canary} />
+        </Card>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,151 @@
+import type { JSX } from "preact";
+import {
+  type Comparison,
+  compareRuns,
+  hasNewFailure,
+  type ModelChange,
+} from "../../src/compare/compare.js";
+import {
+  changeLabel,
+  describeCells,
+  describeCounts,
+  describeDifference,
+} from "../../src/compare/describe.js";
+import { type PackedSnapshot, unpack } from "../../src/compare/packed.js";
+import { firstLines, plural } from "../../src/compare/text.js";
+import type { Status } from "../../src/protocol/vocabulary.js";
+import { Loaded, loadData } from "../shared/data.js";
+import { Choice, distinct, matcher, Search } from "../shared/filters.js";
+import { Badge, Card } from "../shared/parts.js";
+import { type PickedRun, RunPicker } from "../shared/run-picker.js";
+import { type Column, List, Table } from "../shared/table.js";
+import { hrefTo, type Params } from "../shared/url.js";
+import { page, positions } from "./page.js";
+
+function toneOf(model: ModelChange): Status {
+  if (model.change === "fixed") return "pass";
+  if (hasNewFailure(model) || model.change === "regressed" || model.change.includes("failing"))
+    return "fail";
+  if (model.change === "new" || model.cells.length === 0) return "skip";
+  return "error";
+}
+
+function arrows(text: string): string {
+  return text.replace(" -> ", " → ");
+}
+
+/** Model pages show this report's run, so only a comparison that ends in it links to them. */
+function columns(linked: boolean): Column<ModelChange>[] {
+  return [
+    {
+      title: "Change",
+      cell: (model) => <Badge status={toneOf(model)} text={changeLabel(model)} />,
+    },
+    {
+      title: "Model",
+      class: "wrap",
+      cell: ({ id, key }) =>
+        linked && positions.has(key) ? <a href={hrefTo({ model: key })}>{id}</a> : id,
+      sortBy: (model) => model.id.toLowerCase(),
+    },
+    {
+      title: "What changed",
+      class: "name",
+      cell: (model) =>
+        firstLines([...describeCells(model), ...model.differences.map(describeDifference)], 3).map(
+          (line) => <div key={line}>{arrows(line)}</div>,
+        ),
+    },
+  ];
+}
+
+function Differences({ comparison }: { comparison: Comparison }): JSX.Element {
+  const lines = comparison.differences.map((each) => arrows(describeDifference(each)));
+  return (
+    <p class="hint">
+      {describeCounts(comparison.cellCounts)}{" "}
+      {lines.length > 0 ? (
+        <strong>Changed: {lines.join("; ")}.</strong>
+      ) : (
+        "No recorded version or setting changed."
+      )}
+    </p>
+  );
+}
+
+export function LatestChanges(): JSX.Element {
+  const { comparison } = page;
+  if (!comparison)
+    return <p class="hint wide">No earlier run of these models is in the store to compare with.</p>;
+  const { before, models, changedModels } = comparison;
+  return (
+    <Card
+      title={
+        changedModels > 0 ? `Since run ${before.id}` : `No verdict changed since run ${before.id}`
+      }
+      wide
+    >
+      <Differences comparison={comparison} />
+      {models.length > 0 && <Table rows={models} columns={columns(true)} class="tight stacked" />}
+      {changedModels > models.length && (
+        <a href={hrefTo({ view: "compare" })}>See all {plural(changedModels, "changed model")}</a>
+      )}
+    </Card>
+  );
+}
+
+async function compare(before: PickedRun, after: PickedRun): Promise<Comparison> {
+  const snapshot = async (run: PickedRun) => unpack(await loadData<PackedSnapshot>(run.file));
+  return compareRuns(await snapshot(before), await snapshot(after));
+}
+
+function Changes({ comparison, params }: { comparison: Comparison; params: Params }): JSX.Element {
+  if (comparison.obstacle)
+    return <p class="banner">These runs are not comparable: {comparison.obstacle}.</p>;
+  const matches = matcher(params.q);
+  const rows = comparison.models.filter(
+    (model) =>
+      matches(model.id.toLowerCase()) && (!params.change || changeLabel(model) === params.change),
+  );
+  const empty = comparison.models.length > 0 ? "No model matches." : "No verdict changed.";
+  return (
+    <Card title="Changes">
+      <Differences comparison={comparison} />
+      <div class="filters">
+        <Search params={params} hint="Search models" />
+        <Choice
+          label="Change"
+          name="change"
+          value={params.change}
+          options={distinct(comparison.models.map(changeLabel))}
+        />
+      </div>
+      <List
+        rows={rows}
+        columns={columns(comparison.after.id === page.run.id)}
+        params={params}
+        class="stacked"
+        empty={empty}
+      />
+    </Card>
+  );
+}
+
+export function CompareRuns({ params }: { params: Params }): JSX.Element {
+  const { comparison, runs, run } = page;
+  const baseline = comparison && { id: comparison.before.id, file: comparison.file };
+  return (
+    <RunPicker
+      runs={runs}
+      extra={baseline}
+      defaults={{ before: baseline?.id, after: run.id }}
+      params={params}
+    >
+      {(before, after) => (
+        <Loaded name={`${before.file} ${after.file}`} load={() => compare(before, after)}>
+          {(result) => <Changes comparison={result} params={params} />}
+        </Loaded>
+      )}
+    </RunPicker>
+  );
+}

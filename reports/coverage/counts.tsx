@@ -1,0 +1,152 @@
+import type { JSX } from "preact";
+import { formatCount, formatShare, formatUnits } from "../../src/compare/text.js";
+import type { Tally } from "../../src/report/formats.js";
+import { judgedOf, sumOf } from "../../src/report/tally.js";
+import { MODES } from "../shared/guide.js";
+import { Card, MARKS, STATUSES } from "../shared/parts.js";
+import { type Column, Table } from "../shared/table.js";
+import { hrefTo, type Params } from "../shared/url.js";
+import { page } from "./page.js";
+
+/** The funnel shows the other stages only when a model stops there. */
+const MAIN_STAGES = ["download", "load", "reference", "execute", "compare"];
+
+function compact(count: number): string {
+  return count < 100_000 ? formatCount(count) : formatUnits(count, "").replace(" G", " B");
+}
+
+function TallyBar({ tally }: { tally: Tally }): JSX.Element {
+  return (
+    <span class="bar" aria-hidden="true">
+      {STATUSES.filter((status) => tally[status] > 0).map((status) => (
+        <span
+          key={status}
+          class={status}
+          style={{ flexGrow: (100 * tally[status]) / sumOf(tally) }}
+        />
+      ))}
+    </span>
+  );
+}
+
+export function tallyColumns<Row>(tallyOf: (row: Row) => Tally): Column<Row>[] {
+  const share = (tally: Tally): string => formatShare(tally.pass, judgedOf(tally));
+  return [
+    {
+      title: "Pass / judged",
+      class: "number",
+      cell: (row) => {
+        const tally = tallyOf(row);
+        return (
+          <>
+            <strong>{share(tally)}</strong> {compact(tally.pass)}/{compact(judgedOf(tally))}
+            <TallyBar tally={tally} />
+          </>
+        );
+      },
+    },
+    { title: "Error", class: "number", cell: (row) => compact(tallyOf(row).error) },
+    { title: "Skip", class: "number", cell: (row) => compact(tallyOf(row).skip) },
+  ];
+}
+
+export function Counts(): JSX.Element {
+  const { totals } = page;
+  const mixed = sumOf(totals.synthetic) > 0;
+  const weights = [
+    ["Trained weights", totals.trained],
+    ["Synthetic weights", totals.synthetic],
+  ] as const;
+  const rows = [
+    ["Models", totals.models] as const,
+    ...(mixed ? weights : []),
+    ["Architectures", totals.architectures] as const,
+    ["Downloads", totals.downloads] as const,
+    ...totals.tpuCompile.map(({ target, models }) => [`Compiles for ${target}`, models] as const),
+  ].filter(([, tally]) => sumOf(tally) > 0);
+  type Row = (typeof rows)[number];
+  const columns = [
+    { title: "Counted by", cell: (row: Row) => row[0] },
+    ...tallyColumns((row: Row) => row[1]),
+  ];
+  return (
+    <Card title="How much passes">
+      <Table rows={rows} columns={columns} class="tight" />
+    </Card>
+  );
+}
+
+function GridCell({ tally, filter }: { tally: Tally; filter: Params }): JSX.Element {
+  const status = (["fail", "error", "pass"] as const).find((each) => tally[each] > 0) ?? "skip";
+  const apart = (["error", "skip"] as const).filter((each) => tally[each] > 0);
+  return (
+    <a class={`tile ${status}`} href={hrefTo({ ...filter, status })}>
+      <strong>
+        <span aria-hidden="true">{MARKS[status]}</span> {formatShare(tally.pass, judgedOf(tally))}
+      </strong>{" "}
+      {compact(tally.pass)}/{compact(judgedOf(tally))}
+      {apart.length > 0 && (
+        <small>{apart.map((each) => `${compact(tally[each])} ${each}`).join(", ")}</small>
+      )}
+    </a>
+  );
+}
+
+export function Grid(): JSX.Element {
+  const { modes, precisions } = page.run.settings;
+  const columns: Column<(typeof modes)[number]>[] = [
+    { title: "Mode", cell: (mode) => <abbr title={MODES[mode]}>{mode}</abbr> },
+    ...precisions.map((precision) => ({
+      title: precision,
+      cell: (mode: string) => {
+        const found = page.totals.byModeAndPrecision.find(
+          (each) => each.mode === mode && each.precision === precision,
+        );
+        return found && <GridCell tally={found.cells} filter={{ mode, precision }} />;
+      },
+    })),
+  ];
+  return (
+    <Card title="Cells by mode and precision">
+      <Table rows={modes} columns={columns} class="tight tiles" />
+    </Card>
+  );
+}
+
+export function Funnel(): JSX.Element {
+  const { funnel, models } = page.totals;
+  const total = sumOf(models);
+  const steps = funnel
+    .filter(({ stage, stopped }) => sumOf(stopped) > 0 || MAIN_STAGES.includes(stage))
+    .map(({ stage, reached, stopped }) => ({ stage, stopped, through: reached - sumOf(stopped) }));
+  const columns: Column<(typeof steps)[number]>[] = [
+    { title: "Stage", cell: (step) => step.stage },
+    {
+      title: `Through, of ${formatCount(total)}`,
+      class: "number",
+      cell: ({ through }) => (
+        <>
+          {formatCount(through)}
+          <span class="bar" aria-hidden="true">
+            <span class="accent" style={{ width: `${(100 * through) / total}%` }} />
+          </span>
+        </>
+      ),
+    },
+    {
+      title: "Stopped",
+      class: "links",
+      cell: ({ stage, stopped }) =>
+        STATUSES.filter((status) => stopped[status] > 0).map((status) => (
+          <a key={status} href={hrefTo({ stage, status })}>
+            {formatCount(stopped[status])} {status}
+          </a>
+        )),
+    },
+  ];
+  return (
+    <Card title="Where models stop">
+      <Table rows={steps} columns={columns} class="tight" />
+    </Card>
+  );
+}

@@ -1,0 +1,75 @@
+import type { JSX } from "preact";
+import { printable } from "../../src/compare/text.js";
+import type { CoverageModel } from "../../src/report/formats.js";
+import { rerunCommand } from "../../src/report/rerun.js";
+import { Loaded, loadModel } from "../shared/data.js";
+import { Badge, Card, Command, Labels } from "../shared/parts.js";
+import { RunLine } from "../shared/shell.js";
+import { hrefTo, hrefWith, type Params } from "../shared/url.js";
+import { Cells } from "./model-cells.js";
+import { ErrorChart, LayerChart } from "./model-charts.js";
+import { About, Advice, BlameCard, Graph, TpuCompiles } from "./model-facts.js";
+import { ModelHistory } from "./model-history.js";
+import { page, positions } from "./page.js";
+
+function Details({ model, params }: { model: CoverageModel; params: Params }): JSX.Element {
+  return (
+    <>
+      {model.status !== "pass" && (
+        <p class={`banner ${model.status}`}>
+          <strong>{model.reason}</strong> {printable(model.message ?? "", 2000)}
+        </p>
+      )}
+      <div class="cards">
+        <BlameCard model={model} />
+        <ErrorChart model={model} />
+        <LayerChart blame={model.blame} />
+        <Advice model={model} />
+        <Cells model={model} open={params.cell} />
+        <TpuCompiles model={model} />
+        <ModelHistory modelKey={model.key} />
+        <Graph model={model} />
+        <About model={model} />
+        <Card title="Run it again" wide>
+          <Command text={rerunCommand(model, page.run.settings)} />
+        </Card>
+      </div>
+    </>
+  );
+}
+
+export function ModelPage({ modelKey, params }: { modelKey: string; params: Params }): JSX.Element {
+  const position = positions.get(modelKey) ?? page.rows.findIndex((row) => row.id === modelKey);
+  const row = page.rows[position];
+  const back = <a href={hrefWith({ model: undefined, cell: undefined })}>← All models</a>;
+  if (!row)
+    return (
+      <>
+        <p>{back}</p>
+        <h1>This run has no model {modelKey}</h1>
+      </>
+    );
+  return (
+    <>
+      <p class="links">
+        {back}
+        {row.measured && (
+          <a href={`../performance/index.html${hrefTo({ model: row.key })}`}>
+            Performance of this model
+          </a>
+        )}
+      </p>
+      <div class="title">
+        <h1>{row.id}</h1>
+        <p>
+          <Badge status={row.status} />
+          <Labels labels={[...(row.change ? [row.change] : []), ...row.labels]} />
+        </p>
+      </div>
+      <RunLine run={page.run} />
+      <Loaded name={row.key} load={() => loadModel<CoverageModel>(page.run.id, position, row.key)}>
+        {(model) => <Details model={model} params={params} />}
+      </Loaded>
+    </>
+  );
+}

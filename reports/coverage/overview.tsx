@@ -1,0 +1,71 @@
+import type { JSX } from "preact";
+import { useMemo } from "preact/hooks";
+import { formatCount, plural } from "../../src/compare/text.js";
+import { judgedOf, sumOf } from "../../src/report/tally.js";
+import { Badge, STATUSES } from "../shared/parts.js";
+import { RunLine } from "../shared/shell.js";
+import { hrefTo, type Params } from "../shared/url.js";
+import { LatestChanges } from "./changes.js";
+import { Counts, Funnel, Grid } from "./counts.js";
+import { Models } from "./models.js";
+import { page } from "./page.js";
+
+function headline(): string {
+  const { models } = page.totals;
+  const judged = judgedOf(models);
+  if (sumOf(models) === 0) return "This run has no models";
+  if (judged === 0) return "No model could be judged";
+  const noun = judged === sumOf(models) ? "model" : "judged model";
+  return `${formatCount(models.pass)} of ${plural(judged, noun)} ${judged === 1 ? "passes" : "pass"}`;
+}
+
+function Summary(): JSX.Element {
+  const { run, totals } = page;
+  return (
+    <>
+      <div class="title">
+        <h1>{headline()}</h1>
+        <p class="links">
+          {STATUSES.filter((status) => totals.models[status] > 0).map((status) => (
+            <a key={status} href={hrefTo({ status })}>
+              <Badge status={status} text={`${formatCount(totals.models[status])} ${status}`} />
+            </a>
+          ))}
+          {totals.knownFailures > 0 && (
+            <a href={hrefTo({ label: "known" })}>{plural(totals.knownFailures, "known failure")}</a>
+          )}
+        </p>
+      </div>
+      <RunLine run={run} />
+      {totals.noResult > 0 && (
+        <p class="banner">
+          <strong>{run.state === "running" ? "Still running." : "Partial run."}</strong>{" "}
+          <a href={hrefTo({ label: "no result" })}>
+            No result for {formatCount(totals.noResult)} of{" "}
+            {plural(sumOf(totals.models), "planned model")}
+          </a>
+          , counted under error.
+        </p>
+      )}
+      {page.rows.length > 0 && (
+        <div class="cards three">
+          <LatestChanges />
+          <Counts />
+          <Grid />
+          <Funnel />
+        </div>
+      )}
+    </>
+  );
+}
+
+export function Overview({ params }: { params: Params }): JSX.Element {
+  // The same element each time, so that typing in the search box redraws only the models.
+  const summary = useMemo(() => <Summary />, []);
+  return (
+    <>
+      {summary}
+      {page.rows.length > 0 && <Models params={params} />}
+    </>
+  );
+}

@@ -1,0 +1,50 @@
+import { barX, ruleX, text } from "@observablehq/plot";
+import type { JSX } from "preact";
+import { Chart, INK } from "../shared/chart.js";
+
+export interface Bar {
+  name: string;
+  value: number;
+  /** Printed at the bar's end. */
+  text: string;
+  /** A bar that is there for comparison. */
+  quiet?: boolean;
+}
+
+const CHARACTER_WIDTH = 7;
+
+/** Bars from zero, each with its figure, so they need no axis. */
+export function Bars({ label, bars }: { label: string; bars: readonly Bar[] }): JSX.Element {
+  if (bars.length === 0) return <p class="empty">Not measured.</p>;
+  const room = (texts: string[]): number =>
+    12 + CHARACTER_WIDTH * Math.max(...texts.map((each) => each.length));
+  const described = `${label}: ${bars.map((bar) => `${bar.name} ${bar.text}`).join("; ")}`;
+  return (
+    <Chart
+      label={described}
+      data={described}
+      options={() => ({
+        height: 8 + 26 * bars.length,
+        marginLeft: room(bars.map((bar) => bar.name)),
+        marginRight: room(bars.map((bar) => bar.text)),
+        x: { axis: null },
+        y: { domain: bars.map((bar) => bar.name), label: null, tickSize: 0, padding: 0.3 },
+        color: { type: "identity" },
+        marks: [
+          barX(bars, {
+            x: "value",
+            y: "name",
+            fill: (bar: Bar) => (bar.quiet ? INK.muted : INK.accent),
+            rx: 2,
+          }),
+          ruleX([0], { stroke: INK.muted }),
+          text(bars, { x: "value", y: "name", text: "text", dx: 6, textAnchor: "start" }),
+        ],
+      })}
+    />
+  );
+}
+
+export function times(ratio: number | undefined): string {
+  return ratio === undefined ? "–" : `${ratio.toFixed(2)}×`;
+}

@@ -1,0 +1,168 @@
+import type { JSX } from "preact";
+import { conditionDifferences } from "../../src/compare/conditions.js";
+import { describeDifference } from "../../src/compare/describe.js";
+import {
+  describeTimingChange,
+  describeTimingCounts,
+} from "../../src/compare/describe-performance.js";
+import {
+  comparePerformance,
+  HISTORY_RUNS,
+  type PerformanceChange,
+  type PerformanceComparison,
+} from "../../src/compare/performance.js";
+import type { RunTimings } from "../../src/compare/timings.js";
+import type { Status } from "../../src/protocol/vocabulary.js";
+import { Loaded, loadData } from "../shared/data.js";
+import { Choice, distinct, matcher, Search } from "../shared/filters.js";
+import { Badge, Card } from "../shared/parts.js";
+import { type PickedRun, RunPicker } from "../shared/run-picker.js";
+import { type Column, List, Table } from "../shared/table.js";
+import { hrefTo, type Params } from "../shared/url.js";
+import { page, positions } from "./page.js";
+
+/** A larger run is compared only on request, since that loads a dozen runs' timings. */
+const MAX_MODELS_UNASKED = 1000;
+const CHANGES_ON_FIRST_SCREEN = 5;
+
+const TONES: Partial<Record<string, Status>> = {
+  regressed: "fail",
+  improved: "pass",
+  inconclusive: "error",
+};
+
+type Result = PerformanceComparison & { differences: string[] };
+
+async function compare(beforeRun: PickedRun, afterRun: PickedRun): Promise<Result> {
+  const load = (file: string): Promise<RunTimings> => loadData(file);
+  const earlier = page.runs
+    .slice(page.runs.findIndex((run) => run.id === beforeRun.id) + 1)
+    .flatMap((run) => (run.file && run.id !== afterRun.id ? run.file : []))
+    .slice(0, HISTORY_RUNS);
+  const [before, after] = await Promise.all([load(beforeRun.file), load(afterRun.file)]);
+  const comparison = comparePerformance(before, after, await Promise.all(earlier.map(load)));
+  return {
+    ...comparison,
+    differences: conditionDifferences(before.run, after.run).map(describeDifference),
+  };
+}
+
+function columns(linked: boolean): Column<PerformanceChange>[] {
+  return [
+    {
+      title: "Change",
+      cell: ({ verdict }) => <Badge status={TONES[verdict] ?? "skip"} text={verdict} />,
+    },
+    {
+      title: "Model",
+      class: "wrap",
+      cell: ({ id, key }) =>
+        linked && positions.has(key) ? <a href={hrefTo({ model: key })}>{id}</a> : id,
+      sortBy: (change) => change.id.toLowerCase(),
+    },
+    {
+      title: "Figure",
+      class: "name",
+      cell: (change) => describeTimingChange(change).replace(" -> ", " → "),
+    },
+  ];
+}
+
+function Conclusion({ result }: { result: Result }): JSX.Element {
+  return (
+    <>
+      {result.obstacle && <p class="banner">Timings are not compared: {result.obstacle}.</p>}
+      <p class="hint">
+        {describeTimingCounts(result)} A timing counts only if its change is large and beyond its
+        own noise.{" "}
+        {result.differences.length > 0 && (
+          <strong>Changed: {result.differences.join("; ")}.</strong>
+        )}
+      </p>
+    </>
+  );
+}
+
+export function LatestChanges(): JSX.Element | null {
+  const [before, after] = [page.previousRun, page.run.id].map((id) =>
+    page.runs.find((run) => run.id === id),
+  );
+  if (!before?.file || !after?.file) return null;
+  const load = () => compare(before as PickedRun, after as PickedRun);
+  return (
+    <Card title={`Since run ${before.id}`} wide>
+      {page.rows.length <= MAX_MODELS_UNASKED && (
+        <Loaded name={before.id} load={load}>
+          {(result) => (
+            <>
+              <Conclusion result={result} />
+              {result.changes.length > 0 && (
+                <Table
+                  rows={result.changes.slice(0, CHANGES_ON_FIRST_SCREEN)}
+                  columns={columns(true)}
+                  class="tight stacked"
+                />
+              )}
+            </>
+          )}
+        </Loaded>
+      )}
+      <a href={hrefTo({ view: "compare" })}>See the whole comparison</a>
+    </Card>
+  );
+}
+
+function Changes({
+  result,
+  linked,
+  params,
+}: {
+  result: Result;
+  linked: boolean;
+  params: Params;
+}): JSX.Element {
+  const matches = matcher(params.q);
+  const rows = result.changes.filter(
+    (change) =>
+      matches(change.id.toLowerCase()) && (params.change ?? change.verdict) === change.verdict,
+  );
+  return (
+    <Card title="Changes">
+      <Conclusion result={result} />
+      <div class="filters">
+        <Search params={params} hint="Search models" />
+        <Choice
+          label="Change"
+          name="change"
+          value={params.change}
+          options={distinct(result.changes.map((each) => each.verdict))}
+        />
+      </div>
+      <List
+        rows={rows}
+        columns={columns(linked)}
+        params={params}
+        class="stacked"
+        empty="No change to show."
+      />
+    </Card>
+  );
+}
+
+export function CompareRuns({ params }: { params: Params }): JSX.Element {
+  return (
+    <RunPicker
+      runs={page.runs}
+      defaults={{ before: page.previousRun, after: page.run.id }}
+      params={params}
+    >
+      {(before, after) => (
+        <Loaded name={`${before.file} ${after.file}`} load={() => compare(before, after)}>
+          {(result) => (
+            <Changes result={result} linked={after.id === page.run.id} params={params} />
+          )}
+        </Loaded>
+      )}
+    </RunPicker>
+  );
+}

@@ -1,0 +1,69 @@
+import type { JSX } from "preact";
+import type { PerformanceModel } from "../../src/report/formats.js";
+import { Loaded, loadModel } from "../shared/data.js";
+import { Card, FileLinks, Labels } from "../shared/parts.js";
+import { RunLine } from "../shared/shell.js";
+import { hrefTo, hrefWith, type Params } from "../shared/url.js";
+import { CompilerDetail, Memory, Roofline } from "./estimates.js";
+import { History } from "./history.js";
+import { CpuWarning } from "./overview.js";
+import { page, positions } from "./page.js";
+import { AllTimings, Ladder, PrecisionCost, ThreeCosts } from "./timings.js";
+
+function Details({ model, params }: { model: PerformanceModel; params: Params }): JSX.Element {
+  const timed = model.cells.length > 0;
+  return (
+    <div class="cards">
+      {timed ? (
+        <>
+          <ThreeCosts model={model} />
+          <Ladder model={model} />
+          <PrecisionCost model={model} />
+        </>
+      ) : (
+        <p class="wide">No cell of this model was timed. Only cells that pass are.</p>
+      )}
+      {model.tpuCompile.length > 0 && <Memory targets={model.tpuCompile} />}
+      <Roofline targets={model.tpuCompile} />
+      {(timed || Boolean(model.untimed?.length)) && <AllTimings model={model} />}
+      {timed && <History model={model} cell={params.cell} />}
+      <CompilerDetail targets={model.tpuCompile} />
+      {model.artifacts.length > 0 && (
+        <Card title="Profiler traces">
+          <FileLinks files={model.artifacts} />
+        </Card>
+      )}
+    </div>
+  );
+}
+
+export function ModelPage({ modelKey, params }: { modelKey: string; params: Params }): JSX.Element {
+  const position = positions.get(modelKey) ?? page.rows.findIndex((row) => row.id === modelKey);
+  const row = page.rows[position];
+  return (
+    <>
+      <p class="links">
+        <a href={hrefWith({ model: undefined })}>← All models</a>
+        <a href={`../coverage/index.html${hrefTo({ model: modelKey })}`}>Coverage of this model</a>
+      </p>
+      <div class="title">
+        <h1>{row?.id ?? `Nothing was measured for ${modelKey}`}</h1>
+        <p>
+          <Labels labels={row?.labels ?? []} />
+        </p>
+      </div>
+      <RunLine run={page.run} />
+      {row && (
+        <>
+          <CpuWarning />
+          <Loaded
+            name={row.key}
+            load={() => loadModel<PerformanceModel>(page.run.id, position, row.key)}
+          >
+            {(model) => <Details model={model} params={params} />}
+          </Loaded>
+        </>
+      )}
+    </>
+  );
+}

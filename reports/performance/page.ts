@@ -1,0 +1,14 @@
+import type { PerformancePage } from "../../src/report/page-data.js";
+import { embeddedData } from "../shared/data.js";
+
+export const page = embeddedData<PerformancePage>();
+
+export const positions = new Map(page.rows.map((row, position) => [row.key, position]));
+
+const device =
+  page.run.backend === "cpu" ? "cpu backend, not a TPU" : page.run.conditions?.deviceKind;
+
+/** The conditions that stand beside each group of timings. */
+export function measuredOn(input?: string): string {
+  return `${[input, device ?? "tpu backend"].filter(Boolean).join(" · ")}.`;
+}

@@ -1,0 +1,34 @@
+import type { JobSettings } from "../protocol/job.js";
+import type { CoverageModel } from "./formats.js";
+
+function shellWord(word: string): string {
+  return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+}
+
+/** The command that checks one model again as this run did, at the same Hub commit. */
+export function rerunCommand(
+  { id, revision }: Pick<CoverageModel, "id" | "revision">,
+  settings: JobSettings,
+): string {
+  const { inputs } = settings;
+  const pinned = /^[0-9a-f]{40}$/.test(revision ?? "") ? `${id}@${revision}` : id;
+  const flags = {
+    backend: settings.backend,
+    workloads: settings.workloads.join() !== "forward" && settings.workloads.join(),
+    modes: settings.modes.join(),
+    precisions: settings.precisions.join(),
+    seed: inputs.seed,
+    batch: inputs.batch,
+    length: inputs.length,
+    inputs: inputs.file?.path,
+    "allow-remote-code": settings.allowRemoteCode,
+    "allow-pickle": settings.allowPickle,
+    "synthetic-fallback": settings.syntheticFallback,
+    fresh: true,
+  };
+  const words = Object.entries(flags)
+    .filter(([, value]) => value)
+    .flatMap(([name, value]) => (value === true ? [`--${name}`] : [`--${name}`, String(value)]));
+  const model = pinned.startsWith("-") ? `./${pinned}` : pinned;
+  return ["tpucheck", "check", model, ...words].map(shellWord).join(" ");
+}
