@@ -16,6 +16,8 @@ struct Block {
   alignas(Lanes) double reference[kBlock + kLanes];
   alignas(Lanes) double candidate[kBlock + kLanes];
   size_t length;
+  Upcoming next_reference;
+  Upcoming next_candidate;
 };
 
 void Merge(const RowSums& part, RowSums& sums) {
@@ -39,6 +41,9 @@ RowSums Sum(const Block& block) {
   Lanes reference_sum{}, reference_squares{}, error_sum{}, error_squares{}, cross_sum{};
   Lanes max_error{}, max_reference{};
   for (size_t i = 0; i < block.length; i += kLanes) {
+    // Memory would otherwise stand idle during the arithmetic.
+    block.next_reference.Prefetch(i);
+    block.next_candidate.Prefetch(i);
     Lanes reference, candidate;
     std::memcpy(&reference, block.reference + i, sizeof reference);
     std::memcpy(&candidate, block.candidate + i, sizeof candidate);
@@ -112,9 +117,12 @@ Comparison CompareTensors(const TensorLocation& reference_location,
 
   Block block;
   rows.ForEachBlock([&](size_t row, size_t column, size_t length) {
+    const size_t first = row * rows.width + column;
     block.length = length;
-    reference.Read(row * rows.width + column, length, block.reference);
-    candidate.Read(row * rows.width + column, length, block.candidate);
+    block.next_reference = reference.From(first + kBlock);
+    block.next_candidate = candidate.From(first + kBlock);
+    reference.Read(first, length, block.reference);
+    candidate.Read(first, length, block.candidate);
     std::fill_n(block.reference + length, kLanes, 0.0);
     std::fill_n(block.candidate + length, kLanes, 0.0);
 

@@ -142,6 +142,10 @@ void Tensor::Read(size_t first, size_t length, double* out) const {
   DecodeDoubles(dtype_, mapping_.data() + first * dtype_.size, length, out);
 }
 
+Upcoming Tensor::From(size_t first) const {
+  return {reinterpret_cast<uintptr_t>(mapping_.data()) + first * dtype_.size, dtype_.size};
+}
+
 void Tensor::ReadExact(size_t first, size_t length, long double* out) const {
   Decode(dtype_, mapping_.data() + first * dtype_.size, length, out);
 }

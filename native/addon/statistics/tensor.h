@@ -46,6 +46,16 @@ struct Rows {
   }
 };
 
+// Stored elements that will be read soon. They may lie past the end: a prefetch never faults.
+struct Upcoming {
+  uintptr_t address;
+  size_t element_size;
+
+  void Prefetch(size_t index) const {
+    __builtin_prefetch(reinterpret_cast<const void*>(address + index * element_size), 0, 2);
+  }
+};
+
 struct Dtype;
 
 class Tensor {
@@ -55,6 +65,7 @@ class Tensor {
   void Read(size_t first, size_t length, double* out) const;
   // long double holds every 64-bit integer exactly.
   void ReadExact(size_t first, size_t length, long double* out) const;
+  Upcoming From(size_t first) const;
   void CheckIntact() const { mapping_.CheckIntact(); }
 
  private:
