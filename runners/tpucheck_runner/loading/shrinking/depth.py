@@ -1,5 +1,7 @@
 """Fewer layers: the first of each kind, with every per-layer list cut to match."""
 
+import re
+
 from tpucheck_runner.loading.shrinking.settings import (
     Settings,
     cap,
@@ -78,7 +80,7 @@ def _keep_each_kind(section: Settings, depth: int, fewest: int) -> int:
     per_layer = {
         name: values
         for name, values in lists(section).items()
-        if len(values) == depth and name not in members and not lists({name: values}, TAPS)
+        if len(values) == depth and name not in members and not re.fullmatch(TAPS, name)
         if depth > 4 or "layer" in name
     }
     exceptions = {int(i): value for i, value in (section.get("per_layer_config") or {}).items()}

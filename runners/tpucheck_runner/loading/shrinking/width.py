@@ -6,6 +6,7 @@ projections between them in agreement.
 """
 
 import math
+import re
 
 from tpucheck_runner.loading.shrinking.settings import (
     Settings,
@@ -24,7 +25,7 @@ MAIN_HEADS = (
     r"|(encoder|decoder)_num_attention_heads|num_(encoder|decoder)_attention_heads|resampler_n_heads"
 )
 SHARED_HEADS = r"\w*(key_value|kv)_(attention_)?heads(_per_layer)?|num_query_groups"
-TOWER_OUTPUTS = r"out_hidden_size|text_hidden_size"
+TOWER_OUTPUTS = r"out_hidden_size|text_hidden_size|output_dim"
 ANY_HEADS = r"\w*heads?(_per_layer)?"
 WIDTHS = r"\w*(size|dim|dims|dimension|width|channels|d_model|n_embd|features)(_global)?"
 NOT_WIDTHS = (
@@ -40,7 +41,7 @@ def shrink_width(settings: Settings) -> None:
             continue
         _shrink_heads(section, widths)
         for name, value in numbers(section, WIDTHS).items():
-            if not numbers({name: value}, NOT_WIDTHS):
+            if not re.fullmatch(NOT_WIDTHS, name):
                 section[name] = widths.get(value, value)
         if section.get("upsample_groups") in widths:
             # A depthwise convolution has as many groups as channels.
@@ -52,7 +53,13 @@ def match_towers_to_text(settings: Settings) -> None:
     for section in sections(settings):
         if width := (section.get("text_config") or {}).get("hidden_size"):
             for tower in nested(section):
-                tower |= dict.fromkeys(numbers(tower, TOWER_OUTPUTS), width)
+                outputs = "hidden_size" if _has_inner_width(tower) else TOWER_OUTPUTS
+                tower |= dict.fromkeys(numbers(tower, outputs), width)
+
+
+def _has_inner_width(section: Settings) -> bool:
+    """In such a tower `embed_dim` is the width, and `hidden_size` that of the output."""
+    return len(numbers(section, "embed_dim|hidden_size|depth")) == 3
 
 
 def _new_widths(settings: Settings) -> dict[int, int]:
@@ -66,8 +73,7 @@ def _new_widths(settings: Settings) -> dict[int, int]:
 
 
 def _attention_widths(section: Settings) -> list[int]:
-    # Where both are given, `embed_dim` is the tower's width and `hidden_size` its output's.
-    names = ["embed_dim"] * ("depth" in section) + MAIN_WIDTHS
+    names = ["embed_dim"] if _has_inner_width(section) else MAIN_WIDTHS
     width = next((section[name] for name in names if numbers(section, name)), 0)
     return [width] if width > NARROW_ENOUGH and not is_staged(section) else []
 
@@ -90,6 +96,6 @@ def _shrink_heads(section: Settings, widths: dict[int, int]) -> None:
     for part in [section, *(section.get("per_layer_config") or {}).values()]:
         for name in [*numbers(part, ANY_HEADS + "|num_query_groups"), *lists(part, ANY_HEADS)]:
             if name not in ("d_head", "dim_head") and not name.endswith(("_d_head", "_dim_head")):
-                change = shared if numbers({name: 1}, SHARED_HEADS) and before else fewer
+                change = shared if re.fullmatch(SHARED_HEADS, name) and before else fewer
                 value = part[name]
                 part[name] = change(value) if type(value) is int else [change(v) for v in value]
