@@ -2,6 +2,7 @@
 
 import codecs
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,13 @@ def read_inputs(file: Path) -> Texts | Tensors:
     with reported_as("inputs", f"cannot read {file}"):
         if file.stat().st_size > SIZE_LIMITS_MB[suffix] * MEGABYTE:
             raise ProblemError("inputs", f"{file.name} is over {SIZE_LIMITS_MB[suffix]} MB")
-        readers = {".safetensors": load_file, ".npz": _npz, ".json": _json, ".txt": _lines}
-        content: Texts | Tensors = readers[suffix](file)
+        readers: dict[str, Callable[[Path], Texts | Tensors]] = {
+            ".safetensors": load_file,
+            ".npz": _npz,
+            ".json": _json,
+            ".txt": _lines,
+        }
+        content = readers[suffix](file)
     if not content:
         raise ProblemError("inputs", f"{file.name} holds no inputs")
     if isinstance(content, list) and len(content) > MOST_TEXTS:

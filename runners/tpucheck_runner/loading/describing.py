@@ -23,6 +23,7 @@ def plain_forward(module: torch.nn.Module) -> None:
 def subject_of(feed: Feed) -> Subject:
     module = feed.facts.module
     takes_prose = feed.reads_text and feed.facts.tokenizer is not None
+    unfed = feed.unfed + [name for name, spec in feed.facts.declared.items() if spec is None]
     return Subject(
         module=module,
         make_batch=feed.make_batch,
@@ -31,7 +32,7 @@ def subject_of(feed: Feed) -> Subject:
         modality=feed.modality,
         has_length=feed.reads_text or feed.has_decoder,
         decoding=_decoding(feed),
-        notes=[f"the {kind} input is not fed, so that branch is unchecked" for kind in feed.unfed],
+        notes=[f"the {name} input is not fed, so its branch is unchecked" for name in unfed],
         batch_from_texts=feed.batch_from_texts if takes_prose else None,
         vocabulary=feed.text.vocabulary if hasattr(feed.text.config, "vocab_size") else None,
     )

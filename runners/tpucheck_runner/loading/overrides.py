@@ -1,7 +1,7 @@
 """models/overrides.json: the exceptions that cannot be derived, each with its reason."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -63,7 +63,7 @@ def _parse(entry: dict[str, Any]) -> Override:
     if not entry.get("reason", "").strip():
         raise ValueError("it needs a reason")
     inputs = {name: _parse_input(name, spec) for name, spec in entry.get("inputs", {}).items()}
-    return Override(**(entry | {"inputs": inputs}))
+    return replace(Override(**entry), inputs=inputs)
 
 
 def _parse_input(name: str, fields: dict[str, Any] | None) -> InputSpec | None:
@@ -72,7 +72,7 @@ def _parse_input(name: str, fields: dict[str, Any] | None) -> InputSpec | None:
     shape = fields.get("shape")
     if not isinstance(shape, list) or not all(isinstance(size, int | str) for size in shape):
         raise ValueError(f"the shape of {name} must be a list of numbers and setting names")
-    spec = InputSpec(**(fields | {"shape": tuple(shape)}))
+    spec = replace(InputSpec(**fields), shape=tuple(shape))
     if spec.fill not in FILLS:
         raise ValueError(f"the fill of {name} must be one of {', '.join(FILLS)}")
     if (spec.value is None) == (spec.fill in ("integers", "constant")):

@@ -1,5 +1,6 @@
 """A transformers checkpoint, with the head that it was saved with."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import transformers
 from accelerate import init_empty_weights
 
 from tpucheck_runner.feeding.facts import Facts
-from tpucheck_runner.feeding.feed import working_feed
+from tpucheck_runner.feeding.feed import Feed, working_feed
 from tpucheck_runner.feeding.problems import describe
 from tpucheck_runner.loading import heads
 from tpucheck_runner.loading.checkpoint import Checkpoint
@@ -42,10 +43,9 @@ def load_transformers(
     _restore_buffers(module)
     as_float32_eval(module)
     plain_forward(module)
-    facts = Facts(module, heads.tasks_of(module))
-    facts.declared = override.inputs or override_for(f"arch:{config.model_type}").inputs
+    facts = Facts(module, heads.tasks_of(module), declared=override.inputs)
     notes = _attach_processors(facts, checkpoint.folder, request.allow_remote_code)
-    subject = subject_of(working_feed(facts))
+    subject = subject_of(_feed(facts))
     if subject.has_length and facts.tokenizer is None:
         notes.append("there is no tokenizer, so the text is seeded token ids")
     subject.notes += notes
@@ -95,6 +95,17 @@ def choose_head(config: Any, override: Override, request: LoadRequest) -> Any:
             "remote-code", f"{named} is the model's own code; pass --allow-remote-code to run it"
         )
     return heads.head_for(config.model_type, "") or heads.usual_heads(config.model_type)[0]
+
+
+def _feed(facts: Facts) -> Feed:
+    """The inputs declared for the architecture are a last resort: a processor knows better."""
+    try:
+        return working_feed(facts)
+    except ProblemError:
+        declared = override_for(f"arch:{facts.config.model_type}").inputs
+        if not declared:
+            raise
+    return working_feed(replace(facts, declared=declared))
 
 
 def _restore_buffers(module: Any) -> None:
