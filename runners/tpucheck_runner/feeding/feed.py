@@ -20,6 +20,7 @@ from tpucheck_runner.feeding.trial import try_call, undisturbed
 from tpucheck_runner.feeding.vision import picture_sources
 from tpucheck_runner.subject import Batch, InputRequest, ProblemError
 
+SELF_DECODING_TASKS = {"SEQUENCE_CLASSIFICATION", "QUESTION_ANSWERING"}
 SOURCES = {"image": picture_sources, "audio": sound_sources, "time-series": series_sources}
 
 
@@ -36,9 +37,11 @@ class Feed:
 
     @property
     def has_decoder(self) -> bool:
-        return "decoder_input_ids" in self.facts.parameters and (
-            self.facts.config.is_encoder_decoder or not self.facts.tasks & {"IMAGE_TEXT_TO_TEXT"}
-        )
+        facts = self.facts
+        # Classifiers make their decoder's input from the text, and want the two equally long.
+        if "decoder_input_ids" not in facts.parameters or facts.tasks & SELF_DECODING_TASKS:
+            return False
+        return bool(facts.config.is_encoder_decoder or "IMAGE_TEXT_TO_TEXT" not in facts.tasks)
 
     @property
     def modality(self) -> str:
@@ -125,7 +128,9 @@ def _combinations(facts: Facts) -> Iterator[tuple[Medium, ...]]:
 
 
 def _proven(feed: Feed) -> Feed:
-    batch = feed.make_batch(InputRequest())
+    # A full-size picture or sound is slow, and without text no layout depends on the rows.
+    one_row = not (feed.facts.synthetic or feed.reads_text)
+    batch = feed.make_batch(InputRequest(batch=1 if one_row else None))
     if batch.targets and _gives_loss(feed.facts.module, batch):
         return feed
     try_call(feed.facts.module, batch)

@@ -5,7 +5,7 @@ import torch
 from tpucheck_runner.feeding.facts import Arguments, Facts, setting
 
 IGNORED = -100
-LANGUAGE_TASKS = {"CAUSAL_LM", "MASKED_LM", "IMAGE_TEXT_TO_TEXT", "MULTIMODAL_LM"}
+LANGUAGE_TASKS = {"CAUSAL_LM", "IMAGE_TEXT_TO_TEXT", "MULTIMODAL_LM"}
 CTC_LABELS = 5
 
 
@@ -21,6 +21,9 @@ def targets(facts: Facts, generator: torch.Generator, rows: int, kwargs: Argumen
         mask = kwargs.get("attention_mask", torch.ones_like(labels))
         return {"labels": labels.masked_fill(mask == 0, IGNORED)}
 
+    if ids is not None and "MASKED_LM" in tasks:
+        # Asked for the very tokens that it sees, a trained model has almost no gradient.
+        return without_padding(ids.roll(1, 1))
     if ids is not None and tasks & LANGUAGE_TASKS:
         return without_padding(ids)
     if ids is not None and "TOKEN_CLASSIFICATION" in tasks:

@@ -41,6 +41,7 @@ def load_transformers(
         output_loading_info=True,
     )
     _restore_buffers(module)
+    _fill_forgotten(module, report["missing_keys"])
     as_float32_eval(module)
     plain_forward(module)
     facts = Facts(module, heads.tasks_of(module), declared=override.inputs)
@@ -119,6 +120,13 @@ def _restore_buffers(module: Any) -> None:
         twin = type(module)(module.config)
     for name, buffer in computed.items():
         buffer.copy_(twin.get_buffer(name))
+
+
+def _fill_forgotten(module: torch.nn.Module, missing: set[str]) -> None:
+    """Seeds the missing weights that the model's own initialisation passes over."""
+    for name, parameter in module.named_parameters():
+        if name in missing and parameter.isnan().any():
+            torch.nn.init.normal_(parameter, std=0.02)
 
 
 def _attach_processors(facts: Facts, folder: Path, allow_remote_code: bool) -> list[str]:
