@@ -20,6 +20,7 @@ export async function openLocalEngine(
   backend: BackendChoice,
   options: Pick<RunOptions, "data" | "python" | "with" | "jobs">,
   log: Log,
+  reuse = false,
 ): Promise<Engine> {
   const { openEngine } = await import("../job/engine.js");
   return openEngine({
@@ -28,6 +29,7 @@ export async function openLocalEngine(
     python: options.python,
     with: options.with,
     concurrency: options.jobs,
+    reuse,
     log,
   });
 }
@@ -35,7 +37,8 @@ export async function openLocalEngine(
 /** Each side loads only when it is used: a coordinator needs no Python, a local run no BullMQ. */
 export async function openQueue(options: RunOptions, log: Log): Promise<WorkQueue> {
   if (options.redis === undefined) {
-    return new Pool((backend) => openLocalEngine(backend, options, log));
+    const reuse = !options.fresh && !options.rerun;
+    return new Pool((backend) => openLocalEngine(backend, options, log, reuse));
   }
   const { RedisQueue } = await import("../queue/redis/redis-queue.js");
   const waitSeconds = options.wait ?? DEFAULT_WAIT_SECONDS;

@@ -1,0 +1,1 @@
+"""Finds the module and the operator at which a failing cell goes wrong."""

@@ -1,0 +1,74 @@
+"""Watches a run op by op. No verdict is taken from its outputs, since watching can change them."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tpucheck_runner import torchtpu
+
+_PRODUCT = re.compile(
+    r"(?:stablehlo\.(?:dot_general|dot|convolution|dynamic_conv)|chlo\.ragged_dot)\b.*"
+)
+# These move or view data and compute nothing.
+_MOVES = frozenset({"_to_copy", "copy_", "clone", "_local_scalar_dense", "detach", "lift_fresh"})
+
+
+def tensors_in(*values: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(values) if isinstance(leaf, torch.Tensor)]
+
+
+def lowered_products(op: Any, args: Any, kwargs: Any) -> tuple[Any, list[str]]:
+    """Runs one op on the device, and gives the StableHLO line of each product that it emits."""
+    torchtpu.materialize(on_device(args, kwargs))
+    with torchtpu.deferred():
+        result = op(*args, **kwargs)
+        pending = on_device(result)
+        text = torchtpu.pending_stablehlo(pending) if pending else ""
+    torchtpu.materialize(pending)
+    return result, _PRODUCT.findall(text)
+
+
+def on_device(*values: Any) -> list[torch.Tensor]:
+    return [tensor for tensor in tensors_in(*values) if tensor.device.type == torchtpu.DEVICE]
+
+
+class Audit(TorchDispatchMode):
+    def __init__(self, suspects: Collection[str]) -> None:
+        super().__init__()
+        self._suspects = suspects
+        self._searched: set[str] = set()
+        self._fetched = False
+        # Arithmetic on the host, after the device has handed it activations.
+        self.host_ops: set[str] = set()
+        self.product_ops: set[str] = set()
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        name, inputs = op._schema.name, on_device(args, kwargs)
+        computes = not op.is_view and op.overloadpacket.__name__ not in _MOVES
+        call = f"{op}{[tensor.shape for tensor in inputs]}"
+        if computes and inputs and name in self._suspects and call not in self._searched:
+            self._searched.add(call)
+            result, products = lowered_products(op, args, kwargs)
+            if products:
+                self.product_ops.add(name)
+            return result
+        result = op(*args, **kwargs)
+        if inputs:
+            self._fetched |= _has_activations(result) and any(t.is_floating_point() for t in inputs)
+        elif computes and self._fetched and _has_activations(args):
+            self.host_ops.add(name)
+        return result
+
+
+def _has_activations(values: Any) -> bool:
+    return any(
+        tensor.device.type == "cpu" and tensor.is_floating_point() and tensor.numel() > 1
+        for tensor in tensors_in(values)
+    )

@@ -1,0 +1,32 @@
+"""Controls the `cpu` backend's bridge. On the `tpu` backend there is none, and this does nothing."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# Request tags, from native/bridge/rewriter_client.h.
+REWRITE, REWRITE_OR_RECALL, STUB = b"r", b"c", b"s"
+
+
+class Bridge:
+    def __init__(self, backend: str, reuse_programs: bool) -> None:
+        self._library = ctypes.CDLL(os.environ["TPUCHECK_BRIDGE"]) if backend == "cpu" else None
+        self._treatment = REWRITE_OR_RECALL if reuse_programs else REWRITE
+        self._treat(self._treatment)
+
+    def _treat(self, treatment: bytes) -> None:
+        if self._library is not None:
+            self._library.TpucheckSetTreatment(ctypes.c_char(treatment))
+
+    @contextmanager
+    def treating(self, treatment: bytes) -> Iterator[None]:
+        self._treat(treatment)
+        try:
+            yield
+        finally:
+            self._treat(self._treatment)
+
+    def refusals(self) -> int:
+        """Programs that the bridge or the CPU plugin could not compile."""
+        return 0 if self._library is None else int(self._library.TpucheckRefusals())

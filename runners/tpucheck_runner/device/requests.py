@@ -1,0 +1,160 @@
+"""Answers the requests that need the device."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tpucheck_runner import messages, tensors, torchtpu
+from tpucheck_runner.blame.requests import Investigation
+from tpucheck_runner.blame.wrapping import wrapped_calls
+from tpucheck_runner.device import bridge
+from tpucheck_runner.device.audit import Audit
+from tpucheck_runner.device.canary import run_canary
+from tpucheck_runner.device.cell import DeviceCase
+from tpucheck_runner.device.export import export_case
+from tpucheck_runner.device.failures import describe_failure, summarize
+from tpucheck_runner.device.probes import run_probe
+from tpucheck_runner.device.timing import CellTimer, time_on_cpu
+from tpucheck_runner.loaded import LoadedModel, failing_as
+from tpucheck_runner.placement import Placement
+from tpucheck_runner.subject import ProblemError
+from tpucheck_runner.workloads.forward import Forward
+
+
+class DeviceRequests:
+    def __init__(
+        self, backend: str, reuse_programs: bool, enter_stage: Callable[[str], None]
+    ) -> None:
+        torchtpu.register_device()
+        self.backend = backend
+        self.bridge = bridge.Bridge(backend, reuse_programs)
+        self.enter_stage = enter_stage
+        self._current: tuple[messages.CaseKey, DeviceCase] | None = None
+        self._investigation: Investigation | None = None
+
+    def answer(self, request: messages.Request, model: LoadedModel | None) -> Any:
+        refusals = self.bridge.refusals()
+        try:
+            return self._answer(request, model)
+        except Exception as error:
+            # Execution is asynchronous, so the exception may not say that a compilation failed.
+            cause = describe_failure(error)["reason"]
+            if self.bridge.refusals() > refusals and cause != "environment":
+                message = f"The CPU plugin cannot compile this program. {summarize(error)}"
+                raise ProblemError("backend-limit", message) from error
+            raise
+
+    def _answer(self, request: messages.Request, model: LoadedModel | None) -> Any:
+        if isinstance(request, messages.Canary):
+            return run_canary(self.backend)
+        if isinstance(request, messages.Probe):
+            return run_probe(request.name, self.backend)
+        if model is None:
+            raise ProblemError("environment", f"No model is loaded for {request.type}.")
+        match request:
+            case messages.Execute():
+                return self.execute(self.device_case(model, request.case), request)
+            case messages.Audit():
+                return self.audit(self.device_case(model, request.case), request)
+            case messages.Graph():
+                return self.graph(model, request)
+            case messages.Time():
+                with self.bridge.treating(bridge.REWRITE):
+                    timer = CellTimer(self.device_case(model, request.case), request)
+                    return timer.measure(_with_another_shape(model, request))
+            case messages.TimeOnCpu():
+                return time_on_cpu(model.prepared_case(request.case))
+            case (
+                messages.ProbeModules()
+                | messages.ExecuteProbed()
+                | messages.Trace()
+                | messages.Reproduce()
+            ):
+                device = self.device_case(model, request.case)
+                if self._investigation is None or self._investigation.device is not device:
+                    self._investigation = Investigation(device, model.request)
+                return self._investigation.answer(request)
+        raise ProblemError("environment", f"A device runner cannot answer {request.type}.")
+
+    def device_case(self, model: LoadedModel, key: messages.CaseKey) -> DeviceCase:
+        if self._current is None or self._current[0] != key:
+            # Frees the last case's weights before the next are placed.
+            self._current = None
+            case = model.prepared_case(key)
+            self._current = key, DeviceCase(case, self.backend, key.variant == "dynamic")
+        return self._current[1]
+
+    def execute(self, device: DeviceCase, request: messages.Execute) -> dict[str, Any]:
+        mode, precision = request.mode, request.precision
+        if mode == "export":
+            self.enter_stage("export")
+        step = device.step(mode, precision)
+        self.enter_stage("execute")
+        with _raised_precision(device.case.module, request.raised):
+            outputs, evidence = device.execute(mode, precision, step)
+        with failing_as("environment"):
+            tensors.save(outputs, Path(request.file))
+        return {"outputs": tensors.describe(outputs), **evidence}
+
+    def audit(self, device: DeviceCase, request: messages.Audit) -> dict[str, Any]:
+        case = device.case
+        with device.placed("strict", request.precision) as inputs, Audit(request.suspects) as audit:
+            results = case.finish(case.step()(inputs))
+        torchtpu.materialize(
+            [t for t in results.values() if isinstance(t, torch.Tensor) and not t.is_cpu]
+        )
+        return {"hostOps": sorted(audit.host_ops), "productOps": sorted(audit.product_ops)}
+
+    def graph(self, model: LoadedModel, request: messages.Graph) -> dict[str, Any]:
+        if model.request.weightless:
+            case = model.new_case(request.case)
+            placement = Placement(case.module, lambda tensor: case.cast(tensor).to("meta"))
+            with failing_as("not-exportable"), case.placed(placement) as inputs:
+                exported = export_case(case, inputs)
+        else:
+            case = (device := self.device_case(model, request.case)).case
+            exported = device.exported(request.precision)
+        reply = {
+            "graph": exported.describe(),
+            "inputs": ", ".join(tensors.signature(case.cast(tensor)) for tensor in case.inputs),
+        }
+        # Lowered as for a TPU, with its default attention, which the CPU plugin must not see.
+        torch.set_float32_matmul_precision(request.precision)
+        try:
+            with self.bridge.treating(bridge.STUB):
+                text = exported.stablehlo()
+        except Exception as error:
+            return {**reply, "notLowered": describe_failure(error)}
+        if text is None:
+            nothing = {"reason": "not-applicable", "message": "The graph computes nothing."}
+            return {**reply, "notLowered": nothing}
+        with failing_as("environment"):
+            Path(request.file).write_text(text)
+        return reply
+
+
+def _with_another_shape(model: LoadedModel, request: messages.Time) -> Forward | None:
+    """One item fewer, or one more. Only plain calls can be resized without a new reference."""
+    if not request.change_shape or request.case.workload not in ("forward", "bfloat16"):
+        return None
+    size = model.inputs.batch or 2
+    try:
+        batch = model.resized(size - 1 if size > 1 else 2, model.inputs.length)
+    except ProblemError:
+        return None
+    return Forward(model.subject, batch, bfloat16=request.case.workload == "bfloat16")
+
+
+@contextmanager
+def _raised_precision(module: torch.nn.Module, levels: Mapping[str, str]) -> Iterator[None]:
+    def around(name: str, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        with torchtpu.precision_scope(levels[name]):
+            return call(*args, **kwargs)
+
+    with ExitStack() as scopes:
+        if levels:
+            scopes.enter_context(wrapped_calls(module, around, only=levels))
+        yield

@@ -1,0 +1,1 @@
+"""The fork server, and the request loop of the processes that it forks."""

@@ -1,0 +1,75 @@
+"""All that differs between the two backends: which plugin loads, and who may use a chip."""
+
+import fcntl
+import gc
+import importlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+from tpucheck_runner import torchtpu
+
+
+class Backend:
+    def __init__(self, requested: str, scratch: Path) -> None:
+        self.chips = torchtpu.count_chips()
+        self.name = "tpu" if requested != "cpu" and self.chips else "cpu"
+        self.rewriter_pid: int | None = None
+        self._rewriter: subprocess.Popen[bytes] | None = None
+        self._socket = scratch / "rewriter"
+        if requested == "tpu" and not self.chips:
+            sys.stderr.write("This machine has no TPU, so --backend tpu cannot run here.\n")
+            sys.exit(1)
+        if self.name == "tpu":
+            os.environ["TPU_LIBRARY_PATH"] = os.environ["TPUCHECK_LIBTPU"]
+            # On a real TPU host, libtpu learns its topology from the metadata server.
+            if os.environ.pop("TPUCHECK_SET_SKIP_MDS_QUERY", None):
+                del os.environ["TPU_SKIP_MDS_QUERY"]
+        else:
+            os.environ["TPU_LIBRARY_PATH"] = os.environ["TPUCHECK_BRIDGE"]
+            os.environ["TPUCHECK_REWRITER_SOCKET"] = str(self._socket)
+
+    def import_everything(self) -> None:
+        """Runs no tensor op and opens no device: thread pools do not survive a fork."""
+        warnings.filterwarnings("ignore", message="<TorchTpu/(Performance|ApiStage)/")
+        self.keep_rewriter_running()
+        importlib.import_module("tpucheck_runner.process.session")
+        importlib.import_module("tpucheck_runner.loading").preload()
+        # libtpu must not be loaded before the fork, since each runner picks its own chip.
+        if self.name == "cpu":
+            torchtpu.preload()
+        # Otherwise the first collection in each runner copies every page of the parent.
+        gc.freeze()
+
+    def keep_rewriter_running(self) -> None:
+        if self.name != "cpu" or self.rewriter_pid is not None:
+            return
+        self._socket.unlink(missing_ok=True)
+        command = ["-m", "tpucheck_rewriter", str(self._socket), os.environ["TPUCHECK_PROGRAMS"]]
+        self._rewriter = subprocess.Popen(
+            [sys.executable, "-P", *command], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        if self._rewriter.stdout is None or self._rewriter.stdout.readline() != b"ready\n":
+            raise RuntimeError("The StableHLO rewriter did not start; its error is above.")
+        self.rewriter_pid = self._rewriter.pid
+
+    def claim_chip(self) -> None:
+        """Waits for a chip that no other runner on this machine holds, and keeps it until exit."""
+        while self.name == "tpu":
+            for chip in range(self.chips):
+                path = Path(tempfile.gettempdir(), f"tpucheck-chip-{chip}.lock")
+                lock = os.open(path, os.O_RDONLY | os.O_CREAT, 0o644)
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    os.close(lock)
+                    continue
+                os.environ["TPU_VISIBLE_CHIPS"] = str(chip)
+                os.environ["TPU_CHIPS_PER_PROCESS_BOUNDS"] = "1,1,1"
+                os.environ["TPU_PROCESS_BOUNDS"] = "1,1,1"
+                return
+            time.sleep(0.5)

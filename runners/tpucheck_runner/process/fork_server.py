@@ -1,0 +1,113 @@
+"""Imports everything once, then forks a runner for each request.
+
+It owns every process of the harness's making, and ends them all when its standard input closes,
+which happens however the harness dies.
+"""
+
+import json
+import os
+import select
+import shutil
+import signal
+import sys
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+from tpucheck_runner.messages import CONTROL, VERSION, Fork
+from tpucheck_runner.process import lifetime
+from tpucheck_runner.process.backend import Backend
+
+POLL_SECONDS = 0.25
+
+
+class ForkServer:
+    def __init__(self, backend: Backend, events: int) -> None:
+        self.backend = backend
+        self.events = events
+        self.runner_ids: dict[int, int] = {}
+        self.memory = lifetime.MemoryWatch()
+
+    def emit(self, event: str, **fields: object) -> None:
+        line = json.dumps({"version": VERSION, "type": event, **fields})
+        os.write(self.events, line.encode() + b"\n")
+
+    def run(self) -> None:
+        wakeups, wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wakeup_writer)
+        unread = b""
+        while True:
+            readable, _, _ = select.select([0, wakeups], [], [], POLL_SECONDS)
+            if wakeups in readable:
+                os.read(wakeups, 4096)
+            self.reap()
+            self.memory.kill_oversized(self.runner_ids)
+            if 0 in readable:
+                if not (chunk := os.read(0, 65536)):
+                    return
+                *lines, unread = (unread + chunk).split(b"\n")
+                for line in lines:
+                    self.obey(line)
+
+    def obey(self, line: bytes) -> None:
+        command = CONTROL.validate_json(line)
+        if isinstance(command, Fork):
+            self.backend.keep_rewriter_running()
+            if (pid := os.fork()) == 0:
+                self.become_runner(command)
+            self.runner_ids[pid] = command.id
+            self.emit("forked", id=command.id, pid=pid)
+            return
+        for pid, runner_id in self.runner_ids.items():
+            if runner_id == command.id:
+                os.kill(pid, signal.SIGKILL)
+
+    def become_runner(self, command: Fork) -> NoReturn:
+        try:
+            signal.set_wakeup_fd(-1)
+            os.close(self.events)
+            lifetime.detach_runner(Path(command.log))
+            from tpucheck_runner.process.session import serve_requests
+
+            serve_requests(command, self.backend)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+
+    def reap(self) -> None:
+        for pid, status in lifetime.ended_children():
+            if pid == self.backend.rewriter_pid:
+                self.backend.rewriter_pid = None
+            if (runner_id := self.runner_ids.pop(pid, None)) is None:
+                continue
+            lifetime.kill_descendants(spare={*self.runner_ids, self.backend.rewriter_pid})
+            code = os.waitstatus_to_exitcode(status)
+            self.emit(
+                "exited",
+                id=runner_id,
+                code=code if code >= 0 else None,
+                signal=signal.Signals(-code).name if code < 0 else None,
+                outOfMemory=self.memory.explains(pid, code),
+            )
+
+
+def serve(requested_backend: str, scratch: Path) -> NoReturn:
+    # Whatever a library prints must not reach the channel on which events go out.
+    events = os.dup(1)
+    os.dup2(2, 1)
+    lifetime.adopt_orphans()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        server = ForkServer(Backend(requested_backend, scratch), events)
+        server.backend.import_everything()
+        server.emit("ready", backend=server.backend.name, chips=server.backend.chips)
+        server.run()
+    except Exception:
+        traceback.print_exc()
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        lifetime.kill_descendants(spare=set())
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(0)

@@ -1,0 +1,120 @@
+"""Every use of TorchTPU's private API. A new torch-tpu release should need changes only here.
+
+Imports are late, because importing torch_tpu loads the PjRT plugin, and the fork server must
+choose that first.
+"""
+
+import importlib.util
+import runpy
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+DEVICE = "tpu"
+
+
+def count_chips() -> int:
+    return int(_hardware()["get_tpu_device_count"]())
+
+
+def peak_flops() -> int | None:
+    """Dense bfloat16 FLOP/s of one device, or None without a TPU."""
+    peak: int | None = _hardware()["get_bf16_flops_per_device"]()
+    return peak
+
+
+def _hardware() -> dict[str, Any]:
+    # Run as a file, so that no plugin loads.
+    spec = importlib.util.find_spec("torch_tpu")
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError("torch-tpu is not installed in this Python environment")
+    return runpy.run_path(str(Path(spec.origin).parent / "_internal/utils/hardware.py"))
+
+
+def preload() -> None:
+    importlib.import_module("torch_tpu")
+
+
+def register_device() -> None:
+    """Autoload does this only where it finds a TPU."""
+    importlib.import_module("torch_tpu")._loader._init_device(DEVICE)
+
+
+def api() -> Any:
+    """The `torch.tpu` module."""
+    return sys.modules["torch.tpu"]
+
+
+def _execution_mode() -> Any:
+    return importlib.import_module("torch_tpu._internal.execution_mode")
+
+
+def eager_mode(mode: str) -> AbstractContextManager[None]:
+    modes = api().EagerMode
+    chosen = {"debug": modes.DEFER_NEVER_AND_LAUNCH_BLOCKING, "fuse": modes.DEFER_AND_FUSE}
+    scope: AbstractContextManager[None] = api().set_eager_mode(chosen.get(mode, modes.DEFER_NEVER))
+    return scope
+
+
+def precision_scope(precision: str) -> AbstractContextManager[None]:
+    name = {"medium": "DEFAULT", "high": "HIGH", "highest": "HIGHEST"}[precision]
+    scope: AbstractContextManager[None] = api().precision(getattr(api().Precision, name))
+    return scope
+
+
+def forbid_cpu_fallback() -> None:
+    """A missing operator then raises, where it would otherwise run on the host unseen."""
+    _execution_mode().enable_cpu_fallback = False
+
+
+def cpu_fallback_enabled() -> bool:
+    return bool(_execution_mode().enable_cpu_fallback)
+
+
+def program_launches() -> int:
+    """Eager execution looks each program up in the compilation cache before it launches it."""
+    return int(api()._get_cache_requests())
+
+
+def compilations() -> int:
+    return int(api()._get_cache_misses())
+
+
+def compile_seconds() -> float:
+    entries = api()._get_cache_stats().per_entry_stats
+    return float(sum(entry.compilation_duration.total_seconds() for entry in entries))
+
+
+def clear_compiled_programs() -> None:
+    api()._clear_cache()
+
+
+@contextmanager
+def deferred() -> Iterator[None]:
+    """Ops only build a graph, which `pending_stablehlo` can then print."""
+    with _execution_mode().set_eager_mode(_execution_mode()._EagerMode.INTERNAL_DEFER_ALL):
+        yield
+
+
+def pending_stablehlo(tensors: Sequence[Any]) -> str:
+    return str(importlib.import_module("torch_tpu._internal.sync").computation_mlir(tensors))
+
+
+def materialize(tensors: Sequence[Any]) -> None:
+    """Computes these tensors, and waits for them, without copying them to the host."""
+    importlib.import_module("torch_tpu._internal.sync").synchronize(list(tensors), wait=True)
+
+
+def placeholder(shape: Sequence[int], dtype: Any) -> Any:
+    """A device tensor with no memory behind it, for lowering."""
+    compiler = importlib.import_module("torch_tpu._internal.compile.tpu_torch_compile")
+    return compiler.placeholder(list(shape), dtype, False)
+
+
+def lower(graph_module: Any, arguments: Sequence[Any]) -> str | None:
+    """The graph's StableHLO, or None where it computes nothing. TorchTPU compiles it too."""
+    export = importlib.import_module("torch_tpu._internal.export.export")
+    lowered = export.fx_to_mlir(graph_module, args=list(arguments))
+    return None if lowered.is_noop else str(lowered.serialize_text(enable_debug_info=True))

@@ -1,0 +1,90 @@
+"""Decoding with the KV cache. Every run is fed the reference's tokens, so steps stay comparable."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from transformers.modeling_outputs import BaseModelOutput
+
+from tpucheck_runner.placement import Placement
+from tpucheck_runner.subject import Batch, ProblemError, Subject
+from tpucheck_runner.tensors import Outputs
+from tpucheck_runner.workloads.forward import Forward, Model
+
+# The first reads the prompt; the others read, and then extend, the cache.
+STEPS = 3
+SEQ2SEQ_PROMPT_TOKENS = 4
+
+
+class Generate(Forward):
+    def __init__(self, subject: Subject, batch: Batch) -> None:
+        if subject.decoding is None:
+            raise ProblemError("not-applicable", "This model does not decode with a KV cache.")
+        self._causal = subject.decoding == "causal"
+        super().__init__(subject, replace(batch, kwargs=self._prompt(batch), padding_masks=[]))
+
+    def _prompt(self, batch: Batch) -> dict[str, Any]:
+        """Cuts off the padding, because decoding continues from the last position."""
+        ids, mask = ("input_ids", "attention_mask")
+        if not self._causal:
+            ids, mask = ("decoder_input_ids", "decoder_attention_mask")
+        if ids not in batch.kwargs:
+            raise ProblemError("not-applicable", f"Decoding needs {ids} among the inputs.")
+        shape = batch.kwargs[ids].shape
+        length = int(batch.kwargs[mask].sum(-1).min()) if mask in batch.kwargs else shape[1]
+        if not self._causal:
+            length = min(length, SEQ2SEQ_PROMPT_TOKENS)
+
+        def is_cut(name: str, value: Any) -> bool:
+            on_decoder = self._causal or name.startswith("decoder_")
+            return on_decoder and isinstance(value, torch.Tensor) and value.shape == shape
+
+        return {
+            name: value[:, :length].clone() if is_cut(name, value) else value
+            for name, value in batch.kwargs.items()
+            if name != mask
+        }
+
+    @property
+    def inputs(self) -> list[torch.Tensor]:
+        return [*super().inputs, *self.prepared.values()]
+
+    def prepare(self, placement: Placement) -> Outputs:
+        chosen: list[torch.Tensor] = []
+
+        def greedy(step: int, logits: torch.Tensor) -> torch.Tensor:
+            chosen.append(logits.argmax(-1, keepdim=True))
+            return chosen[step]
+
+        with self.placed(placement) as tensors:
+            self._decode(self.module, tensors, greedy)
+        return {"tokens": torch.cat(chosen, dim=1)}
+
+    def compute(self, model: Model, tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
+        return self._decode(model, tensors, lambda step, _: tensors[-1][:, step : step + 1].clone())
+
+    def _decode(
+        self,
+        model: Model,
+        tensors: Sequence[torch.Tensor],
+        next_token: Callable[[int, torch.Tensor], torch.Tensor],
+    ) -> dict[str, Any]:
+        args, prompt = self.arguments(tensors)
+        output = model(*args, **{**prompt, "use_cache": True})
+        # transformers has renamed it, and not in every model.
+        cache = next((name for name in ("cache", "past_key_values") if name in output), None)
+        if cache is None:
+            raise ProblemError("not-applicable", "This model returns no KV cache.")
+        context: dict[str, Any] = {}
+        if not self._causal:
+            context["encoder_outputs"] = BaseModelOutput(output.encoder_last_hidden_state)
+            context |= {name: prompt[name] for name in ("attention_mask",) if name in prompt}
+        logits = [output.logits[:, -1]]
+        for step in range(STEPS - 1):
+            token = {
+                "input_ids" if self._causal else "decoder_input_ids": next_token(step, logits[-1])
+            }
+            output = model(**token, **context, **{cache: output[cache]}, use_cache=True)
+            logits.append(output.logits[:, -1])
+        return {f"logits:step{step}": value for step, value in enumerate(logits)}

@@ -1,0 +1,113 @@
+"""Intercepts a CPU run op by op, with fused ops opened up until every product is visible."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tpucheck_runner.yardstick.decisions import Decider
+from tpucheck_runner.yardstick.functions import InexactFunctions
+from tpucheck_runner.yardstick.products import MatrixUnit, is_product
+
+_Key = torch._C.DispatchKey
+# Their CPU kernels call mm or bmm, which we see once the kernel runs under our eyes.
+_OPENED = frozenset({"_euclidean_dist", "_trilinear", "_grouped_mm", "conv_tbc"})
+WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+
+
+class Arithmetic(TorchDispatchMode):
+    def __init__(
+        self,
+        decider: Decider | None = None,
+        matrix_unit: MatrixUnit | None = None,
+        functions: InexactFunctions | None = None,
+        widen: bool = False,
+    ) -> None:
+        super().__init__()
+        self._decider = decider
+        self._matrix_unit = matrix_unit
+        self._functions = functions
+        self._widen = widen
+        self.products = 0
+        # Operators that ran whole. A product inside one of them would have gone unseen.
+        self.opaque_ops: set[str] = set()
+        self.narrowest_bits = 64
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        fast_path = torch.backends.mha.get_fastpath_enabled()
+        torch.backends.mha.set_fastpath_enabled(False)
+        try:
+            # Without oneDNN, recurrent layers run as plain products.
+            with _onednn(False), sdpa_kernel(SDPBackend.MATH), self:
+                yield
+        finally:
+            torch.backends.mha.set_fastpath_enabled(fast_path)
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        # Under inference_mode, even linear and matmul arrive whole.
+        if _has_kernel(op, _Key.CompositeImplicitAutograd) and not _has_kernel(op, _Key.CPU):
+            with self:
+                return op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
+        if self._widen:
+            args, kwargs = _widened(op, args, kwargs)
+        if op.overloadpacket.__name__ in _OPENED and self._matrix_unit is not None:
+            with self:
+                return op.redispatch(torch._C.DispatchKeySet(_Key.CPU), *args, **kwargs)
+        with _onednn(True):
+            result = self._run(op, args, kwargs)
+        if isinstance(result, torch.Tensor) and result.is_floating_point() and not op.is_view:
+            self.narrowest_bits = min(self.narrowest_bits, 8 * result.element_size())
+        return result
+
+    def _run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if is_product(op):
+            self.products += 1
+            return (
+                self._matrix_unit.run(op, args, kwargs)
+                if self._matrix_unit
+                else op(*args, **kwargs)
+            )
+        self.opaque_ops.add(op._schema.name)
+        result = self._decider.run(op, args, kwargs) if self._decider else op(*args, **kwargs)
+        return self._functions.disturb(op, result) if self._functions else result
+
+
+def _has_kernel(op: Any, key: Any) -> bool:
+    name = op.name()
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(
+        name, key
+    )
+
+
+@contextmanager
+def _onednn(enabled: bool) -> Iterator[None]:
+    before = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(enabled)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(before)
+
+
+def _widened(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """Overrides a model's own casts to float32, such as those around a norm or a softmax."""
+    if op.is_view:
+        return args, kwargs
+
+    def widen(value: Any) -> Any:
+        if isinstance(value, torch.dtype):
+            return WIDER.get(value, value)
+        if isinstance(value, torch.Tensor) and value.dtype in WIDER and not op._schema.is_mutable:
+            return value.to(WIDER[value.dtype])
+        return value
+
+    args, kwargs = pytree.tree_map(widen, (args, kwargs))
+    return args, kwargs

@@ -1,0 +1,185 @@
+"""Choices that rounding can tip: a router's top experts, an argmax, a threshold.
+
+One tipped choice changes an output far more than rounding does, and does so at random. So the
+float32 run's choices are recorded, the reference and the yardsticks are held to them, and one
+further run tips every choice that is close enough to go either way.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+# A choice is a near tie within this many standard deviations of its operand's noise.
+NEAR_TIE_SIGMAS = 6.0
+# Kinks are so many that the yardsticks tip their fair share unaided. This covers the rare one.
+KINKS_TIPPED = 4
+
+_RANKINGS = frozenset({"topk", "sort", "argmax", "argmin", "max", "min"})
+_COMPARISONS = frozenset({"gt", "ge", "lt", "le"})
+_ROUNDINGS = frozenset({"round", "floor", "ceil", "trunc", "sign", "_to_copy"})
+# Continuous, but their gradients jump.
+_KINKS = frozenset({"relu", "relu_", "leaky_relu", "leaky_relu_", "hardtanh", "hardtanh_"})
+_POOLS = frozenset({"max_pool2d_with_indices", "max_pool3d_with_indices"})
+
+
+@dataclass
+class Choice:
+    operand: torch.Tensor
+    outcome: torch.Tensor | None
+    # Each element's largest distance from `operand` over the yardsticks of one precision.
+    noise: torch.Tensor | None = None
+
+    def reach(self) -> torch.Tensor:
+        """Zero where no product feeds an element, as in position tables, which must not tip."""
+        if self.noise is None:
+            return torch.zeros_like(self.operand)
+        typical = self.noise.square().mean().sqrt()
+        return NEAR_TIE_SIGMAS * torch.maximum(self.noise / 2, typical) * (self.noise > 0)
+
+
+Choices = dict[tuple[str, int], Choice]
+# `measure` holds the choices and notes their noise. `widen` adds to noise already noted.
+Policy = Literal["record", "hold", "measure", "widen", "tip"]
+
+
+class Decider:
+    def __init__(self, choices: Choices, policy: Policy, training: bool) -> None:
+        self._choices = choices
+        self._policy = policy
+        self._training = training
+        self._seen: Counter[str] = Counter()
+
+    def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name = op.overloadpacket.__name__
+        if not self._is_choice(op, name, args, kwargs):
+            return op(*args, **kwargs)
+        self._seen[name] += 1
+        key = (name, self._seen[name])
+        operand = args[0] - args[1] if name in _COMPARISONS else args[0]
+        if self._policy == "record":
+            kept = operand.to(
+                torch.float32 if operand.is_floating_point() else torch.float64, copy=True
+            )
+            result = op(*args, **kwargs)
+            self._choices[key] = Choice(kept, _outcome(name, result))
+            return result
+        choice = self._choices.get(key)
+        if choice is None or choice.operand.shape != operand.shape:
+            return op(*args, **kwargs)
+        self._note_noise(choice, operand)
+        return _decide(op, name, args, kwargs, choice, tip=self._policy == "tip")
+
+    def _is_choice(self, op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        if name in _KINKS or name in _POOLS:
+            return self._training
+        if name not in _RANKINGS | _COMPARISONS | _ROUNDINGS or op._schema.is_mutable:
+            return False
+        if name in ("max", "min") and op._overloadname != "dim":
+            return False
+        if name == "_to_copy":
+            target = kwargs.get("dtype") or args[0].dtype
+            if target.is_floating_point or target.is_complex:
+                return False
+        if args[0].numel() < (2 if name in _RANKINGS else 1):
+            return False
+        return name == "topk" or bool(args[0].is_floating_point())
+
+    def _note_noise(self, choice: Choice, operand: torch.Tensor) -> None:
+        if self._policy not in ("measure", "widen"):
+            return
+        distance = (operand - choice.operand).abs().nan_to_num(0, 0, 0)
+        if self._policy == "measure":
+            choice.noise = distance if distance.any() else None
+        elif choice.noise is not None:
+            choice.noise = torch.maximum(choice.noise, distance)
+
+
+def any_may_tip(choices: Choices) -> bool:
+    return any(choice.noise is not None or name == "topk" for (name, _), choice in choices.items())
+
+
+def _outcome(name: str, result: Any) -> torch.Tensor | None:
+    if name in _KINKS or name in _POOLS:
+        return None
+    outcome: torch.Tensor = result[1] if isinstance(result, tuple) else result
+    return outcome.clone()
+
+
+def _decide(
+    op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], choice: Choice, tip: bool
+) -> Any:
+    if tip and name in _KINKS:
+        _tip_kinks(args[0], choice)
+    result = op(*args, **kwargs)
+    if tip and name in _POOLS:
+        shake = torch.rand(args[0].shape, generator=torch.Generator().manual_seed(0)) - 0.5
+        return result[0], op(
+            args[0] + (shake * choice.reach()).to(args[0].dtype), *args[1:], **kwargs
+        )[1]
+    if choice.outcome is None:
+        return result
+    if name in _RANKINGS:
+        return _rank(op, name, args, kwargs, choice, tip)
+    if not tip:
+        return choice.outcome.to(result.dtype, copy=True)
+    rest = (0,) if name in _COMPARISONS else args[1:]
+    low, high = (
+        op.overloadpacket(choice.operand + shift, *rest, **kwargs)
+        for shift in (-choice.reach(), choice.reach())
+    )
+    return torch.where(low != choice.outcome, low, high).to(result.dtype)
+
+
+def _tip_kinks(activations: torch.Tensor, choice: Choice) -> None:
+    distance = choice.operand.abs()
+    distance = torch.where((distance > 0) & (distance < choice.reach()), distance, torch.inf)
+    nearest = distance.flatten().topk(min(KINKS_TIPPED, distance.numel()), largest=False)
+    where = torch.unravel_index(nearest.indices[nearest.values.isfinite()], distance.shape)
+    # In place, because the backward pass reads this very tensor.
+    activations[where] = -choice.operand[where].to(activations.dtype)
+
+
+def _rank(
+    op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], choice: Choice, tip: bool
+) -> Any:
+    given = {
+        argument.name: args[i]
+        if i < len(args)
+        else kwargs.get(argument.name, argument.default_value)
+        for i, argument in enumerate(op._schema.arguments)
+    }
+    assert choice.outcome is not None
+    scores, recorded, reach, dim = args[0], choice.operand, choice.reach(), given["dim"]
+    if dim is None:
+        scores, recorded, reach, dim = scores.flatten(), recorded.flatten(), reach.flatten(), 0
+    shape = list(scores.shape)
+    shape[dim] = given.get("k", shape[dim] if name == "sort" else 1)
+    indices = choice.outcome.reshape(shape).clone()
+    if tip:
+        descending = given.get("largest", given.get("descending", "max" in name))
+        indices = _rotate_near_ties(recorded, reach, dim, descending, exact_ties=name == "topk")
+        indices = indices.narrow(dim, 0, shape[dim]).contiguous()
+    if name.startswith("arg"):
+        return indices.reshape(choice.outcome.shape)
+    return tuple(
+        part.reshape(choice.outcome.shape) for part in (scores.gather(dim, indices), indices)
+    )
+
+
+def _rotate_near_ties(
+    scores: torch.Tensor, reach: torch.Tensor, dim: int, descending: bool, exact_ties: bool
+) -> torch.Tensor:
+    """The sorted order, with each run of near ties moved round by one place."""
+    values, order = scores.movedim(dim, -1).sort(dim=-1, descending=descending, stable=True)
+    reach = reach.movedim(dim, -1).gather(-1, order)
+    tied = values.diff().abs() < torch.maximum(reach[..., 1:], reach[..., :-1])
+    # PyTorch leaves the order of equal values open for topk, and fixes it for the others.
+    if exact_ties:
+        tied |= values[..., 1:] == values[..., :-1]
+    edge = tied.new_zeros((*tied.shape[:-1], 1))
+    place = torch.arange(values.shape[-1]).expand_as(order)
+    run_start = torch.where(torch.cat([edge, tied], -1), 0, place).cummax(-1).values
+    source = torch.where(torch.cat([tied, edge], -1), place + 1, run_start)
+    return order.gather(-1, source).movedim(-1, dim)

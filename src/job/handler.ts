@@ -1,0 +1,151 @@
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { type LocalModel, materialize, materializeConfig } from "../hub/materialize.js";
+import { modelVerdict, unjudgedModel } from "../protocol/cells.js";
+import type { JobContext } from "../protocol/engine.js";
+import { ModelProblem, messageOf } from "../protocol/errors.js";
+import type { Job } from "../protocol/job.js";
+import type { TpuCompile } from "../protocol/performance.js";
+import type { Artifact, ModelResult } from "../protocol/results.js";
+import { logTail } from "../runner/log-tail.js";
+import { adviseOnPrecision } from "../verdict/advice.js";
+import type { Machine } from "./machine.js";
+import { keepResult, type Recalled, recallResult } from "./result-cache.js";
+import { compileWeightless } from "./tpu-fit.js";
+import { type Findings, Validation } from "./validation.js";
+import { Workbench } from "./workbench.js";
+
+const RUNNER_BYTES = 1.5 * 1024 ** 3;
+/** Copies of the float32 weights that are alive at once; training adds gradients and updates. */
+const WEIGHT_COPIES = { inference: 6, training: 20 };
+const KEPT_LOG_CHARACTERS = 200_000;
+
+/** The store's trouble, which the queue must hear of, unlike a model's. */
+class ArtifactFailure extends Error {}
+
+export async function handleJob(
+  machine: Machine,
+  job: Job,
+  context: JobContext,
+): Promise<ModelResult> {
+  const started = performance.now();
+  const result = await new ModelJob(machine, job, context).result();
+  return { ...result, durationMs: Math.round(performance.now() - started) };
+}
+
+class ModelJob {
+  constructor(
+    private readonly machine: Machine,
+    private readonly job: Job,
+    private readonly context: JobContext,
+  ) {}
+
+  async result(): Promise<ModelResult> {
+    try {
+      return await this.withModel(materialize, (model) => this.validate(model));
+    } catch (error) {
+      this.context.signal.throwIfAborted();
+      if (error instanceof ArtifactFailure) throw error.cause;
+      if (!(error instanceof ModelProblem)) {
+        return unjudgedModel(
+          this.job,
+          { status: "error", reason: "environment" },
+          "execute",
+          messageOf(error),
+        );
+      }
+      const result = unjudgedModel(this.job, error.outcome, error.stage, error.message);
+      if (error.outcome.reason === "too-large") result.tpuCompile = await this.compileFromConfig();
+      return result;
+    }
+  }
+
+  private async withModel<T>(
+    fetch: typeof materialize,
+    work: (model: LocalModel) => Promise<T>,
+  ): Promise<T> {
+    const { signal, onProgress } = this.context;
+    const model = await fetch(this.job.model, this.job.settings, {
+      signal,
+      onProgress: (detail) => onProgress({ stage: "download", detail, cellsDone: 0 }),
+    });
+    try {
+      return await work(model);
+    } finally {
+      await model.release();
+    }
+  }
+
+  private withBench<T>(model: LocalModel, work: (bench: Workbench) => Promise<T>): Promise<T> {
+    const copies =
+      WEIGHT_COPIES[this.job.settings.workloads.includes("train") ? "training" : "inference"];
+    const weightBytes = model.weights === "trained" ? (model.float32Bytes ?? 0) : 0;
+    return this.machine.memory.spend(RUNNER_BYTES + copies * weightBytes, async () => {
+      const bench = await Workbench.open(this.machine, this.job, model, this.context.signal);
+      try {
+        return await work(bench);
+      } finally {
+        await bench.close();
+      }
+    });
+  }
+
+  private async validate(model: LocalModel): Promise<ModelResult> {
+    const recalled = await recallResult(this.machine, this.job, model);
+    if (recalled && !this.job.settings.performance) return this.assemble(model, recalled, true);
+    return this.withBench(model, async (bench) => {
+      const validation = new Validation(bench, this.context.onProgress);
+      if (recalled) {
+        Object.assign(validation.findings, recalled.findings);
+        bench.artifacts.push(...recalled.artifacts);
+        await validation.timeAgain(recalled.findings.cells);
+      } else {
+        await validation.run();
+        await keepLog(bench);
+        await keepResult(bench, validation.findings);
+      }
+      const { findings } = validation;
+      return this.assemble(model, { findings, artifacts: bench.artifacts }, recalled !== undefined);
+    });
+  }
+
+  private async assemble(model: LocalModel, work: Recalled, reused: boolean): Promise<ModelResult> {
+    const { id, key, downloads, task } = this.job.model;
+    const findings: Findings = work.findings;
+    const artifacts: Artifact[] = [];
+    for (const { kind, name, path } of work.artifacts) {
+      const saved = await this.context.saveArtifact(path).catch((cause) => {
+        throw new ArtifactFailure(name, { cause });
+      });
+      artifacts.push({ kind, name, ...saved });
+    }
+    return {
+      ...{ id, key, downloads, task, weights: model.weights, revision: model.revision },
+      ...modelVerdict(findings.cells),
+      ...findings,
+      advice: adviseOnPrecision(findings.cells, this.job.settings.errorBudget),
+      ...{ reused, artifacts, attempts: [], durationMs: 0 },
+    };
+  }
+
+  /** A model too large to run here may still be compiled. Where it cannot be, the skip stands. */
+  private async compileFromConfig(): Promise<TpuCompile[]> {
+    if (this.job.settings.tpuTargets.length === 0) return [];
+    try {
+      return await this.withModel(materializeConfig, (model) =>
+        this.withBench(model, compileWeightless),
+      );
+    } catch {
+      this.context.signal.throwIfAborted();
+      return [];
+    }
+  }
+}
+
+async function keepLog(bench: Workbench): Promise<void> {
+  const text = await logTail(bench.log, 0, KEPT_LOG_CHARACTERS);
+  if (text === "") return;
+  const path = join(bench.folder, "kept.log");
+  await writeFile(path, `${text}\n`);
+  bench.artifacts.push({ kind: "log", name: "runner.log", path });
+}

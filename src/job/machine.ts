@@ -1,0 +1,17 @@
+import type { Conditions } from "../protocol/conditions.js";
+import type { Toolchain } from "../setup/toolchain.js";
+import type { ContentCache } from "./content-cache.js";
+import type { MemoryBudget } from "./memory-budget.js";
+import type { Runtime } from "./runtime.js";
+
+/** What every job on one machine shares. */
+export interface Machine {
+  conditions: Conditions;
+  chips: number;
+  /** Of one device, on a TPU. */
+  peakFlops: number | null;
+  toolchain: Toolchain;
+  runtime: Runtime;
+  cache: ContentCache;
+  memory: MemoryBudget;
+}

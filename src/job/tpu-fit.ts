@@ -1,0 +1,114 @@
+// Whether a model's graph compiles for real TPUs, and fits in their memory.
+import { join } from "node:path";
+import { TpuCompile } from "../protocol/performance.js";
+import type { CaseKey, Reply } from "../protocol/runner.js";
+import type { TpuTarget, Workload } from "../protocol/vocabulary.js";
+import { type Runner, RunnerFailure } from "../runner/runner.js";
+import { CHIPS } from "../tpu/chips.js";
+import { compileForTpu } from "../tpu/compile.js";
+import { deviceOutcome } from "./attribution.js";
+import { fileDigest } from "./content-cache.js";
+import { orFailure, type Workbench } from "./workbench.js";
+
+export interface Lowered {
+  workload: Workload;
+  file: string;
+  reply: Reply<"graph"> | RunnerFailure;
+}
+
+/** The runner must not be used again: it has compiled a stub under the real program's name. */
+export async function lower(
+  bench: Workbench,
+  runner: Promise<Runner>,
+  key: CaseKey,
+): Promise<Lowered> {
+  const file = join(await bench.newFolder(), "graph.mlir");
+  const [precision = "medium"] = bench.settings.precisions;
+  const request = { case: key, precision, file };
+  const reply = await orFailure(
+    runner.then((r) => r.request("graph", request, bench.onHost("export"))),
+  );
+  return { workload: key.workload, file, reply };
+}
+
+/** An exported training step would hold the forward pass only, and so understate the memory. */
+export function isCompilable({ workload, variant }: Omit<CaseKey, "folder">): boolean {
+  return workload !== "train" && variant !== "dynamic";
+}
+
+/** From the config alone, at full size, for a model whose weights are absent or too large. */
+export async function compileWeightless(bench: Workbench): Promise<TpuCompile[]> {
+  const results: TpuCompile[] = [];
+  const chosen = bench.settings.workloads.filter((w) => w === "forward" || w === "bfloat16");
+  for (const workload of chosen) {
+    const runner = bench
+      .start({ role: "device", weightless: true })
+      .then((started) => started.runner);
+    const lowered = await lower(bench, runner, {
+      workload,
+      variant: "default",
+      folder: bench.folder,
+    });
+    await runner.then(
+      (started) => bench.retire(started),
+      () => {},
+    );
+    results.push(...(await compileLowered(bench, lowered)));
+  }
+  return results;
+}
+
+export async function compileLowered(
+  bench: Workbench,
+  { workload, file, reply }: Lowered,
+): Promise<TpuCompile[]> {
+  const shape = reply instanceof RunnerFailure ? "unknown" : reply.inputs;
+  const holdsFor = { workload, shape, dtype: workload === "bfloat16" ? "bfloat16" : "float32" };
+  const failure =
+    reply instanceof RunnerFailure
+      ? reply
+      : reply.notLowered && new RunnerFailure(reply.notLowered, "export", "");
+  const results: TpuCompile[] = [];
+  for (const target of bench.settings.tpuTargets) {
+    if (failure) {
+      const { status, reason, message } = deviceOutcome(failure);
+      // The compiler never saw the graph, so this says nothing of the target.
+      const outcome = { status: status === "fail" ? "skip" : status, reason, message } as const;
+      results.push({ target, ...holdsFor, ...outcome, hbmCapacityBytes: CHIPS[target].hbmBytes });
+    } else {
+      results.push(...(await compileOnce(bench, file, target, holdsFor)));
+    }
+  }
+  return results;
+}
+
+async function compileOnce(
+  bench: Workbench,
+  program: string,
+  target: TpuTarget,
+  holdsFor: Pick<TpuCompile, "workload" | "shape" | "dtype">,
+): Promise<TpuCompile[]> {
+  const { cache, conditions, toolchain } = bench.machine;
+  const { harness, packages, environment } = conditions;
+  const key = [harness, packages.libtpu, environment, await fileDigest(program), target, holdsFor];
+  // Compile time is a cold measurement, which no cache may serve.
+  const reuse = !bench.settings.fresh && !bench.settings.performance;
+  const known = reuse ? await cache.get("tpu-compiles", key, TpuCompile.array()) : undefined;
+  if (known) return known.value;
+  const results = await compileForTpu({
+    ...holdsFor,
+    program,
+    targets: [target],
+    libtpu: toolchain.libtpu,
+    client: toolchain.tpuClient,
+    signal: bench.signal,
+    timeoutMs: bench.onHost("compile").timeoutSeconds * 1000,
+  });
+  if (results.every(isSettled)) await cache.put("tpu-compiles", key, results);
+  return results;
+}
+
+/** Whether the same compilation would end in the same way. */
+export function isSettled({ status, reason = "" }: TpuCompile): boolean {
+  return status !== "error" && !["crash", "timeout", "out-of-memory"].includes(reason);
+}

@@ -1,0 +1,179 @@
+// The work on one model: each case's reference, cells, second opinions, blame, graph and timings.
+import { rm } from "node:fs/promises";
+import { plannedCells } from "../protocol/cells.js";
+import type { JobProgress } from "../protocol/engine.js";
+import type { CellResult, ModelResult } from "../protocol/results.js";
+import type { CellKey } from "../protocol/vocabulary.js";
+import { RunnerFailure } from "../runner/runner.js";
+import { type CellOutcome, hostOutcome } from "./attribution.js";
+import { investigate } from "./blame.js";
+import { Device } from "./device.js";
+import { obtainReference, type Reference } from "./reference.js";
+import { cellsToTime, timeCells } from "./timing.js";
+import { compileLowered, compileWeightless, isCompilable, lower } from "./tpu-fit.js";
+import { orFailure, type Workbench } from "./workbench.js";
+
+export type Findings = Pick<
+  ModelResult,
+  "info" | "graph" | "blame" | "tpuCompile" | "cells" | "performance"
+>;
+
+type Case = Pick<CellKey, "workload" | "variant">;
+
+export class Validation {
+  readonly findings: Findings = { tpuCompile: [], cells: [] };
+
+  constructor(
+    private readonly bench: Workbench,
+    private readonly onProgress: (progress: JobProgress) => void,
+  ) {}
+
+  async run(): Promise<void> {
+    for (const [which, cells] of byCase(plannedCells(this.bench.settings))) {
+      const runnable = cells.filter((cell) => !this.skipReason(cell));
+      const results = runnable.length > 0 ? await this.validateCase(which, runnable) : [];
+      const resultOf = (cell: CellKey): CellResult | undefined => results[runnable.indexOf(cell)];
+      this.findings.cells.push(
+        ...cells.flatMap((cell) => {
+          const skipped = this.skipReason(cell);
+          return skipped ? { ...cell, ...skipped } : (resultOf(cell) ?? []);
+        }),
+      );
+    }
+    if (this.wantsTpuCompile && this.bench.model.kind === "config") {
+      this.findings.tpuCompile = await compileWeightless(this.bench);
+    }
+  }
+
+  /** For verdicts that were reused: timings never are. */
+  async timeAgain(cells: CellResult[]): Promise<void> {
+    for (const [which, results] of byCase(cells)) {
+      if (cellsToTime(results).length === 0) continue;
+      const reference = await orFailure(this.reference(which));
+      if (!(reference instanceof RunnerFailure)) await this.time(reference, results);
+    }
+  }
+
+  private get wantsTpuCompile(): boolean {
+    return this.bench.settings.tpuTargets.length > 0;
+  }
+
+  private skipReason({ variant, mode }: CellKey): CellOutcome | undefined {
+    if (variant !== "dynamic") return undefined;
+    const skip = { status: "skip", stage: "compile", outputs: [] } satisfies CellOutcome;
+    if (mode !== "compile") {
+      return {
+        ...skip,
+        reason: "not-applicable",
+        message: "Only torch.compile takes bounded dynamic shapes.",
+      };
+    }
+    if (this.bench.settings.backend === "tpu") return undefined;
+    return {
+      ...skip,
+      reason: "backend-limit",
+      message: "The CPU plugin has no bounded dynamic shapes.",
+    };
+  }
+
+  private progress(stage: JobProgress["stage"], detail: string, done = 0): void {
+    this.onProgress({ stage, detail, cellsDone: this.findings.cells.length + done });
+  }
+
+  private reference(which: Case): Promise<Reference> {
+    return obtainReference(this.bench, which, (info) => {
+      const { note } = this.bench.model;
+      this.findings.info ??= { ...info, notes: note ? [note, ...info.notes] : info.notes };
+    });
+  }
+
+  private async validateCase(which: Case, cells: CellKey[]): Promise<CellResult[]> {
+    this.progress("reference", which.workload);
+    const reference = await orFailure(this.reference(which));
+    if (reference instanceof RunnerFailure)
+      return cells.map((cell) => ({ ...cell, ...hostOutcome(reference) }));
+
+    const device = new Device(this.bench, reference);
+    const results: CellResult[] = [];
+    for (const cell of cells) {
+      this.progress("execute", `${cell.mode} ${cell.precision}`, results.length);
+      results.push({ ...cell, ...(await device.run(cell)) });
+    }
+    chargeExport(results);
+    await this.captureGraph(device, results);
+    await this.followUp(reference, results);
+    if (this.bench.settings.performance) await this.time(reference, results);
+    // A training step's references take gigabytes.
+    if (reference.key.folder.startsWith(this.bench.folder))
+      await rm(reference.key.folder, { recursive: true });
+    return results;
+  }
+
+  private async captureGraph(device: Device, results: CellResult[]): Promise<void> {
+    const { key } = device.reference;
+    const forTpu = this.wantsTpuCompile && isCompilable(key) && this.bench.model.kind !== "config";
+    const exports = results.filter(({ mode }) => mode === "export");
+    const worthKeeping = exports.length > 0 || results.some(({ status }) => status === "fail");
+    if (!forTpu && (this.findings.graph || !worthKeeping)) return device.stop();
+
+    this.progress("export", "StableHLO", results.length);
+    const lowered = await lower(this.bench, device.runner(), key);
+    await device.stop();
+    const { reply, file } = lowered;
+    if (!this.findings.graph && !(reply instanceof RunnerFailure)) {
+      this.findings.graph = reply.graph;
+      if (!reply.notLowered)
+        this.bench.artifacts.push({ kind: "stablehlo", name: "graph.mlir", path: file });
+    }
+    if (forTpu) this.findings.tpuCompile.push(...(await compileLowered(this.bench, lowered)));
+  }
+
+  /** Runs each failure again in a fresh process, and looks for the cause of the model's first. */
+  private async followUp(reference: Reference, results: CellResult[]): Promise<void> {
+    const device = new Device(this.bench, reference, true);
+    for (const cell of results.filter(({ status }) => status === "fail")) {
+      this.progress("execute", `confirming ${cell.mode} ${cell.precision}`, results.length);
+      const { status, reason, stage, message, error } = await device.run(cell);
+      cell.confirmation = { status, reason, stage, message, error };
+      if (status === "pass") cell.flaky = true;
+    }
+    this.findings.blame ??= await investigate(device, results);
+    await device.stop();
+  }
+
+  private async time(reference: Reference, results: CellResult[]): Promise<void> {
+    const cells = cellsToTime(results);
+    if (cells.length === 0) return;
+    this.progress("execute", "timing", results.length);
+    const compiled = this.findings.tpuCompile.find(
+      (c) => c.workload === reference.key.workload && c.estimates,
+    );
+    const flops = this.bench.model.kind === "config" ? undefined : compiled?.estimates?.flops;
+    const timed = await timeCells(this.bench, reference, cells, flops);
+    const earlier = this.findings.performance;
+    if (!earlier) this.findings.performance = timed;
+    earlier?.cells.push(...timed.cells);
+    earlier?.untimed?.push(...(timed.untimed ?? []));
+  }
+}
+
+function byCase<T extends Case>(cells: T[]): [Case, T[]][] {
+  const groups = new Map<string, [Case, T[]]>();
+  for (const cell of cells) {
+    const { workload, variant } = cell;
+    const group = groups.get(`${workload}/${variant}`) ?? [{ workload, variant }, []];
+    group[1].push(cell);
+    groups.set(`${workload}/${variant}`, group);
+  }
+  return [...groups.values()];
+}
+
+/** An exported graph that is wrong where the eager model is right went wrong in being exported. */
+function chargeExport(results: CellResult[]): void {
+  for (const cell of results.filter((c) => c.mode === "export" && c.reason === "mismatch")) {
+    const eager = results.filter(
+      (c) => c.precision === cell.precision && c.mode !== "export" && c.mode !== "compile",
+    );
+    if (eager.some(({ status }) => status === "pass")) cell.stage = "export";
+  }
+}

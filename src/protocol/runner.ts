@@ -1,0 +1,160 @@
+// Messages to and from Python. runners/tpucheck_runner/messages.py holds the other side.
+import { z } from "zod";
+import { Canary } from "./conditions.js";
+import { ModelInfo, ModelResult } from "./results.js";
+import { Backend, type Mode, Precision, Reason, Stage, type Workload } from "./vocabulary.js";
+
+export const RUNNER_PROTOCOL = 1;
+const version = z.literal(RUNNER_PROTOCOL);
+
+export const ForkServerEvent = z.discriminatedUnion("type", [
+  z.object({ version, type: z.literal("ready"), backend: Backend, chips: z.int() }),
+  z.object({ version, type: z.literal("forked"), id: z.int(), pid: z.int() }),
+  z.object({
+    version,
+    type: z.literal("exited"),
+    id: z.int(),
+    code: z.int().nullable(),
+    signal: z.string().nullable(),
+    outOfMemory: z.boolean(),
+  }),
+]);
+export type ForkServerEvent = z.infer<typeof ForkServerEvent>;
+
+const Problem = z.object({ reason: Reason, message: z.string() });
+
+export const RunnerEvent = z.discriminatedUnion("type", [
+  /** Starts, or restarts, the request's clock. */
+  z.object({ version, type: z.literal("started") }),
+  z.object({ version, type: z.literal("stage"), stage: Stage }),
+  z.object({ version, type: z.literal("reply"), value: z.unknown() }),
+  z.object({ version, type: z.literal("problem"), ...Problem.shape }),
+]);
+
+export interface CaseKey {
+  workload: Workload;
+  variant: string;
+  folder: string;
+}
+
+export interface CellRequest {
+  case: CaseKey;
+  mode: Mode;
+  precision: Precision;
+}
+
+export interface Requests {
+  load: {
+    kind: "folder" | "script" | "arch" | "config";
+    location: string;
+    key: string;
+    baseLocation?: string;
+    allowRemoteCode: boolean;
+    allowPickle: boolean;
+    weightless?: boolean;
+    seed: number;
+    batch?: number;
+    length?: number;
+    inputsFile?: string;
+  };
+  dependencies: object;
+  reference: { case: CaseKey; precisions: Precision[]; functionErrors: Record<string, number> };
+  execute: CellRequest & { file: string; raised?: Record<string, Precision> };
+  audit: { case: CaseKey; precision: Precision; suspects: string[] };
+  graph: { case: CaseKey; precision: Precision; file: string };
+  reserve: object;
+  time: CellRequest & { changeShape: boolean; profileFile?: string };
+  timeOnCpu: { case: CaseKey };
+  probeModules: CellRequest & { factor: number; floor: number };
+  executeProbed: CellRequest & { file: string };
+  trace: CellRequest & { trailFile: string };
+  reproduce: CellRequest & { folder: string };
+  canary: object;
+  probe: { name: string };
+}
+
+const OutputHeader = z.object({ name: z.string(), dtype: z.string(), shape: z.array(z.int()) });
+export type OutputHeader = z.infer<typeof OutputHeader>;
+
+/** Where in a model something happened. */
+export const Site = z.object({
+  module: z.string(),
+  op: z.string().optional(),
+  pass: z.enum(["forward", "backward"]),
+  shapes: z.array(z.string()).optional(),
+  source: z.string().optional(),
+});
+export type Site = z.infer<typeof Site>;
+
+const Samples = z.array(z.number()).min(1);
+
+export const Replies = {
+  load: z.object({ fingerprint: z.string(), info: ModelInfo }),
+  dependencies: z.object({
+    modules: z.array(z.string()),
+    files: z.array(z.string()),
+    variables: z.array(z.string()),
+  }),
+  /** Files are named relative to the case's folder. */
+  reference: z.object({
+    reference: z.string(),
+    float32: z.string(),
+    kind: z.enum(["float64", "mixed", "float32"]),
+    outputs: z.array(OutputHeader),
+    inputs: z.string(),
+    paddingMasks: z.array(z.array(z.array(z.int()))),
+    yardsticks: z.partialRecord(
+      Precision,
+      z.object({ samples: z.array(z.string()).min(1), tipped: z.string().nullable() }),
+    ),
+    opaqueOps: z.array(z.string()),
+  }),
+  execute: z.object({
+    outputs: z.array(OutputHeader),
+    fallbackEnabled: z.boolean(),
+    proof: z.object({
+      executions: z.int(),
+      compilations: z.int(),
+      graphs: z.int().optional(),
+      graphBreaks: z.int().optional(),
+    }),
+  }),
+  audit: z.object({ hostOps: z.array(z.string()), productOps: z.array(z.string()) }),
+  graph: z.object({
+    graph: ModelResult.shape.graph.unwrap(),
+    inputs: z.string(),
+    notLowered: Problem.optional(),
+  }),
+  reserve: z.object({}),
+  time: z.object({
+    first: z.object({ totalMs: z.number(), compileMs: z.number(), compilations: z.int() }),
+    samplesMs: Samples,
+    warmupSteps: z.int(),
+    recompilations: z.int(),
+    items: z.int(),
+    peakMemoryBytes: z.number(),
+    shapeChange: z
+      .object({ shape: z.string(), totalMs: z.number(), compilations: z.int() })
+      .optional(),
+  }),
+  timeOnCpu: z.object({ samplesMs: Samples }),
+  probeModules: z.object({
+    layers: z.array(z.object({ module: z.string(), error: z.number(), limit: z.number() })),
+    culprit: Site.extend({
+      /** `wrong`: its result is. `extra`: the CPU does not run it. `skipped`: only the CPU does. */
+      finding: z.enum(["wrong", "ignores-precision", "extra", "skipped", "module-only"]),
+    }).optional(),
+  }),
+  executeProbed: z.object({ outputs: z.array(OutputHeader) }),
+  trace: z.object({}),
+  reproduce: z.object({ files: z.array(z.string()) }),
+  canary: z.object({
+    canary: Canary,
+    executions: z.int(),
+    deviceKind: z.string(),
+    peakFlops: z.number().nullable(),
+  }),
+  probe: z.object({ passed: z.boolean(), message: z.string() }),
+} satisfies Record<keyof Requests, z.ZodType>;
+
+export type Reply<Type extends keyof Requests> = z.infer<(typeof Replies)[Type]>;

@@ -1,0 +1,110 @@
+import type { CellResult } from "../protocol/results.js";
+import type { Measurement, OutputStatistics } from "../protocol/statistics.js";
+import type { Backend } from "../protocol/vocabulary.js";
+import { limitFor } from "./limit.js";
+
+export type Judgement = Pick<
+  CellResult,
+  "status" | "reason" | "stage" | "message" | "error" | "limit" | "decidedBy"
+>;
+
+type Check = NonNullable<CellResult["decidedBy"]>;
+
+const WORDS: Record<Measurement["measure"], string> = {
+  rms: "error",
+  centred: "error about the row means",
+  max: "largest single error",
+  rows: "error in a group of rows",
+  channels: "error in a group of channels",
+  fill: "error at mask-fill positions",
+  ties: "error in rows with near ties",
+};
+/** An output that mostly hangs on near ties is not vouched for by the rest of it. */
+const MOST_TIED_SHARE = 0.5;
+
+/** How far along to its limit a value is. Anything that is not a number is past it. */
+export function excess({ value, limit }: Pick<Check, "value" | "limit">): number {
+  if (!Number.isFinite(value) || !Number.isFinite(limit)) return Number.POSITIVE_INFINITY;
+  return value === 0 ? 0 : value / limit;
+}
+
+function worst<T>(items: T[], size: (item: T) => number): T | undefined {
+  return items.reduce<T | undefined>(
+    (a, b) => (a === undefined || size(b) > size(a) ? b : a),
+    undefined,
+  );
+}
+
+function checks(output: OutputStatistics, backend: Backend): Check[] {
+  return output.measurements.map((measurement) => ({
+    output: output.name,
+    measure: measurement.measure,
+    value: measurement.value,
+    limit: limitFor(measurement, backend),
+  }));
+}
+
+/** Whether this output would have failed, had the device returned zeros. */
+function isConclusive(output: OutputStatistics, backend: Backend): boolean {
+  const catches = (m: Measurement): boolean => m.zeroValue > limitFor(m, backend);
+  const ties = output.measurements.find(({ measure }) => measure === "ties");
+  if ((output.tiedShare ?? 0) > MOST_TIED_SHARE) return ties !== undefined && catches(ties);
+  // The other measures can catch zeros by one outlier, and still be blind to everything else.
+  const whole = output.measurements.filter((m) => m.measure === "rms" || m.measure === "centred");
+  return output.kind === "exact" || whole.some(catches);
+}
+
+function headline(
+  outputs: OutputStatistics[],
+  backend: Backend,
+): Pick<Judgement, "error" | "limit"> {
+  const plain = outputs
+    .filter(({ kind }) => kind === "signal")
+    .flatMap((output) => {
+      const own = checks(output, backend);
+      return own.find((c) => c.measure === "rms") ?? own.find((c) => c.measure === "ties") ?? [];
+    });
+  const largest = worst(plain, ({ value }) => value);
+  return largest ? { error: largest.value, limit: largest.limit } : {};
+}
+
+function inconclusive(message: string): Judgement {
+  return { status: "error", reason: "inconclusive", stage: "compare", message };
+}
+
+/** The verdict on one cell's outputs. It reads only what the store keeps. */
+export function judge(outputs: OutputStatistics[], backend: Backend): Judgement {
+  const decidedBy = worst(
+    outputs.flatMap((output) => checks(output, backend)),
+    excess,
+  );
+  const figures = { ...headline(outputs, backend), decidedBy };
+  const mismatch = { status: "fail", reason: "mismatch", stage: "compare" } as const;
+
+  const defective = outputs.find(({ defect }) => defect);
+  if (defective?.defect) {
+    const { kind, count, detail } = defective.defect;
+    const check = { output: defective.name, measure: kind, value: count, limit: 0 };
+    return { ...figures, ...mismatch, message: `${defective.name}: ${detail}.`, decidedBy: check };
+  }
+  if (decidedBy && !Number.isFinite(decidedBy.limit)) {
+    return inconclusive(`${decidedBy.output}: the yardstick gives no finite limit.`);
+  }
+  if (decidedBy && excess(decidedBy) > 1) {
+    const [value, limit] = [decidedBy.value, decidedBy.limit].map((x) => x.toExponential(1));
+    const what = WORDS[decidedBy.measure as Measurement["measure"]];
+    const message = `${decidedBy.output}: the ${what} is ${value}, over its limit of ${limit}.`;
+    return { ...figures, ...mismatch, message };
+  }
+
+  const judged = outputs.filter(({ kind }) => kind !== "noise");
+  if (judged.length === 0) {
+    return { ...figures, ...inconclusive("The model has no output other than zeros to compare.") };
+  }
+  const blind = judged.find((output) => !isConclusive(output, backend));
+  if (blind) {
+    const message = `${blind.name}: rounding alone moves it so far that zeros would pass too.`;
+    return { ...figures, ...inconclusive(message) };
+  }
+  return { ...figures, status: "pass" };
+}
