@@ -99,6 +99,15 @@ test("--with looks again at what an open range means", async () => {
   }
 });
 
+test.each([
+  ["libtpu-1-py3-none-any.whl", /^--with: Wheel .* is invalid\.$/],
+  ["libtpu-1-cp27-none-win32.whl", /^--with: .* is not a supported wheel on this platform\.$/],
+  ["libtpu==99", /^--with: Could not find .* libtpu==99$/],
+])("--with %s, which pip refuses, is a usage error of one line", async (value, message) => {
+  const spec = value.endsWith(".whl") ? join(tempFolder({ [value]: "cut off" }), value) : value;
+  await expect(ensureReplaced(base, [spec], log)).rejects.toThrow(message);
+});
+
 test("--python is lent what it lacks, keeps its own versions, and is not changed", async () => {
   buildWheel(wheels, "timm", "1", "lent");
   pin("libtpu==2\ntimm==1\n");
