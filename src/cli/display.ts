@@ -34,7 +34,9 @@ export class Display {
   private timer?: NodeJS.Timeout;
 
   constructor(private readonly stream: NodeJS.WriteStream = process.stderr) {
-    const interactive = stream.isTTY && !process.env.CI && process.env.TERM !== "dumb";
+    // A terminal that reports no size has no room to draw in.
+    const interactive =
+      stream.isTTY && stream.rows > 0 && !process.env.CI && process.env.TERM !== "dumb";
     // Hiding the cursor would install signal handlers that compete with ours.
     if (interactive) this.live = createLogUpdate(stream, { showCursor: true });
   }

@@ -1,5 +1,5 @@
 import { loadBaseline, loadTimings, snapshotOfRun, timingsOfRun } from "../compare/baseline.js";
-import * as diff from "../compare/diff.js";
+import { combineGates, gateTimings } from "../compare/diff.js";
 import { type GateResult, gate } from "../compare/gate.js";
 import { UsageError } from "../protocol/errors.js";
 import { reading } from "../store/reading.js";
@@ -8,13 +8,6 @@ import { type SessionHooks, type SessionOutcome, startRun } from "./session.js";
 
 export interface CheckOutcome extends SessionOutcome {
   verdict: GateResult;
-}
-
-/** A failure outranks a doubt, and a doubt a pass. */
-function combine(verdicts: readonly GateResult[]): GateResult {
-  const codes = verdicts.map(({ exitCode }) => exitCode);
-  const exitCode = ([1, 3] as const).find((code) => codes.includes(code)) ?? 0;
-  return { exitCode, lines: verdicts.flatMap(({ lines }) => lines) };
 }
 
 export function withCheckDefaults(options: CheckOptions): CheckOptions {
@@ -51,11 +44,11 @@ export async function checkModels(given: CheckOptions, hooks: SessionHooks): Pro
     if (run.plannedModels === 0) return [{ exitCode: 0, lines: ["This shard has no model."] }];
     const coverage = gate(snapshotOfRun(store, run.id), before.baseline);
     return before.timings
-      ? [coverage, diff.gateTimings(store, before.timings, timingsOfRun(store, run.id))]
+      ? [coverage, gateTimings(store, before.timings, timingsOfRun(store, run.id))]
       : [coverage];
   });
   if (run.state !== "complete") {
     verdicts.push({ exitCode: 3, lines: ["The run stopped before every model had a result."] });
   }
-  return { ...outcome, verdict: combine(verdicts) };
+  return { ...outcome, verdict: combineGates(verdicts) };
 }

@@ -49,7 +49,7 @@ export class Artifacts {
       await rename(temporary, destination);
       return saved;
     } catch (error) {
-      await rm(temporary, { force: true });
+      await rm(temporary, { force: true }).catch(() => {});
       throw new EnvironmentError(`Cannot keep an artifact in ${this.root}: ${messageOf(error)}`, {
         cause: error,
       });
