@@ -14,13 +14,14 @@ import {
 import { type PackedSnapshot, unpack } from "../../src/compare/packed.js";
 import { firstLines, plural } from "../../src/compare/text.js";
 import type { Status } from "../../src/protocol/vocabulary.js";
+import { arrows } from "../shared/cells.js";
 import { Loaded, loadData } from "../shared/data.js";
 import { Choice, distinct, matcher, Search } from "../shared/filters.js";
 import { Badge, Card } from "../shared/parts.js";
 import { type PickedRun, RunPicker } from "../shared/run-picker.js";
 import { type Column, List, Table } from "../shared/table.js";
 import { hrefTo, type Params } from "../shared/url.js";
-import { page, positions } from "./page.js";
+import { findRow, page } from "./page.js";
 
 function toneOf(model: ModelChange): Status {
   if (model.change === "fixed") return "pass";
@@ -28,10 +29,6 @@ function toneOf(model: ModelChange): Status {
     return "fail";
   if (model.change === "new" || model.cells.length === 0) return "skip";
   return "error";
-}
-
-function arrows(text: string): string {
-  return text.replace(" -> ", " → ");
 }
 
 /** Model pages show this report's run, so only a comparison that ends in it links to them. */
@@ -45,7 +42,7 @@ function columns(linked: boolean): Column<ModelChange>[] {
       title: "Model",
       class: "wrap",
       cell: ({ id, key }) =>
-        linked && positions.has(key) ? <a href={hrefTo({ model: key })}>{id}</a> : id,
+        linked && findRow(key) ? <a href={hrefTo({ model: key })}>{id}</a> : id,
       sortBy: (model) => model.id.toLowerCase(),
     },
     {

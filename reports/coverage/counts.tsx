@@ -12,7 +12,9 @@ import { page } from "./page.js";
 const MAIN_STAGES = ["download", "load", "reference", "execute", "compare"];
 
 function compact(count: number): string {
-  return count < 100_000 ? formatCount(count) : formatUnits(count, "").replace(" G", " B");
+  return count < 100_000
+    ? formatCount(count)
+    : formatUnits(count, "").replace("G", "B").replace(" ", "");
 }
 
 function TallyBar({ tally }: { tally: Tally }): JSX.Element {
@@ -71,7 +73,7 @@ export function Counts(): JSX.Element {
   ];
   return (
     <Card title="How much passes">
-      <Table rows={rows} columns={columns} class="tight" />
+      <Table rows={rows} columns={columns} class="tight counts" />
     </Card>
   );
 }

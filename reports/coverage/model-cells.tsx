@@ -1,69 +1,16 @@
 import type { JSX } from "preact";
 import { cellLabel } from "../../src/compare/describe.js";
-import { formatError, formatShare, plural, printable } from "../../src/compare/text.js";
-import type { OutputStatistics } from "../../src/protocol/statistics.js";
+import { formatError, plural, printable } from "../../src/compare/text.js";
 import type { CoverageModel } from "../../src/report/formats.js";
-import { MEASURES, MODES } from "../shared/guide.js";
+import { idOf, lineOf } from "../shared/cells.js";
+import { MODES } from "../shared/guide.js";
 import { Badge, Card, Facts, MARKS } from "../shared/parts.js";
 import { type Column, Table } from "../shared/table.js";
 import { setParams } from "../shared/url.js";
+import { Outputs } from "./model-outputs.js";
 import { page } from "./page.js";
 
 type Cell = CoverageModel["cells"][number];
-
-function idOf({ workload, variant, mode, precision }: Cell): string {
-  return `${workload}/${variant}/${mode}/${precision}`;
-}
-
-function outputNotes({ kind, defect, cosine, masked, tiedShare }: OutputStatistics): string {
-  return [
-    defect && `${defect.kind}: ${defect.detail}`,
-    kind === "exact" && "compared exactly",
-    kind === "noise" && "zero but for rounding",
-    typeof cosine === "number" && `cosine ${cosine.toFixed(6)}`,
-    masked && `${plural(masked.elements, "padded element")} left out`,
-    tiedShare && `${formatShare(tiedShare, 1)} near ties`,
-  ]
-    .filter(Boolean)
-    .join(", ");
-}
-
-function Outputs({ outputs }: Pick<Cell, "outputs">): JSX.Element {
-  const used = Object.keys(MEASURES).filter((name) =>
-    outputs.some((output) => output.measurements.some((each) => each.measure === name)),
-  );
-  const columns: Column<OutputStatistics>[] = [
-    {
-      title: "Output",
-      class: "name",
-      cell: (output) => (
-        <>
-          <code>{output.name}</code>{" "}
-          <span class="muted">
-            {output.dtype}[{output.shape.join(",")}]
-          </span>
-          <p class="message">{outputNotes(output)}</p>
-        </>
-      ),
-    },
-    ...used.map((name) => ({
-      title: name,
-      class: "number",
-      cell: (output: OutputStatistics) => {
-        const found = output.measurements.find((each) => each.measure === name);
-        return (
-          found && (
-            <>
-              {formatError(found.value)}
-              <small>yardstick {formatError(found.yardstick)}</small>
-            </>
-          )
-        );
-      },
-    })),
-  ];
-  return <Table rows={outputs} columns={columns} class="tight" />;
-}
 
 function CellDetail({ cell }: { cell: Cell }): JSX.Element {
   const { decidedBy: by, proof, confirmation } = cell;
@@ -119,7 +66,6 @@ export function Cells({
   const { cells } = model;
   const chosen =
     cells.find((cell) => idOf(cell) === open) ?? cells.find((cell) => cell.status === model.status);
-  const lineOf = (cell: Cell): string => `${cell.workload}/${cell.variant}/${cell.mode}`;
   const lines = [...new Map(cells.map((cell) => [lineOf(cell), cell])).values()];
   const tile = (cell: Cell): JSX.Element => (
     <button

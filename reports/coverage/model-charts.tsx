@@ -3,6 +3,7 @@ import type { JSX } from "preact";
 import { cellLabel } from "../../src/compare/describe.js";
 import { formatError } from "../../src/compare/text.js";
 import type { CoverageModel } from "../../src/report/formats.js";
+import { lineOf } from "../shared/cells.js";
 import { Chart, decades, INK, onLogAxis } from "../shared/chart.js";
 import { Card } from "../shared/parts.js";
 import { page } from "./page.js";
@@ -10,26 +11,25 @@ import { page } from "./page.js";
 const MAX_LINES = 15;
 
 export function ErrorChart({ model }: { model: CoverageModel }): JSX.Element | null {
-  const points = model.cells.flatMap(
-    ({ decidedBy, status, precision, workload, variant, mode, ...cell }) => {
-      // A cell can fail on another measure while its plain error passes; then that one is drawn.
-      const other = status === "fail" && decidedBy && !((cell.error ?? 0) > (cell.limit ?? 0));
-      const [error, limit] = other ? [decidedBy.value, decidedBy.limit] : [cell.error, cell.limit];
-      if (typeof error !== "number" || typeof limit !== "number") return [];
-      const name = cellLabel(`${workload}/${variant}/${mode}`);
-      const note = other ? decidedBy.measure : "";
-      const title = `${name} ${precision}: ${status}, error ${formatError(error)}, limit ${formatError(limit)}`;
-      return {
-        name,
-        precision,
-        status,
-        note,
-        title,
-        error: onLogAxis(error),
-        limit: onLogAxis(limit),
-      };
-    },
-  );
+  const points = model.cells.flatMap((cell) => {
+    const { decidedBy, status, precision } = cell;
+    // A cell can fail on another measure while its plain error passes; then that one is drawn.
+    const other = status === "fail" && decidedBy && !((cell.error ?? 0) > (cell.limit ?? 0));
+    const [error, limit] = other ? [decidedBy.value, decidedBy.limit] : [cell.error, cell.limit];
+    if (typeof error !== "number" || typeof limit !== "number") return [];
+    const name = cellLabel(lineOf(cell));
+    const note = other ? decidedBy.measure : "";
+    const title = `${name} ${precision}: ${status}, error ${formatError(error)}, limit ${formatError(limit)}`;
+    return {
+      name,
+      precision,
+      status,
+      note,
+      title,
+      error: onLogAxis(error),
+      limit: onLogAxis(limit),
+    };
+  });
   if (points.length === 0) return null;
 
   const names = [...new Set(points.map((point) => point.name))];

@@ -60,6 +60,7 @@ export function ModelHistory({ modelKey }: { modelKey: string }): JSX.Element {
     <Card
       title="History"
       hint="The largest error at each precision, in recent runs with this backend and these inputs."
+      wide
     >
       <Loaded name={modelKey} load={() => loadHistory(modelKey)}>
         {(entries) => <Table rows={entries} columns={COLUMNS} class="tight" />}

@@ -10,7 +10,7 @@ import { Cells } from "./model-cells.js";
 import { ErrorChart, LayerChart } from "./model-charts.js";
 import { About, Advice, BlameCard, Graph, TpuCompiles } from "./model-facts.js";
 import { ModelHistory } from "./model-history.js";
-import { page, positions } from "./page.js";
+import { findRow, page } from "./page.js";
 
 function Details({ model, params }: { model: CoverageModel; params: Params }): JSX.Element {
   return (
@@ -39,8 +39,7 @@ function Details({ model, params }: { model: CoverageModel; params: Params }): J
 }
 
 export function ModelPage({ modelKey, params }: { modelKey: string; params: Params }): JSX.Element {
-  const position = positions.get(modelKey) ?? page.rows.findIndex((row) => row.id === modelKey);
-  const row = page.rows[position];
+  const row = findRow(modelKey);
   const back = <a href={hrefWith({ model: undefined, cell: undefined })}>← All models</a>;
   if (!row)
     return (
@@ -67,7 +66,7 @@ export function ModelPage({ modelKey, params }: { modelKey: string; params: Para
         </p>
       </div>
       <RunLine run={page.run} />
-      <Loaded name={row.key} load={() => loadModel<CoverageModel>(page.run.id, position, row.key)}>
+      <Loaded name={row.key} load={() => loadModel<CoverageModel>(page.run.id, row)}>
         {(model) => <Details model={model} params={params} />}
       </Loaded>
     </>

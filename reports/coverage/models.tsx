@@ -138,7 +138,7 @@ function Filters({ params }: { params: Params }): JSX.Element {
   const fixTitle = page.fixNext[Number(params.fix)]?.title;
   return (
     <div class="filters">
-      <Search params={params} hint="Search models and messages" />
+      <Search params={params} hint="Search" />
       <Choice label="Status" name="status" value={params.status} options={STATUSES} />
       <Choice label="in mode" name="mode" value={params.mode} options={modes} />
       <Choice label="at" name="precision" value={params.precision} options={precisions} />

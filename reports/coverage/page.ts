@@ -1,6 +1,6 @@
 import type { CoveragePage } from "../../src/report/page-data.js";
-import { embeddedData } from "../shared/data.js";
+import { embeddedData, rowFinder } from "../shared/data.js";
 
 export const page = embeddedData<CoveragePage>();
 
-export const positions = new Map(page.rows.map((row, position) => [row.key, position]));
+export const findRow = rowFinder(page.rows);

@@ -24,7 +24,8 @@ export function Bars({ label, bars }: { label: string; bars: readonly Bar[] }): 
       label={described}
       data={described}
       options={() => ({
-        height: 8 + 26 * bars.length,
+        height: 26 * bars.length,
+        margin: 0,
         marginLeft: room(bars.map((bar) => bar.name)),
         marginRight: room(bars.map((bar) => bar.text)),
         x: { axis: null },

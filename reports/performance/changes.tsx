@@ -13,13 +13,14 @@ import {
 } from "../../src/compare/performance.js";
 import type { RunTimings } from "../../src/compare/timings.js";
 import type { Status } from "../../src/protocol/vocabulary.js";
+import { arrows } from "../shared/cells.js";
 import { Loaded, loadData } from "../shared/data.js";
 import { Choice, distinct, matcher, Search } from "../shared/filters.js";
 import { Badge, Card } from "../shared/parts.js";
 import { type PickedRun, RunPicker } from "../shared/run-picker.js";
 import { type Column, List, Table } from "../shared/table.js";
 import { hrefTo, type Params } from "../shared/url.js";
-import { page, positions } from "./page.js";
+import { findRow, page } from "./page.js";
 
 /** A larger run is compared only on request, since that loads a dozen runs' timings. */
 const MAX_MODELS_UNASKED = 1000;
@@ -57,13 +58,13 @@ function columns(linked: boolean): Column<PerformanceChange>[] {
       title: "Model",
       class: "wrap",
       cell: ({ id, key }) =>
-        linked && positions.has(key) ? <a href={hrefTo({ model: key })}>{id}</a> : id,
+        linked && findRow(key) ? <a href={hrefTo({ model: key })}>{id}</a> : id,
       sortBy: (change) => change.id.toLowerCase(),
     },
     {
       title: "Figure",
       class: "name",
-      cell: (change) => describeTimingChange(change).replace(" -> ", " → "),
+      cell: (change) => arrows(describeTimingChange(change)),
     },
   ];
 }
@@ -76,7 +77,7 @@ function Conclusion({ result }: { result: Result }): JSX.Element {
         {describeTimingCounts(result)} A timing counts only if its change is large and beyond its
         own noise.{" "}
         {result.differences.length > 0 && (
-          <strong>Changed: {result.differences.join("; ")}.</strong>
+          <strong>Changed: {result.differences.map(arrows).join("; ")}.</strong>
         )}
       </p>
     </>

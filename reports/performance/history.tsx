@@ -5,6 +5,7 @@ import { cellLabel } from "../../src/compare/describe.js";
 import { formatMs } from "../../src/compare/text.js";
 import type { CellTimings, RunTimings } from "../../src/compare/timings.js";
 import type { PerformanceModel } from "../../src/report/formats.js";
+import { idOf } from "../shared/cells.js";
 import { Chart, INK } from "../shared/chart.js";
 import { historyRuns, Loaded, loadData } from "../shared/data.js";
 import { Choice } from "../shared/filters.js";
@@ -80,9 +81,7 @@ export function History({
   model: PerformanceModel;
   cell: string | undefined;
 }): JSX.Element {
-  const ids = model.cells.map(
-    ({ workload, variant, mode, precision }) => `${workload}/${variant}/${mode}/${precision}`,
-  );
+  const ids = model.cells.map(idOf);
   const chosen = ids.find((id) => id === cell) ?? ids[0];
   return (
     <Card

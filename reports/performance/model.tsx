@@ -7,7 +7,7 @@ import { hrefTo, hrefWith, type Params } from "../shared/url.js";
 import { CompilerDetail, Memory, Roofline } from "./estimates.js";
 import { History } from "./history.js";
 import { CpuWarning } from "./overview.js";
-import { page, positions } from "./page.js";
+import { findRow, page } from "./page.js";
 import { AllTimings, Ladder, PrecisionCost, ThreeCosts } from "./timings.js";
 
 function Details({ model, params }: { model: PerformanceModel; params: Params }): JSX.Element {
@@ -38,8 +38,7 @@ function Details({ model, params }: { model: PerformanceModel; params: Params })
 }
 
 export function ModelPage({ modelKey, params }: { modelKey: string; params: Params }): JSX.Element {
-  const position = positions.get(modelKey) ?? page.rows.findIndex((row) => row.id === modelKey);
-  const row = page.rows[position];
+  const row = findRow(modelKey);
   return (
     <>
       <p class="links">
@@ -56,10 +55,7 @@ export function ModelPage({ modelKey, params }: { modelKey: string; params: Para
       {row && (
         <>
           <CpuWarning />
-          <Loaded
-            name={row.key}
-            load={() => loadModel<PerformanceModel>(page.run.id, position, row.key)}
-          >
+          <Loaded name={row.key} load={() => loadModel<PerformanceModel>(page.run.id, row)}>
             {(model) => <Details model={model} params={params} />}
           </Loaded>
         </>

@@ -1,9 +1,9 @@
 import type { PerformancePage } from "../../src/report/page-data.js";
-import { embeddedData } from "../shared/data.js";
+import { embeddedData, rowFinder } from "../shared/data.js";
 
 export const page = embeddedData<PerformancePage>();
 
-export const positions = new Map(page.rows.map((row, position) => [row.key, position]));
+export const findRow = rowFinder(page.rows);
 
 const device =
   page.run.backend === "cpu" ? "cpu backend, not a TPU" : page.run.conditions?.deviceKind;

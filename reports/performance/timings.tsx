@@ -11,6 +11,7 @@ import {
   threeDigits,
 } from "../../src/compare/text.js";
 import type { PerformanceCell, PerformanceModel } from "../../src/report/formats.js";
+import { lineOf, nameOf } from "../shared/cells.js";
 import { Chart, decades, INK, onLogAxis } from "../shared/chart.js";
 import { Card } from "../shared/parts.js";
 import { type Column, Table } from "../shared/table.js";
@@ -18,15 +19,6 @@ import { type Bar, Bars, times } from "./bars.js";
 import { measuredOn } from "./page.js";
 
 type Props = { model: PerformanceModel };
-
-function nameOf({
-  workload,
-  variant,
-  mode,
-  precision,
-}: Pick<PerformanceCell, "workload" | "variant" | "mode" | "precision">): string {
-  return cellLabel(`${workload}/${variant}/${mode}/${precision}`);
-}
 
 export function conditionsOf(model: PerformanceModel): string {
   return measuredOn(`${model.shape} ${model.dtype}`);
@@ -114,8 +106,7 @@ export function Ladder({ model }: Props): JSX.Element {
 }
 
 export function PrecisionCost({ model }: Props): JSX.Element {
-  const seriesOf = (cell: PerformanceCell): string =>
-    cellLabel(`${cell.workload}/${cell.variant}/${cell.mode}`);
+  const seriesOf = (cell: PerformanceCell): string => cellLabel(lineOf(cell));
   const varied = new Set(model.cells.filter((cell) => cell.costOverMedium).map(seriesOf));
   const points = model.cells
     .filter(

@@ -3,7 +3,7 @@ import { useEffect, useState } from "preact/hooks";
 import {
   DATA_CALLBACK,
   DATA_FOLDER,
-  MODELS_PER_FILE,
+  type ModelRow,
   modelsFile,
   type StoredRun,
 } from "../../src/report/page-data.js";
@@ -44,14 +44,21 @@ export function loadData<T>(name: string): Promise<T> {
   return promise as Promise<T>;
 }
 
+/** A link may name a model by its key or, as people do, by its id. */
+export function rowFinder<Row extends ModelRow>(
+  rows: readonly Row[],
+): (name: string) => Row | undefined {
+  const byKey = new Map(rows.map((row) => [row.key, row]));
+  return (name) => byKey.get(name) ?? rows.find((row) => row.id === name);
+}
+
 export async function loadModel<T extends { key: string }>(
   runId: string,
-  position: number,
-  key: string,
+  row: ModelRow,
 ): Promise<T> {
-  const file = await loadData<{ runId: string; models: T[] }>(modelsFile(position));
-  const model = file.models[position % MODELS_PER_FILE];
-  if (file.runId === runId && model?.key === key) return model;
+  const file = await loadData<{ runId: string; models: T[] }>(modelsFile(row.file));
+  const model = file.models.find(({ key }) => key === row.key);
+  if (file.runId === runId && model) return model;
   throw new Error("This report has been published again since you opened it. Reload the page.");
 }
 

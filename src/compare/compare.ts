@@ -40,7 +40,7 @@ export interface ModelChange {
   key: string;
   /** The gravest change among its cells. */
   change: Change;
-  /** The earlier run holds no result for it. */
+  /** The earlier run judged none of its cells, or lacks it. */
   isNew: boolean;
   message?: string;
   differences: Difference[];
@@ -136,7 +136,7 @@ export function compareRuns(before: RunSnapshot, after: RunSnapshot): Comparison
       id: model.id,
       key: model.key,
       change: gravest(cells),
-      isNew: !pair.before || pair.before.noResult === true,
+      isNew: !pair.before?.cells.some(hasVerdict),
       message: pair.after?.message,
       differences,
       cells,

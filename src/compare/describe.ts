@@ -1,10 +1,11 @@
 import { type CellChange, CHANGES, type Comparison, type ModelChange } from "./compare.js";
 import type { Difference } from "./conditions.js";
+import { groupBy } from "./group.js";
 import type { CellSnapshot } from "./snapshot.js";
 import { firstLines, formatCount, formatError, oneLine } from "./text.js";
 
 const MAX_MODELS = 40;
-const MAX_NAMED_CELLS = 3;
+const MAX_NAMED_MODES = 5;
 
 /** `fuse high` for the usual forward pass; other workloads and variants keep their names. */
 export function cellLabel(id: string): string {
@@ -14,10 +15,21 @@ export function cellLabel(id: string): string {
     .join(" ");
 }
 
+/** For example `strict, fuse at high, highest`: modes with the same precisions go together. */
 export function listCells(cells: readonly { id: string }[]): string {
-  const named = cells.slice(0, MAX_NAMED_CELLS).map((cell) => cellLabel(cell.id));
-  const rest = cells.length - named.length;
-  return named.join(", ") + (rest > 0 ? ` and ${rest} more` : "");
+  const lineOf = ({ id }: { id: string }): string => id.slice(0, id.lastIndexOf("/"));
+  const lines = groupBy(cells, lineOf).map((group) => ({
+    name: cellLabel(lineOf(group[0])),
+    precisions: group.map(({ id }) => id.slice(id.lastIndexOf("/") + 1)).join(", "),
+  }));
+  const phrases = groupBy(lines, (line) => line.precisions).map((group) => {
+    const names = firstLines(
+      group.map((line) => line.name),
+      MAX_NAMED_MODES,
+    );
+    return `${names.join(", ")} at ${group[0].precisions}`;
+  });
+  return phrases.join("; ");
 }
 
 export function describeDifference({ what, before, after }: Difference): string {

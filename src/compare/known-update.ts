@@ -13,6 +13,7 @@ import {
   PRECISIONS,
   type Precision,
 } from "../protocol/vocabulary.js";
+import { groupBy } from "./group.js";
 import {
   coversCell,
   coversModel,
@@ -30,16 +31,6 @@ export interface KnownUpdate {
 }
 
 type Conditions = Pick<KnownFailure, "workload" | "variant" | "modes" | "precisions">;
-
-function groupBy<T>(items: readonly T[], nameOf: (item: T) => string): [T, ...T[]][] {
-  const groups = new Map<string, [T, ...T[]]>();
-  for (const item of items) {
-    const group = groups.get(nameOf(item));
-    if (group) group.push(item);
-    else groups.set(nameOf(item), [item]);
-  }
-  return [...groups.values()];
-}
 
 /** Conditions that cover exactly these cells: modes that share their precisions go together. */
 function conditionsFor(cells: readonly CellKey[]): Conditions[] {

@@ -25,12 +25,17 @@ function closestShare({ cells }: CoverageModel): number | undefined {
 }
 
 /** What the table of models shows and filters by. */
-export function coverageRow(model: CoverageModel, cellIds: readonly string[]): CoverageRow {
+export function coverageRow(
+  model: CoverageModel,
+  cellIds: readonly string[],
+  file: number,
+): CoverageRow {
   const { id, key, status, reason, stage, task, downloads, blame } = model;
   const letters = new Map(model.cells.map((cell) => [cellId(cell), cell.status[0]]));
   return {
     id,
     key,
+    file,
     status,
     reason,
     stage,

@@ -69,7 +69,7 @@ export class CoverageWriter {
     const model = this.withoutTimings(result);
     const json = JSON.stringify(model);
     this.json.add(json);
-    this.folder.addModel(json);
+    const file = this.folder.addModel(json);
     this.junit.add(model);
     this.csv.add(model);
     this.counter.add(model);
@@ -77,7 +77,7 @@ export class CoverageWriter {
     this.operators.add(result);
     this.snapshot.models.push(snapshotOfModel(model));
     this.rows.set(model.key, {
-      ...coverageRow(model, this.cellIds),
+      ...coverageRow(model, this.cellIds, file),
       measured: measured || undefined,
     });
   }

@@ -12,7 +12,7 @@ const MESSAGE_LENGTH = 500;
  */
 export function csvField(value: Value): string {
   if (typeof value !== "string") return String(value ?? "");
-  const text = printable(value, MESSAGE_LENGTH).replace(/(^|[;\t\n])(?=[\s"]*[=+\-@])/g, "$1'");
+  const text = printable(value, MESSAGE_LENGTH).replace(/(?<=^|[;\t\n])(?=[\s"]*[=+\-@])/g, "'");
   return /[",;\t\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 

@@ -9,6 +9,7 @@ import {
   readFileSync,
   renameSync,
   rmSync,
+  statSync,
   writeFileSync,
 } from "node:fs";
 import { dirname, join, posix } from "node:path";
@@ -16,9 +17,14 @@ import { EnvironmentError } from "../protocol/errors.js";
 import type { Artifact } from "../protocol/results.js";
 import type { Store } from "../store/store.js";
 import type { PublishedArtifact } from "./formats.js";
-import { DATA_CALLBACK, DATA_FOLDER, MODELS_PER_FILE, modelsFile } from "./page-data.js";
+import { DATA_CALLBACK, DATA_FOLDER, modelsFile } from "./page-data.js";
 
 export type ReportKind = "coverage" | "performance";
+
+const STAGING = ".tpucheck-staging-";
+/** Opening a model loads about this much. */
+const MODELS_FILE_LENGTH = 1_000_000;
+const DAY_MS = 86_400_000;
 
 function browserFile(name: string): string {
   const url = new URL(`../../dist/browser/${name}`, import.meta.url);
@@ -61,11 +67,21 @@ function safePath(name: string): string {
   return parts.map((part) => part.replace(/[^\w.-]/g, "_").slice(-120)).join("/") || "file";
 }
 
+/** What a publisher that was killed left behind. A younger folder may belong to a live one. */
+function removeAbandoned(target: string): void {
+  for (const name of readdirSync(target).filter((each) => each.startsWith(STAGING))) {
+    const changedMs = statSync(join(target, name), { throwIfNoEntry: false })?.mtimeMs ?? 0;
+    if (Date.now() - changedMs > DAY_MS)
+      rmSync(join(target, name), { recursive: true, force: true });
+  }
+}
+
 /** One report's files. They are written aside, so a failure leaves the last report whole. */
 export class ReportFolder {
   private readonly staging: string;
   private models: string[] = [];
-  private modelCount = 0;
+  private modelsLength = 0;
+  private modelsFiles = 0;
 
   constructor(
     private readonly kind: ReportKind,
@@ -73,7 +89,8 @@ export class ReportFolder {
     private readonly runId: string,
   ) {
     mkdirSync(target, { recursive: true });
-    this.staging = mkdtempSync(join(target, ".staging-"));
+    removeAbandoned(target);
+    this.staging = mkdtempSync(join(target, STAGING));
     mkdirSync(this.path(DATA_FOLDER));
   }
 
@@ -86,10 +103,12 @@ export class ReportFolder {
     writeFileSync(this.path(`${DATA_FOLDER}/${name}.js`), script);
   }
 
-  addModel(json: string): void {
+  /** Returns the number of the data file that will hold the model. */
+  addModel(json: string): number {
+    if (this.modelsLength > MODELS_FILE_LENGTH) this.flushModels();
     this.models.push(json);
-    this.modelCount += 1;
-    if (this.models.length === MODELS_PER_FILE) this.flushModels();
+    this.modelsLength += json.length;
+    return this.modelsFiles;
   }
 
   /** Models with equal files share a copy, and the files of a reproducer stay together. */
@@ -130,7 +149,9 @@ export class ReportFolder {
 
   private flushModels(): void {
     const json = `{"runId":${JSON.stringify(this.runId)},"models":[${this.models.join(",\n")}]}`;
-    this.writeData(modelsFile(this.modelCount - 1), json);
+    this.writeData(modelsFile(this.modelsFiles), json);
+    this.modelsFiles += 1;
+    this.modelsLength = 0;
     this.models = [];
   }
 }

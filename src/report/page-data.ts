@@ -9,12 +9,11 @@ import type { Fix, OperatorUse, PerformanceReport, Tally, Totals } from "./forma
  */
 
 export const DATA_FOLDER = "report-data";
-export const MODELS_PER_FILE = 50;
 /** Each data file calls this global function with its own name and content. */
 export const DATA_CALLBACK = "tpucheckData";
 
-export function modelsFile(position: number): string {
-  return `models-${Math.floor(position / MODELS_PER_FILE)}`;
+export function modelsFile(number: number): string {
+  return `models-${number}`;
 }
 
 export interface StoredRun {
@@ -28,9 +27,14 @@ export interface StoredRun {
   file?: string;
 }
 
-export interface CoverageRow {
+export interface ModelRow {
   id: string;
   key: string;
+  /** The number of the `modelsFile` that holds its details. */
+  file: number;
+}
+
+export interface CoverageRow extends ModelRow {
   status: Status;
   reason?: Reason;
   stage?: Stage;
@@ -68,9 +72,7 @@ export interface CoveragePage {
   comparison?: Comparison & { changedModels: number; file: string };
 }
 
-export interface PerformanceRow {
-  id: string;
-  key: string;
+export interface PerformanceRow extends ModelRow {
   architecture?: string;
   /** Shape and dtype of the timings. */
   input?: string;

@@ -73,10 +73,9 @@ export class PerformanceWriter {
     };
     const json = JSON.stringify(model);
     this.json.add(json);
-    this.folder.addModel(json);
     this.csv.add(model);
     this.timings.models.push(timingsOfModel(timed));
-    this.rows.push(this.rowOf(model));
+    this.rows.push(this.rowOf(model, this.folder.addModel(json)));
     this.count(model);
     return true;
   }
@@ -121,7 +120,7 @@ export class PerformanceWriter {
     }
   }
 
-  private rowOf(model: PerformanceModel): PerformanceRow {
+  private rowOf(model: PerformanceModel, file: number): PerformanceRow {
     const cells: PerformanceRow["cells"] = {};
     for (const cell of model.cells) {
       const { first, steady, shapeChange } = cell;
@@ -141,6 +140,7 @@ export class PerformanceWriter {
     return {
       id: model.id,
       key: model.key,
+      file,
       architecture: model.architecture,
       input: model.shape && `${model.shape} ${model.dtype}`,
       labels: labels.filter((label) => label !== false),

@@ -1,5 +1,10 @@
 import type { JobSettings } from "../protocol/job.js";
+import type { MODES, PRECISIONS } from "../protocol/vocabulary.js";
 import type { CoverageModel } from "./formats.js";
+
+/* Typed against the vocabulary, whose values would bring all of zod into the page. */
+const ALL_MODES: (typeof MODES)["length"] = 5;
+const ALL_PRECISIONS: (typeof PRECISIONS)["length"] = 3;
 
 function shellWord(word: string): string {
   return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
@@ -15,8 +20,8 @@ export function rerunCommand(
   const flags = {
     backend: settings.backend,
     workloads: settings.workloads.join() !== "forward" && settings.workloads.join(),
-    modes: settings.modes.join(),
-    precisions: settings.precisions.join(),
+    modes: settings.modes.length < ALL_MODES && settings.modes.join(),
+    precisions: settings.precisions.length < ALL_PRECISIONS && settings.precisions.join(),
     seed: inputs.seed,
     batch: inputs.batch,
     length: inputs.length,

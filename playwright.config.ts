@@ -1,0 +1,13 @@
+import { defineConfig } from "@playwright/test";
+import { LAUNCH_OPTIONS } from "./tests/support/chromium.js";
+
+export default defineConfig({
+  testDir: "tests/browser",
+  // Deadlines only catch hangs, so they allow for a loaded machine.
+  timeout: 180_000,
+  expect: { timeout: 30_000 },
+  workers: 1,
+  forbidOnly: Boolean(process.env.CI),
+  reporter: "list",
+  use: { launchOptions: LAUNCH_OPTIONS, screenshot: "only-on-failure" },
+});

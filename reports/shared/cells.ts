@@ -1,0 +1,20 @@
+import { cellLabel } from "../../src/compare/describe.js";
+import type { CellKey } from "../../src/protocol/vocabulary.js";
+
+/** A cell's id without its precision. */
+export function lineOf({ workload, variant, mode }: CellKey): string {
+  return `${workload}/${variant}/${mode}`;
+}
+
+/** The protocol's `cellId`, which would bring all of zod into the page. */
+export function idOf(cell: CellKey): string {
+  return `${lineOf(cell)}/${cell.precision}`;
+}
+
+export function nameOf(cell: CellKey): string {
+  return cellLabel(idOf(cell));
+}
+
+export function arrows(text: string): string {
+  return text.replace(" -> ", " → ");
+}

@@ -1,0 +1,173 @@
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { classifyCell, compareRuns } from "../../../src/compare/compare.js";
+import { describeComparison } from "../../../src/compare/describe.js";
+import { gate } from "../../../src/compare/gate.js";
+import { pack, unpack } from "../../../src/compare/packed.js";
+import type { CellSnapshot, RunHeader, RunSnapshot } from "../../../src/compare/snapshot.js";
+import { modelVerdict } from "../../../src/protocol/cells.js";
+import { PRECISIONS } from "../../../src/protocol/vocabulary.js";
+import { CONDITIONS } from "../../support/sample-runs.js";
+
+const OUTCOMES = {
+  pass: { status: "pass", error: 1e-5, limit: 1e-4 },
+  drifted: { status: "pass", error: 5e-5, limit: 1e-4 },
+  listed: { status: "pass", known: true },
+  fail: { status: "fail", reason: "mismatch" },
+  crash: { status: "fail", reason: "crash" },
+  known: { status: "fail", reason: "mismatch", known: true },
+  flaky: { status: "fail", reason: "crash", flaky: true },
+  error: { status: "error", reason: "environment" },
+  skip: { status: "skip", reason: "gated" },
+} as const;
+type Name = keyof typeof OUTCOMES;
+
+function cell(name: Name, index = 0): CellSnapshot {
+  return { id: `forward/default/strict/${PRECISIONS[index]}`, ...OUTCOMES[name] };
+}
+
+/** Each model is its cells' outcomes, for example `{ a: "pass fail" }`. */
+function run(models: Record<string, string>, header: Partial<RunHeader> = {}): RunSnapshot {
+  return {
+    run: { id: "r", backend: "cpu", inputs: { seed: 0 }, conditions: CONDITIONS, ...header },
+    models: Object.entries(models).map(([id, names]) => {
+      const cells = names.split(" ").map((name, index) => cell(name as Name, index));
+      return { id, key: id, status: modelVerdict(cells as never).status, cells };
+    }),
+  };
+}
+
+test.each<[Name | undefined, Name | undefined, string]>([
+  ["pass", "pass", "unchanged"],
+  ["pass", "fail", "regressed"],
+  ["pass", "error", "unjudged"],
+  ["pass", "skip", "unjudged"],
+  ["pass", undefined, "missing"],
+  ["fail", "pass", "fixed"],
+  ["fail", "fail", "still-failing"],
+  ["fail", "crash", "failing-differently"],
+  ["fail", "error", "unjudged"],
+  ["error", "fail", "new"],
+  ["error", "pass", "new"],
+  ["skip", "error", "unchanged"],
+  ["skip", undefined, "missing"],
+  [undefined, "fail", "new"],
+])("a cell that goes from %s to %s is %s", (before, after, change) => {
+  expect(classifyCell(before && cell(before), after && cell(after))).toBe(change);
+});
+
+test.each<[Record<string, string>, number]>([
+  [{ a: "pass", b: "pass skip" }, 0],
+  [{ a: "pass", b: "pass fail", c: "error" }, 1],
+  [{ a: "flaky" }, 1],
+  [{ a: "pass known" }, 0],
+  [{ a: "known fail" }, 1],
+  [{ a: "known error" }, 3],
+  [{ a: "pass", b: "skip" }, 3],
+  [{ a: "pass error" }, 3],
+  [{}, 3],
+])("without a baseline, %j exits %i", (models, exitCode) => {
+  expect(gate(run(models)).exitCode).toBe(exitCode);
+});
+
+test.each<[Record<string, string>, Record<string, string>, number]>([
+  [{ a: "pass fail" }, { a: "pass crash" }, 0],
+  [{ a: "pass fail" }, { a: "fail pass" }, 1],
+  [{ a: "pass" }, { a: "known" }, 0],
+  [{ a: "pass" }, { a: "pass", b: "fail" }, 1],
+  [{ a: "error" }, { a: "fail" }, 1],
+  [{ a: "pass" }, { a: "pass", b: "skip" }, 0],
+  [{ a: "pass" }, { a: "error" }, 3],
+  [{ a: "pass pass" }, { a: "pass" }, 3],
+  [{ a: "pass", b: "pass" }, { a: "pass" }, 3],
+  [{ a: "pass", b: "pass" }, { a: "fail" }, 1],
+  [{ a: "pass" }, { a: "drifted" }, 0],
+])("from %j to %j exits %i", (before, after, exitCode) => {
+  expect(gate(run(after), run(before)).exitCode).toBe(exitCode);
+});
+
+describe("a comparison", () => {
+  test("lists regressions first, and names what vanished or drifted", () => {
+    const before = run({ mended: "fail", drifting: "pass", gone: "fail", broken: "pass pass" });
+    const after = run({ mended: "pass", drifting: "drifted", broken: "pass fail" });
+    expect(describeComparison(compareRuns(before, after)).slice(1)).toEqual([
+      "REGRESSED broken",
+      "  strict at high: pass -> fail (mismatch)",
+      "MISSING gone",
+      "  strict at medium: fail (mismatch) -> absent",
+      "FIXED mended",
+      "  strict at medium: fail (mismatch) -> pass",
+      "DRIFT drifting",
+      "  strict at medium: error 1.0e-5 -> 5.0e-5, still under its limit",
+      "Cells: 1 regressed, 1 missing, 1 fixed, 2 unchanged.",
+    ]);
+  });
+
+  test("survives a new revision, graph, library, machine and rule, and names each", () => {
+    const conditions = {
+      ...CONDITIONS,
+      packages: {
+        ...CONDITIONS.packages,
+        "torch-tpu": { version: "0.2.0", sha256: "f".repeat(64) },
+      },
+      machine: { ...CONDITIONS.machine, cores: 8 },
+      verdictRule: { version: 2, calibrated: true },
+    };
+    const [before, after] = [run({ a: "pass" }), run({ a: "fail" }, { conditions })];
+    Object.assign(before.models[0] ?? {}, { revision: "r1", graph: "g1" });
+    Object.assign(after.models[0] ?? {}, { revision: "r2", graph: "g2" });
+    const { differences, models } = compareRuns(before, after);
+    expect(differences.map((each) => each.what)).toEqual(["machine", "verdict rule", "torch-tpu"]);
+    expect(models).toMatchObject([
+      { change: "regressed", differences: [{ what: "revision" }, { what: "graph" }] },
+    ]);
+  });
+
+  test.each<Partial<RunHeader>>([
+    { backend: "tpu" },
+    { inputs: { seed: 1 } },
+    { inputs: { seed: 0, batch: 4 } },
+  ])("with %j judges no cell", (header) => {
+    const [before, after] = [run({ a: "pass" }), run({ a: "fail" }, header)];
+    expect(compareRuns(before, after).cellCounts).toMatchObject({
+      "not-comparable": 1,
+      regressed: 0,
+    });
+    expect(gate(after, before).exitCode).toBe(3);
+  });
+
+  test("pairs a local model across two checkouts", () => {
+    const [before, after] = [run({ "./m.py": "pass" }), run({ "m.py": "fail" })];
+    expect(compareRuns(before, after).cellCounts).toMatchObject({ regressed: 1, missing: 0 });
+  });
+
+  test("classes every cell of either run once, packed or not", () => {
+    const names = fc.array(fc.constantFrom(...Object.keys(OUTCOMES)), {
+      minLength: 1,
+      maxLength: 3,
+    });
+    const runs = fc
+      .dictionary(
+        fc.constantFrom("a", "b", "c"),
+        names.map((each) => each.join(" ")),
+      )
+      .map(run);
+    const property = fc.property(runs, runs, (before, after) => {
+      const ids = [...before.models, ...after.models].flatMap((model) =>
+        model.cells.map(({ id }) => model.key + id),
+      );
+      const comparison = compareRuns(before, after);
+      expect(Object.values(comparison.cellCounts).reduce((a, b) => a + b)).toBe(new Set(ids).size);
+      expect(compareRuns(unpack(JSON.parse(JSON.stringify(pack(before)))), after)).toEqual(
+        comparison,
+      );
+    });
+    fc.assert(property, { seed: 1 });
+  });
+});
+
+test("the gate flags an unexpected pass and a flaky cell", () => {
+  expect(gate(run({ a: "listed", b: "pass flaky" })).lines).toEqual(
+    expect.arrayContaining(["UNEXPECTED PASS a: strict at medium", "FLAKY b: strict at high"]),
+  );
+});
