@@ -57,25 +57,46 @@ async function timeFilter(query) {
   return { ms, found: document.querySelector("[role=status]").textContent };
 }
 
+/** Each call gives the CPU time of the page's thread since the last, which other load barely moves. */
+async function cpuMeter(page) {
+  const session = await page.context().newCDPSession(page);
+  await session.send("Performance.enable", { timeDomain: "threadTicks" });
+  let lastMs = 0;
+  return async () => {
+    const { metrics } = await session.send("Performance.getMetrics");
+    const startMs = lastMs;
+    lastMs = 1000 * metrics.find(({ name }) => name === "TaskDuration").value;
+    return lastMs - startMs;
+  };
+}
+
+function cost(name, ms, cpuMs) {
+  return `${name} ${ms.toFixed(0)} ms (${cpuMs.toFixed(0)} of CPU)`;
+}
+
 async function browse(browser, out, kind) {
   const page = await browser.newPage();
+  const cpuMs = await cpuMeter(page);
   await page.goto(pathToFileURL(join(out, kind, "index.html")).href);
   const usableMs = await page.evaluate(async () => {
     await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
     if (!document.querySelector("input[type=search]")) throw new Error("The page is not drawn.");
     return performance.now();
   });
+  const usable = cost("usable in", usableMs, await cpuMs());
   const filters = [];
-  for (const query of QUERIES) filters.push(await page.evaluate(timeFilter, query));
+  for (const query of QUERIES) {
+    filters.push({ ...(await page.evaluate(timeFilter, query)), cpuMs: await cpuMs() });
+  }
   if (new Set(filters.map(({ found }) => found)).size < 4) throw new Error("The filter is idle.");
 
   const start = performance.now();
   await page.locator("td.name > a").last().click();
   await page.locator(".chart svg").first().waitFor();
-  const openMs = performance.now() - start;
+  const opens = cost("a model opens in", performance.now() - start, await cpuMs());
   await page.close();
-  const slowest = Math.max(...filters.map(({ ms }) => ms));
-  return `usable in ${usableMs.toFixed(0)} ms, slowest filter ${slowest.toFixed(0)} ms, a model opens in ${openMs.toFixed(0)} ms`;
+  const slowest = (field) => Math.max(...filters.map((filter) => filter[field]));
+  return [usable, cost("slowest filter", slowest("ms"), slowest("cpuMs")), opens].join(", ");
 }
 
 const counts = process.argv.length > 2 ? process.argv.slice(2).map(Number) : [5000, 50_000];
