@@ -1,1 +1,1 @@
-"""The part of tpucheck that touches PyTorch. It produces tensors and timings, and judges nothing."""
+"""The part of tpucheck that touches PyTorch. It produces tensors and judges nothing."""

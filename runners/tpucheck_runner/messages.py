@@ -112,6 +112,23 @@ class Trace(CellRequest):
 class Reproduce(CellRequest):
     type: Literal["reproduce"]
     folder: str
+    module: str
+    factor: float
+    floor: float
+    # Files that a `.py` model imports.
+    sources: list[str]
+    # False where running the module again would only crash or hang.
+    lower: bool
+
+
+class RunReproducer(Message):
+    type: Literal["runReproducer"]
+    folder: str
+
+
+class ListModules(Message):
+    type: Literal["listModules"]
+    case: CaseKey
 
 
 class Canary(Message):
@@ -137,6 +154,8 @@ Request = Annotated[
     | ExecuteProbed
     | Trace
     | Reproduce
+    | RunReproducer
+    | ListModules
     | Canary
     | Probe,
     Field(discriminator="type"),

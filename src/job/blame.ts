@@ -1,3 +1,126 @@
-export async function investigate(_d: unknown, _r: unknown): Promise<undefined> {
-  return undefined;
+// Says where a failing cell goes wrong. Nothing found here changes a verdict.
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
+import type { Blame, CellResult } from "../protocol/results.js";
+import { type Reply, Site } from "../protocol/runner.js";
+import { cellId, MODES, type Mode, PRECISIONS } from "../protocol/vocabulary.js";
+import { judge } from "../verdict/judge.js";
+import { PROFILES } from "../verdict/limit.js";
+import type { Device } from "./device.js";
+import { keepReproducer } from "./reproducer.js";
+import { unlessFailed } from "./workbench.js";
+
+type Finding = Omit<Blame, "cell" | "durationMs" | "onlyModes">;
+type Culprit = NonNullable<Reply<"probeModules">["culprit"]>;
+
+/** Modules are compared with float32, not float64, so both sides bring their own rounding. */
+const FLOOR_MULTIPLE = 3;
+
+const FINDINGS: Record<Culprit["finding"], (op?: string) => string> = {
+  wrong: (op) => `${op} is wrong even when its inputs are right`,
+  "ignores-precision": (op) => `${op} ignores the precision: its products are emitted without it`,
+  extra: (op) => `the device runs ${op} where the CPU does not`,
+  skipped: (op) => `the device skips ${op}, which the CPU runs`,
+  "module-only": () => "its result is wrong even when it is fed the reference's inputs",
+};
+
+/** Blames the failure that is easiest to see: the earliest mode, at the highest precision. */
+export async function investigate(
+  device: Device,
+  results: CellResult[],
+): Promise<Blame | undefined> {
+  const order = (cell: CellResult): number =>
+    Number(cell.flaky ?? false) * 100 +
+    MODES.indexOf(cell.mode) * 10 -
+    PRECISIONS.indexOf(cell.precision);
+  const [cell] = results
+    .filter(({ status }) => status === "fail")
+    .sort((a, b) => order(a) - order(b));
+  if (!cell) return undefined;
+
+  const { factor, floor } = PROFILES[device.bench.settings.backend];
+  const limits = { factor, floor: floor * FLOOR_MULTIPLE };
+  const started = performance.now();
+  const finding = await findCause(device, cell, limits);
+  const durationMs = Math.round(performance.now() - started);
+  const onlyModes = modesThatFail(cell, results);
+  const summary = onlyModes
+    ? `${finding.summary} Only ${onlyModes.join(", ")} fail.`
+    : finding.summary;
+  const blame = { ...finding, summary, onlyModes, cell: cellId(cell), durationMs };
+  await keepReproducer(device, cell, blame, limits);
+  return blame;
+}
+
+function modesThatFail({ precision }: CellResult, results: CellResult[]): Mode[] | undefined {
+  const peers = results.filter((other) => other.precision === precision);
+  if (!peers.some(({ status }) => status === "pass")) return undefined;
+  return peers.filter(({ status }) => status === "fail").map(({ mode }) => mode);
+}
+
+function describe({ module, pass, source }: Site, what: string): string {
+  const place = module === "" ? "the model's own forward" : module;
+  return `In ${place}${pass === "backward" ? ", in the backward pass" : ""}, ${what}${source ? ` (${source})` : ""}.`;
+}
+
+async function findCause(
+  device: Device,
+  cell: CellResult,
+  limits: { factor: number; floor: number },
+): Promise<Finding> {
+  if (cell.reason === "cpu-fallback") return { kind: "unknown", summary: cell.message ?? "" };
+  if (cell.reason !== "mismatch") return traceFailure(device, cell);
+
+  const request = { ...device.request(cell), ...limits };
+  const probed = await unlessFailed(
+    device.ask("probeModules", request, device.bench.onHost("execute")),
+  );
+  if (!probed) return { kind: "unknown", summary: "This model cannot be probed; see its log." };
+  const { layers, culprit } = probed;
+  if (culprit) {
+    const { finding, ...site } = culprit;
+    const ignoresPrecision = finding === "ignores-precision" || undefined;
+    return {
+      kind: "op",
+      ...site,
+      ignoresPrecision,
+      layers,
+      summary: describe(site, FINDINGS[finding](site.op)),
+    };
+  }
+  if (await passesWhenProbed(device, cell)) {
+    return {
+      kind: "vanished",
+      layers,
+      summary: "The fault vanishes when the model is probed, or run eagerly.",
+    };
+  }
+  return {
+    kind: "accumulated",
+    layers,
+    summary: "No module is wrong by itself: their rounding adds up.",
+  };
+}
+
+async function passesWhenProbed(device: Device, cell: CellResult): Promise<boolean> {
+  const { bench, reference } = device;
+  const file = join(bench.folder, "probed.safetensors");
+  const reply = await unlessFailed(device.ask("executeProbed", { ...device.request(cell), file }));
+  if (!reply) return false;
+  const outputs = await reference.measure(file, reply.outputs, cell.precision);
+  return judge(outputs, bench.settings.backend).status !== "fail";
+}
+
+async function traceFailure(device: Device, cell: CellResult): Promise<Finding> {
+  const trailFile = join(await device.bench.newFolder(), "trail.json");
+  const finished = await unlessFailed(device.ask("trace", { ...device.request(cell), trailFile }));
+  const site = await readFile(trailFile, "utf8")
+    .then((text) => Site.parse(JSON.parse(text)))
+    .catch(() => undefined);
+  if (site) {
+    const what = `${site.op ?? "the code between operators"} ends in ${cell.reason}`;
+    return { kind: "op", ...site, summary: describe(site, what) };
+  }
+  if (finished) return { kind: "vanished", summary: "The failure vanishes in debug mode." };
+  return { kind: "unknown", summary: "The failure comes before the model's first operator." };
 }

@@ -68,7 +68,16 @@ export interface Requests {
   probeModules: CellRequest & { factor: number; floor: number };
   executeProbed: CellRequest & { file: string };
   trace: CellRequest & { trailFile: string };
-  reproduce: CellRequest & { folder: string };
+  reproduce: CellRequest & {
+    folder: string;
+    module: string;
+    factor: number;
+    floor: number;
+    sources: string[];
+    lower: boolean;
+  };
+  runReproducer: { folder: string };
+  listModules: { case: CaseKey };
   canary: object;
   probe: { name: string };
 }
@@ -86,6 +95,7 @@ export const Site = z.object({
 });
 export type Site = z.infer<typeof Site>;
 
+const Finding = z.object({ passed: z.boolean(), message: z.string() });
 const Samples = z.array(z.number()).min(1);
 
 export const Replies = {
@@ -147,14 +157,18 @@ export const Replies = {
   }),
   executeProbed: z.object({ outputs: z.array(OutputHeader) }),
   trace: z.object({}),
-  reproduce: z.object({ files: z.array(z.string()) }),
+  reproduce: z.object({}),
+  runReproducer: Finding,
+  listModules: z.array(
+    z.object({ name: z.string(), caller: z.string().nullable(), products: z.int() }),
+  ),
   canary: z.object({
     canary: Canary,
     executions: z.int(),
     deviceKind: z.string(),
     peakFlops: z.number().nullable(),
   }),
-  probe: z.object({ passed: z.boolean(), message: z.string() }),
+  probe: Finding,
 } satisfies Record<keyof Requests, z.ZodType>;
 
 export type Reply<Type extends keyof Requests> = z.infer<(typeof Replies)[Type]>;

@@ -17,6 +17,10 @@ _PRODUCT = re.compile(
 _MOVES = frozenset({"_to_copy", "copy_", "clone", "_local_scalar_dense", "detach", "lift_fresh"})
 
 
+def computes(op: Any) -> bool:
+    return not op.is_view and op.overloadpacket.__name__ not in _MOVES
+
+
 def tensors_in(*values: Any) -> list[torch.Tensor]:
     return [leaf for leaf in pytree.tree_leaves(values) if isinstance(leaf, torch.Tensor)]
 
@@ -51,9 +55,8 @@ class Audit(TorchDispatchMode):
     ) -> Any:
         kwargs = kwargs or {}
         name, inputs = op._schema.name, on_device(args, kwargs)
-        computes = not op.is_view and op.overloadpacket.__name__ not in _MOVES
         call = f"{op}{[tensor.shape for tensor in inputs]}"
-        if computes and inputs and name in self._suspects and call not in self._searched:
+        if computes(op) and inputs and name in self._suspects and call not in self._searched:
             self._searched.add(call)
             result, products = lowered_products(op, args, kwargs)
             if products:
@@ -62,7 +65,7 @@ class Audit(TorchDispatchMode):
         result = op(*args, **kwargs)
         if inputs:
             self._fetched |= _has_activations(result) and any(t.is_floating_point() for t in inputs)
-        elif computes and self._fetched and _has_activations(args):
+        elif computes(op) and self._fetched and _has_activations(args):
             self.host_ops.add(name)
         return result
 

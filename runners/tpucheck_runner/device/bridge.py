@@ -1,4 +1,4 @@
-"""Controls the `cpu` backend's bridge. On the `tpu` backend there is none, and this does nothing."""
+"""Controls the `cpu` backend's bridge. On the `tpu` backend, which has none, it does nothing."""
 
 import ctypes
 import os

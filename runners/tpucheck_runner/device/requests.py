@@ -1,21 +1,21 @@
 """Answers the requests that need the device."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from tpucheck_runner import messages, tensors, torchtpu
+from tpucheck_runner.blame import repro
 from tpucheck_runner.blame.requests import Investigation
-from tpucheck_runner.blame.wrapping import wrapped_calls
 from tpucheck_runner.device import bridge
 from tpucheck_runner.device.audit import Audit
 from tpucheck_runner.device.canary import run_canary
 from tpucheck_runner.device.cell import DeviceCase
 from tpucheck_runner.device.export import export_case
 from tpucheck_runner.device.failures import describe_failure, summarize
+from tpucheck_runner.device.precision_mix import modules_with_products, raised_precision
 from tpucheck_runner.device.probes import run_probe
 from tpucheck_runner.device.timing import CellTimer, time_on_cpu
 from tpucheck_runner.loaded import LoadedModel, failing_as
@@ -52,6 +52,11 @@ class DeviceRequests:
             return run_canary(self.backend)
         if isinstance(request, messages.Probe):
             return run_probe(request.name, self.backend)
+        if isinstance(request, messages.RunReproducer):
+            with failing_as("load"):
+                loaded = repro.load(Path(request.folder))
+            failed, message = repro.reproduce(*loaded)
+            return {"passed": not failed, "message": message}
         if model is None:
             raise ProblemError("environment", f"No model is loaded for {request.type}.")
         match request:
@@ -65,6 +70,8 @@ class DeviceRequests:
                 with self.bridge.treating(bridge.REWRITE):
                     timer = CellTimer(self.device_case(model, request.case), request)
                     return timer.measure(_with_another_shape(model, request))
+            case messages.ListModules():
+                return modules_with_products(model.prepared_case(request.case))
             case messages.TimeOnCpu():
                 return time_on_cpu(model.prepared_case(request.case))
             case (
@@ -93,7 +100,7 @@ class DeviceRequests:
             self.enter_stage("export")
         step = device.step(mode, precision)
         self.enter_stage("execute")
-        with _raised_precision(device.case.module, request.raised):
+        with raised_precision(device.case.module, request.raised):
             outputs, evidence = device.execute(mode, precision, step)
         with failing_as("environment"):
             tensors.save(outputs, Path(request.file))
@@ -146,15 +153,3 @@ def _with_another_shape(model: LoadedModel, request: messages.Time) -> Forward |
     except ProblemError:
         return None
     return Forward(model.subject, batch, bfloat16=request.case.workload == "bfloat16")
-
-
-@contextmanager
-def _raised_precision(module: torch.nn.Module, levels: Mapping[str, str]) -> Iterator[None]:
-    def around(name: str, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        with torchtpu.precision_scope(levels[name]):
-            return call(*args, **kwargs)
-
-    with ExitStack() as scopes:
-        if levels:
-            scopes.enter_context(wrapped_calls(module, around, only=levels))
-        yield

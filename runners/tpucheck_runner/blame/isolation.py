@@ -1,0 +1,82 @@
+"""Runs one recorded call of one module by itself."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from tpucheck_runner import torchtpu
+from tpucheck_runner.blame.repro import (
+    WHOLLY_WRONG,
+    errors_between,
+    in_mode,
+    map_tensors,
+    results_of,
+)
+from tpucheck_runner.blame.taps import Call
+from tpucheck_runner.device.cell import DeviceCase, device_settings
+from tpucheck_runner.messages import Mode, Precision
+from tpucheck_runner.placement import Placement
+from tpucheck_runner.tensors import Outputs
+from tpucheck_runner.yardstick.arithmetic import Arithmetic
+from tpucheck_runner.yardstick.products import MatrixUnit
+
+
+class IsolatedCall:
+    def __init__(
+        self, device: DeviceCase, host: Placement, name: str, call: Call, backward: bool
+    ) -> None:
+        self.device = device
+        self.host = host
+        self.name = name
+        self.module = device.case.module.get_submodule(name)
+        self.inputs = call.inputs
+        self.gradients = call.gradients["out"] if backward else {}
+
+    @contextmanager
+    def on_host(self) -> Iterator[Any]:
+        with (
+            device_settings(self.device.backend, "strict", "highest"),
+            self.device.case.placed(self.host),
+        ):
+            yield map_tensors(self.inputs, lambda _, tensor: tensor.detach().clone())
+
+    @contextmanager
+    def on_device(self, mode: Mode, precision: Precision) -> Iterator[Any]:
+        with self.device.placed(mode, precision):
+            yield map_tensors(self.inputs, lambda _, tensor: tensor.detach().to(torchtpu.DEVICE))
+
+    def results(self, inputs: Any, mode: Mode = "strict") -> Outputs:
+        args, kwargs = inputs
+        results: Outputs = results_of(
+            in_mode(self.module, mode, args, kwargs), args, kwargs, self.gradients
+        )
+        return results
+
+    def standard(
+        self, precision: Precision, factor: float, floor: float
+    ) -> tuple[Outputs, dict[str, list[float]]]:
+        """The results on the CPU, and how far from them an honest device may be."""
+        with self.on_host() as inputs:
+            expected = {path: tensor.clone() for path, tensor in self.results(inputs).items()}
+        with self.on_host() as inputs, Arithmetic(matrix_unit=MatrixUnit(precision, 0)).applied():
+            yardstick = self.results(inputs)
+        expected = {path: t for path, t in expected.items() if t.is_floating_point() and t.numel()}
+        return expected, {
+            path: [factor * error + floor for error in errors_between(yardstick[path], tensor)]
+            for path, tensor in expected.items()
+        }
+
+    def is_wrong(self, mode: Mode, precision: Precision, factor: float, floor: float) -> bool:
+        expected, limits = self.standard(precision, factor, floor)
+        with (
+            self.on_device(mode, precision) as inputs,
+            torch.set_grad_enabled(bool(self.gradients)),
+        ):
+            actual = self.results(inputs, mode)
+        for path, tensor in expected.items():
+            errors = errors_between(actual[path], tensor) if path in actual else [WHOLLY_WRONG] * 2
+            if any(error > limit for error, limit in zip(errors, limits[path], strict=True)):
+                return True
+        return False

@@ -1,0 +1,139 @@
+"""Shows one TorchTPU failure, with nothing but PyTorch. Exits with 1 while the failure is there.
+
+On a TPU:     python repro.py
+Without one:  tpucheck reproduce .
+"""
+
+import contextlib
+import copy
+import importlib
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+# This cache ignores the precision.
+os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+# Mask fills would drown every other value.
+LARGEST_ORDINARY = 1e4
+WHOLLY_WRONG = 1e30
+
+
+def map_tensors(value: Any, change: Callable[[str, torch.Tensor], Any], path: str = "") -> Any:
+    if isinstance(value, torch.Tensor):
+        return change(path, value)
+    if isinstance(value, dict):
+        changed = copy.copy(value)
+        for key, item in value.items():
+            changed[key] = map_tensors(item, change, f"{path}.{key}")
+        return changed
+    if type(value) in (list, tuple):
+        return type(value)(map_tensors(v, change, f"{path}.{i}") for i, v in enumerate(value))
+    return value
+
+
+def tensors_of(value: Any) -> dict[str, torch.Tensor]:
+    found: dict[str, torch.Tensor] = {}
+    map_tensors(value, found.setdefault)
+    return found
+
+
+def errors_between(actual: torch.Tensor, expected: torch.Tensor) -> list[float]:
+    """The RMS error, and the largest, each relative to the same measure of `expected`."""
+    if actual.shape != expected.shape:
+        return [WHOLLY_WRONG] * 2
+    actual, expected = actual.detach().cpu(), expected.detach()
+    if torch.equal(actual, expected):
+        return [0.0, 0.0]
+    if not expected.is_complex() and expected.element_size() < 8:
+        actual, expected = actual.float(), expected.float()
+    error, size = (actual - expected).abs() * 1.0, expected.abs() * 1.0
+    if not float(size.max()) < LARGEST_ORDINARY:
+        ordinary = size < LARGEST_ORDINARY
+        agrees = (actual == expected) | (~ordinary & (error < size / 64))
+        error, size = error.masked_fill(agrees, 0), size.masked_fill(~ordinary, 0)
+    ratios = torch.stack([error.norm() / size.norm(), error.max() / size.max()])
+    ratios = torch.where(error.max() == 0, 0, ratios).nan_to_num(WHOLLY_WRONG, WHOLLY_WRONG)
+    return [float(ratio) for ratio in ratios]
+
+
+def in_mode(module: Any, mode: str, args: Any, kwargs: Any) -> Any:
+    if mode == "compile":
+        torch._dynamo.reset()
+        return torch.compile(module, backend="tpu")
+    if mode == "export":
+        return torch.export.export(module, tuple(args), kwargs, strict=False).module()
+    return module
+
+
+def results_of(call: Any, args: Any, kwargs: Any, gradients: dict[str, torch.Tensor]) -> Any:
+    """The outputs or, given the gradients that flow into them, those of the inputs and weights."""
+    with torch.set_grad_enabled(bool(gradients)):
+        inputs = {
+            path: tensor.requires_grad_(bool(gradients))
+            for path, tensor in tensors_of((args, kwargs)).items()
+            if tensor.is_floating_point()
+        }
+        if gradients:
+            args, kwargs = map_tensors((args, kwargs), lambda _, tensor: tensor.clone())
+        outputs = tensors_of(call(*args, **kwargs))
+    if not gradients:
+        return outputs
+    paths = [path for path in gradients if path in outputs and outputs[path].requires_grad]
+    torch.autograd.backward(
+        [outputs[path] for path in paths], [gradients[p].to(outputs[p].device) for p in paths]
+    )
+    leaves = {**inputs, **dict(call.named_parameters())}
+    return {path: leaf.grad for path, leaf in leaves.items() if leaf.grad is not None}
+
+
+def load(folder: Path) -> tuple[dict[str, Any], dict[str, Any], Any]:
+    sys.path.insert(0, str(folder))
+    case = json.loads((folder / "case.json").read_text())
+    saved = torch.load(folder / "case.pt", weights_only=False)
+    return case, saved, load_subject(case, saved)
+
+
+def load_subject(case: dict[str, Any], saved: dict[str, Any]) -> Any:
+    if "op" in case:
+        namespace, name, overload = case["op"].split(".")
+        return getattr(getattr(getattr(torch.ops, namespace), name), overload)
+    module = saved.get("module")
+    if module is None:
+        module = importlib.import_module(case["script"]).build()[0].eval()
+        module = module.get_submodule(case["module"])
+        module.load_state_dict(saved["weights"])
+    return module.to(torch.bfloat16) if case["bfloat16"] else module
+
+
+def reproduce(case: dict[str, Any], saved: dict[str, Any], subject: Any) -> tuple[bool, str]:
+    tpu = sys.modules["torch.tpu"]
+    modes = {"debug": "DEFER_NEVER_AND_LAUNCH_BLOCKING", "fuse": "DEFER_AND_FUSE"}
+    eager_mode = getattr(tpu.EagerMode, modes.get(case["mode"], "DEFER_NEVER"))
+    attention = sdpa_kernel(SDPBackend.MATH) if case["mathAttention"] else contextlib.nullcontext()
+    torch.set_float32_matmul_precision(case["precision"])
+    with attention, tpu.set_eager_mode(eager_mode):
+        args, kwargs = map_tensors(saved["inputs"], lambda _, tensor: tensor.to("tpu"))
+        if "op" not in case:
+            with torch.set_grad_enabled(bool(saved["gradients"])):
+                subject = in_mode(subject.to("tpu"), case["mode"], args, kwargs)
+        results = results_of(subject, args, kwargs, saved["gradients"])
+        actual = {path: tensor.cpu() for path, tensor in results.items()}
+    for path, expected in saved["expected"].items():
+        errors = errors_between(actual[path], expected) if path in actual else [WHOLLY_WRONG] * 2
+        for error, limit in zip(errors, saved["limits"][path], strict=True):
+            if error > limit:
+                return True, f"Result{path} is off by {error:.1e}; rounding explains {limit:.1e}."
+    return False, "The device agrees with PyTorch's CPU."
+
+
+if __name__ == "__main__":
+    failed, message = reproduce(*load(Path(__file__).parent))
+    print(message)
+    sys.exit(int(failed))

@@ -1,0 +1,80 @@
+"""Writes the files that let someone without tpucheck's model loaders see a failure."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tpucheck_runner import messages, torchtpu
+from tpucheck_runner.blame import repro
+from tpucheck_runner.blame.isolation import IsolatedCall
+from tpucheck_runner.blame.operators import OpCall
+from tpucheck_runner.device.audit import on_device, tensors_in
+
+# A reproducer must stay small enough to attach to a bug report.
+LARGEST_BYTES = 48 * 1024**2
+
+
+def write_reproducer(
+    isolated: IsolatedCall, op: OpCall | None, request: messages.Reproduce, model: messages.Load
+) -> None:
+    folder = Path(request.folder)
+    case: dict[str, Any] = {
+        "module": isolated.name,
+        "mode": request.mode,
+        "precision": request.precision,
+        "bfloat16": isolated.device.case.bfloat16,
+        "mathAttention": isolated.device.backend == "cpu",
+    }
+    saved: dict[str, Any]
+    if op is not None and op.expected is not None:
+        case["op"] = str(op.op)
+        limits = dict.fromkeys(op.expected, (op.allowance, repro.WHOLLY_WRONG))
+        saved = {"inputs": op.inputs, "gradients": {}, "expected": op.expected, "limits": limits}
+    else:
+        expected, module_limits = isolated.standard(
+            request.precision, request.factor, request.floor
+        )
+        saved = {"inputs": isolated.inputs, "gradients": isolated.gradients}
+        saved |= {
+            "expected": expected,
+            "limits": module_limits,
+            "weights": isolated.module.state_dict(),
+        }
+    if sum(tensor.nbytes for tensor in tensors_in(saved)) > LARGEST_BYTES:
+        return
+    if "op" not in case and model.kind == "script":
+        case["script"] = _copy_script(Path(model.location), request.sources, folder)
+    elif "op" not in case:
+        saved["module"] = isolated.module
+    torch.save(saved, folder / "case.pt")
+    shutil.copyfile(repro.__file__, folder / "repro.py")
+    (folder / "case.json").write_text(json.dumps(case, indent=2) + "\n")
+    if request.lower:
+        (folder / "program.mlir").write_text(
+            _stablehlo(isolated, op if "op" in case else None, request)
+        )
+
+
+def _copy_script(script: Path, sources: Sequence[str], folder: Path) -> str:
+    for source in map(Path, sources):
+        if source != script and source.is_relative_to(script.parent):
+            target = folder / source.relative_to(script.parent)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+    shutil.copyfile(script, folder / "checked_model.py")
+    return "checked_model"
+
+
+def _stablehlo(isolated: IsolatedCall, op: OpCall | None, request: messages.Reproduce) -> str:
+    with isolated.on_device("strict", request.precision) as inputs:
+        if op is not None:
+            args, kwargs = repro.map_tensors(
+                op.inputs, lambda _, tensor: tensor.to(torchtpu.DEVICE)
+            )
+        with torchtpu.deferred():
+            results = isolated.results(inputs) if op is None else op.op(*args, **kwargs)
+            return torchtpu.pending_stablehlo(on_device(results))

@@ -1,0 +1,146 @@
+"""Measures each module's own error, in one pass over the whole model.
+
+A first pass on the CPU records every tensor that enters or leaves a module, and its gradient. A
+later pass compares each such tensor with the record and then carries on with the recorded one, so
+an error is charged to the code that made it and reaches nothing further.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import torch
+
+from tpucheck_runner.blame.repro import WHOLLY_WRONG, errors_between, map_tensors, tensors_of
+
+Pass = Literal["forward", "backward"]
+
+
+class CallId(NamedTuple):
+    module: str
+    # A module may be called many times.
+    occurrence: int
+
+
+@dataclass
+class Call:
+    parent: CallId | None
+    inputs: Any = None
+    # By side, `in` or `out`, and then by path.
+    values: dict[str, dict[str, torch.Tensor]] = field(default_factory=dict)
+    gradients: dict[str, dict[str, torch.Tensor]] = field(
+        default_factory=lambda: {"in": {}, "out": {}}
+    )
+
+
+class Reading(NamedTuple):
+    """One tensor's errors, and the call whose own code produced it."""
+
+    owner: CallId
+    direction: Pass
+    errors: list[float]
+    exact: bool = False
+
+
+Record = dict[CallId, Call]
+
+
+class _Tap(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, tensor: torch.Tensor, replacement: torch.Tensor, on_gradient: Any
+    ) -> torch.Tensor:
+        context.on_gradient = on_gradient
+        return replacement.to(tensor.device, copy=True)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        return context.on_gradient(gradient), None, None
+
+
+class Taps:
+    """Give `around` to `wrapped_calls`. With `only`, other calls pass through untouched."""
+
+    def __init__(
+        self, record: Record | None = None, only: Collection[CallId] | None = None
+    ) -> None:
+        self.recording = record is None
+        self.record: Record = {} if record is None else record
+        self.only = only
+        self.called: set[CallId] = set()
+        self.readings: dict[tuple[Any, ...], Reading] = {}
+        self._counts: Counter[str] = Counter()
+        self._stack: list[CallId] = []
+
+    def around(self, name: str, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        this = CallId(name, self._counts[name])
+        self._counts[name] += 1
+        parent = self._stack[-1] if self._stack else None
+        if self.recording:
+            self.record[this] = Call(parent)
+        if this not in self.record or (self.only is not None and this not in self.only):
+            return call(*args, **kwargs)
+        self.called.add(this)
+        args, kwargs = self._tap_all((args, kwargs), this, "in", parent or this, this)
+        self._stack.append(this)
+        try:
+            output = call(*args, **kwargs)
+        finally:
+            self._stack.pop()
+        return self._tap_all(output, this, "out", this, parent or this)
+
+    def _tap_all(self, value: Any, this: CallId, side: str, maker: CallId, user: CallId) -> Any:
+        call = self.record[this]
+        present = {path: t for path, t in tensors_of(value).items() if _is_plain(t)}
+        if self.recording:
+            call.values[side] = {path: tensor.detach().clone() for path, tensor in present.items()}
+            if side == "in":
+                call.inputs = map_tensors(value, lambda path, t: call.values[side].get(path, t))
+        elif present.keys() != call.values[side].keys():
+            # An argument or an output has gone missing, as a dropped mask does.
+            self.readings[this, side] = Reading(maker, "forward", [WHOLLY_WRONG] * 2)
+        # Attention takes its fast path only while query, key and value are one object.
+        tapped: dict[int, torch.Tensor] = {}
+
+        def tap(path: str, tensor: torch.Tensor) -> torch.Tensor:
+            recorded = call.values[side].get(path)
+            if recorded is None or path not in present or id(tensor) in tapped:
+                return tapped.get(id(tensor), tensor)
+
+            def on_gradient(gradient: torch.Tensor) -> torch.Tensor:
+                gradients = call.gradients[side]
+                if self.recording:
+                    gradients[path] = gradient.clone()
+                known = gradients.get(path)
+                if known is None or not self._read(
+                    (this, side, path), user, "backward", gradient, known
+                ):
+                    return gradient
+                return known.to(gradient.device, copy=True)
+
+            if self._read((this, side, path), maker, "forward", tensor, recorded):
+                tapped[id(tensor)] = _Tap.apply(tensor, recorded, on_gradient)
+            return tapped.get(id(tensor), tensor)
+
+        return map_tensors(value, tap)
+
+    def _read(
+        self,
+        place: tuple[Any, ...],
+        owner: CallId,
+        direction: Pass,
+        actual: torch.Tensor,
+        recorded: torch.Tensor,
+    ) -> bool:
+        """Returns whether the recorded tensor can stand in for this one."""
+        if not self.recording:
+            errors = errors_between(actual, recorded)
+            exact = not recorded.is_floating_point()
+            self.readings[*place, direction] = Reading(owner, direction, errors, exact)
+        return actual.shape == recorded.shape and actual.dtype == recorded.dtype
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    is_dense = not tensor.is_nested and tensor.layout == torch.strided
+    return is_dense and tensor.numel() > 0 and not isinstance(tensor, torch.nn.Parameter)

@@ -1,0 +1,213 @@
+// Ways in which a plain comparison passes what is wrong, or blames the backend for what is right.
+import { describe, expect, test } from "vitest";
+import { realEngine, verdicts } from "../support/engine.js";
+import { script } from "../support/models.js";
+
+const { validate } = realEngine();
+const PASSES = ["pass", "pass", "pass"];
+const MEDIUM = { precisions: ["medium"] };
+
+/** `forward` calls `bad(right, wrong)`, which gives `wrong` on the device of the faulty twin only. */
+async function twins(parts, settings = MEDIUM) {
+  const variant = (faulty) => {
+    const bad = `def bad(right, wrong):\n    return wrong if ${faulty} and on_tpu(right) else right`;
+    return script({ ...parts, top: bad });
+  };
+  const healthy = await validate(variant("False"));
+  expect(verdicts(healthy)).toEqual(PASSES);
+  return { healthy, faulty: await validate(variant("True"), settings) };
+}
+
+describe("what could hide a fault", () => {
+  test.each(["-1e4", "-1e9", "torch.finfo(x.dtype).min", "-torch.inf"])(
+    "a mask fill of %s",
+    async (fill) => {
+      const forward = `y = self.linear(x)\nreturn bad(y, y * 0).masked_fill(x > -1, ${fill})`;
+      const { faulty } = await twins({ forward });
+      expect(faulty.reason).toBe("mismatch");
+      expect(faulty.cells[0].error).toBeCloseTo(1);
+    },
+  );
+
+  test("a fill in the wrong place", async () => {
+    const forward = "return self.linear(x).masked_fill(bad(x > 0, x > 0.1), -1e9)";
+    expect((await twins({ forward })).faulty.reason).toBe("mismatch");
+  });
+
+  test.each([
+    ["channels", "torch.cat([y[:, :4] * 3e3, bad(y, y * 1.2)[:, 4:]], 1)"],
+    ["rows", "torch.cat([y[:2] * 3e3, bad(y, y * 1.2)[2:]])"],
+  ])("large %s", async (measure, output) => {
+    const { faulty } = await twins({ forward: `y = self.linear(x)\nreturn ${output}` });
+    expect(faulty.cells[0]).toMatchObject({ reason: "mismatch", decidedBy: { measure } });
+  });
+
+  test("a noisy offset that is common to a row", async () => {
+    const forward = "y = self.linear(x)\nreturn bad(y, y * 1.05) + 100 * y[:, :1]";
+    const [cell] = (await twins({ forward })).faulty.cells;
+    expect(cell).toMatchObject({ reason: "mismatch", decidedBy: { measure: "centred" } });
+    expect(cell.error).toBeLessThan(cell.limit);
+  });
+
+  test("one wrong value in a million", async () => {
+    const init = "self.linear = nn.Linear(32, 1024)";
+    const forward = "y = self.linear(x)\nz = y.clone()\nz[5, 7] += 0.2\nreturn bad(y, z)";
+    const [cell] = (await twins({ init, forward, inputs: "(torch.randn(1024, 32),)" })).faulty
+      .cells;
+    expect(cell).toMatchObject({ reason: "mismatch", decidedBy: { measure: "max" } });
+  });
+
+  test("an output so small that any fixed floor would pass it", async () => {
+    const forward = "y = self.linear(x) * 1e-20\nreturn bad(y, y * 0)";
+    expect((await twins({ forward })).faulty.reason).toBe("mismatch");
+  });
+
+  test("operands rounded to bfloat16 are right at medium only", async () => {
+    const forward = "return self.linear(bad(x, x.bfloat16().to(x.dtype)))";
+    expect(verdicts((await twins({ forward }, {})).faulty)).toEqual([
+      "pass",
+      "mismatch",
+      "mismatch",
+    ]);
+  });
+
+  test("a limit that zeros would meet is inconclusive", async () => {
+    const forward = "return self.linear(x + 1e-3) - self.linear(x)";
+    expect(verdicts(await validate(script({ forward })))).toEqual(["inconclusive", "pass", "pass"]);
+  });
+});
+
+describe("what could raise a false alarm", () => {
+  test.each([
+    ["an LSTM", "self.layer = nn.LSTM(32, 32)", "return self.layer(x)"],
+    ["a bilinear layer", "self.layer = nn.Bilinear(32, 32, 8)", "return self.layer(x, x)"],
+    ["cdist", "pass", "return torch.cdist(torch.cat([x, -x]), x + 1), torch.cdist(x, x + 1)"],
+    ["attention", "pass", "return F.scaled_dot_product_attention(*[x.view(1, 2, 16, 16)] * 3)"],
+    [
+      "inference_mode",
+      "self.layer = nn.Linear(32, 8)",
+      "with torch.inference_mode():\n    return self.layer(x)",
+    ],
+    [
+      "a transposed convolution",
+      "self.layer = nn.ConvTranspose1d(16, 4, 3, 2)",
+      "return self.layer(x)",
+    ],
+  ])("the yardstick sees the products in %s", async (_, init, forward) => {
+    expect(verdicts(await validate(script({ init, forward })))).toEqual(PASSES);
+  });
+
+  test("a product that it cannot see makes an excess inconclusive", async () => {
+    const top = `
+      @torch.library.custom_op("hidden::gram", mutates_args=())
+      def gram(x: torch.Tensor) -> torch.Tensor:
+          return x @ x.T`;
+    const result = await validate(script({ top, forward: "return gram(x)" }), MEDIUM);
+    expect(result).toMatchObject({ status: "error", reason: "inconclusive" });
+    expect(result.message).toContain("hidden::gram");
+  });
+
+  test("a single score takes its limit from several perturbations", async () => {
+    const init = "self.heads = nn.ModuleList(nn.Linear(32, 1) for _ in range(100))";
+    const forward = "return [head(x[:1]) + 3 for head in self.heads]";
+    expect(verdicts(await validate(script({ init, forward })))).toEqual(PASSES);
+  });
+
+  test("rows whose routing could flip are judged apart, and the others still count", async () => {
+    const init = "self.router = nn.Linear(32, 8)\nself.experts = nn.Parameter(torch.randn(8, 32))";
+    const forward = `
+      scores = self.router(x)
+      chosen = (scores + (1e-3 * scores.flip(1) if on_tpu(x) else 0)).topk(2).indices
+      y = self.experts[chosen].sum(1) * x
+      return bad(y, y * 1.05)`;
+    const parts = { init, forward, inputs: "(torch.randn(1024, 32),)" };
+    const variant = (code) =>
+      validate(script({ ...parts, top: `bad = lambda a, b: ${code}` }), MEDIUM);
+    const [cell] = (await variant("a")).cells;
+    expect(cell.status).toBe("pass");
+    expect(cell.outputs[0].tiedShare).toBeLessThan(0.2);
+    expect(cell.outputs[0].measurements.find((m) => m.measure === "ties").value).toBeGreaterThan(
+      0.01,
+    );
+    expect((await variant("b if on_tpu(a) else a")).reason).toBe("mismatch");
+  });
+
+  test("integers are exact, except at near ties", async () => {
+    const forward = "y = self.linear(x)\nreturn y > 0, bad(y.argmax(1), y.argmin(1))";
+    const { healthy, faulty } = await twins({ forward, inputs: "(torch.randn(2048, 32),)" });
+    expect(healthy.cells[0].outputs[1].tiedShare).toBeGreaterThan(0);
+    expect(faulty.cells[0].decidedBy).toMatchObject({ output: "1", measure: "exact" });
+  });
+
+  test("padded positions are reported apart and decide nothing", async () => {
+    const source = script({
+      parameters: "x, attention_mask",
+      forward: "return self.linear(x) + (1 - attention_mask[..., None]) * (9 if on_tpu(x) else 0)",
+      inputs: `{"x": torch.randn(2, 4, 32), "attention_mask": torch.tensor([[1, 1, 1, 1], [1, 1, 1, 0]])}`,
+    });
+    const [cell] = (await validate(source, MEDIUM)).cells;
+    expect(cell.status).toBe("pass");
+    expect(cell.outputs[0].masked.elements).toBe(32);
+    expect(cell.outputs[0].masked.error).toBeGreaterThan(1);
+  });
+
+  test("a gradient that is only noise is held to that noise", async () => {
+    const forward = "return (x @ self.linear(x).T / 8).softmax(-1)";
+    const result = await validate(script({ forward }), { workloads: ["train"] });
+    expect(verdicts(result)).toEqual(PASSES);
+    const kinds = Object.fromEntries(result.cells[2].outputs.map(({ name, kind }) => [name, kind]));
+    expect(kinds).toMatchObject({
+      "gradient:linear.bias": "noise",
+      "gradient:linear.weight": "signal",
+    });
+  });
+
+  test("a model that cannot run in float64 says so", async () => {
+    const forward = "assert x.dtype == torch.float32\nreturn self.linear(x)";
+    const [cell] = (await validate(script({ forward }), MEDIUM)).cells;
+    expect(cell).toMatchObject({ status: "pass", reference: "float32" });
+  });
+
+  test("state that a forward pass changes is put back for every run", async () => {
+    const init = "self.linear = nn.Linear(32, 32)\nself.register_buffer('calls', torch.zeros(1))";
+    const forward = "self.calls += 1\nreturn self.linear(x.mul_(2)) + self.calls";
+    expect(verdicts(await validate(script({ init, forward })))).toEqual(PASSES);
+  });
+});
+
+describe("a bad reference is nobody's pass and not the backend's failure", () => {
+  test.each([
+    [
+      "a NaN weight",
+      { init: "self.linear = nn.Linear(32, 32)\nself.linear.weight.data[0, 0] = torch.nan" },
+      "invalid-reference",
+    ],
+    ["unseeded noise", { forward: "return x + torch.randn_like(x)" }, "unstable-reference"],
+    [
+      "a buffer that differs between loads",
+      {
+        init: "self.register_buffer('junk', torch.tensor(float(os.getpid())))",
+        forward: "return x * self.junk",
+      },
+      "unstable-reference",
+    ],
+    ["a crash on the CPU", { forward: "os.abort()" }, "invalid-reference"],
+    ["an exception in build()", { init: "raise KeyError('weights')" }, "load"],
+    ["nothing but zeros", { forward: "return x * 0" }, "inconclusive"],
+  ])("%s", async (_, parts, reason) => {
+    expect(await validate(script(parts), MEDIUM)).toMatchObject({ status: "error", reason });
+  });
+
+  test("what PyTorch cannot export or compile is skipped, and the other modes go on", async () => {
+    const top = `
+      @torch.compiler.disable
+      def branch(y):
+          return y if y.sum() > 0 else -y`;
+    const source = script({
+      top,
+      forward: "return torch.compiler.disable(lambda: branch(self.linear(x)))()",
+    });
+    const result = await validate(source, { ...MEDIUM, modes: ["export", "compile", "fuse"] });
+    expect(verdicts(result)).toEqual(["not-exportable", "not-compiled", "pass"]);
+  });
+});

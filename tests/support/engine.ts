@@ -1,0 +1,65 @@
+import { createHash } from "node:crypto";
+import { readFileSync } from "node:fs";
+import { afterAll, beforeAll } from "vitest";
+import { openEngine } from "../../src/job/engine.js";
+import { DEFAULT_SETTINGS } from "../../src/protocol/job.js";
+import { ModelResult } from "../../src/protocol/results.js";
+import { selectModels } from "../../src/select/select.js";
+import { Project } from "./cli.js";
+
+const QUICK = { modes: ["strict"], performance: false, tpuTargets: [] };
+
+/** One real engine for a whole test file, since starting it takes longer than a tiny model does. */
+export function realEngine() {
+  const folder = new Project();
+  const artifacts = new Map<string, Buffer>();
+  let engine: Awaited<ReturnType<typeof openEngine>>;
+  let scripts = 0;
+
+  beforeAll(async () => {
+    engine = await openEngine({ backend: "cpu", dataDir: folder.path("data"), log: () => {} });
+  });
+  afterAll(async () => {
+    await engine?.close();
+    await folder.remove();
+  });
+
+  async function saveArtifact(path: string) {
+    const content = readFileSync(path);
+    const sha256 = createHash("sha256").update(content).digest("hex");
+    artifacts.set(sha256, content);
+    return { sha256, bytes: content.length };
+  }
+
+  /** Strict mode at three precisions, unless `settings` says otherwise. */
+  async function validateNamed(name: string, settings = {}) {
+    const { models } = await selectModels({ models: [name], dataDir: folder.path("data") }, () => {});
+    const job = {
+      version: 1,
+      runId: "test",
+      model: models[0],
+      settings: { ...DEFAULT_SETTINGS, backend: "cpu", ...QUICK, ...settings },
+    };
+    const context = { signal: new AbortController().signal, saveArtifact, onProgress() {} };
+    return ModelResult.parse(await engine.handle(job, context));
+  }
+
+  return {
+    folder,
+    validateNamed,
+    validate(source: string, settings = {}) {
+      const name = `model${scripts++}.py`;
+      folder.write(name, source);
+      return validateNamed(folder.path(name), settings);
+    },
+    artifact(result: ModelResult, name: string) {
+      return artifacts.get(result.artifacts.find((each) => each.name === name)?.sha256 ?? "")?.toString();
+    },
+    probes: () => engine.runProbes(new AbortController().signal),
+  };
+}
+
+/** Each cell's reason, or `pass`. */
+export function verdicts(result: ModelResult) {
+  return result.cells.map((cell) => cell.reason ?? cell.status);
+}
