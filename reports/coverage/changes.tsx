@@ -17,6 +17,7 @@ import type { Status } from "../../src/protocol/vocabulary.js";
 import { arrows } from "../shared/cells.js";
 import { Loaded, loadData } from "../shared/data.js";
 import { Choice, distinct, matcher, Search } from "../shared/filters.js";
+import { modelColumn } from "../shared/model-column.js";
 import { Badge, Card } from "../shared/parts.js";
 import { type PickedRun, RunPicker } from "../shared/run-picker.js";
 import { type Column, List, Table } from "../shared/table.js";
@@ -38,13 +39,7 @@ function columns(linked: boolean): Column<ModelChange>[] {
       title: "Change",
       cell: (model) => <Badge status={toneOf(model)} text={changeLabel(model)} />,
     },
-    {
-      title: "Model",
-      class: "wrap",
-      cell: ({ id, key }) =>
-        linked && findRow(key) ? <a href={hrefTo({ model: key })}>{id}</a> : id,
-      sortBy: (model) => model.id.toLowerCase(),
-    },
+    modelColumn((key) => linked && findRow(key) !== undefined),
     {
       title: "What changed",
       class: "name",

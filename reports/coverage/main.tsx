@@ -1,7 +1,7 @@
 import type { JSX } from "preact";
 import { Guide } from "../shared/guide.js";
-import { mount, Shell } from "../shared/shell.js";
-import { type Params, useParams } from "../shared/url.js";
+import { mount } from "../shared/shell.js";
+import type { Params } from "../shared/url.js";
 import { FixNext, Operators, Probes } from "./causes.js";
 import { CompareRuns } from "./changes.js";
 import { ModelPage } from "./model.js";
@@ -43,20 +43,4 @@ function View({ params }: { params: Params }): JSX.Element {
   }
 }
 
-function App(): JSX.Element {
-  const params = useParams();
-  return (
-    <Shell
-      kind="coverage"
-      run={page.run}
-      notes={page.notes}
-      files={FILES}
-      views={VIEWS}
-      params={params}
-    >
-      <View params={params} />
-    </Shell>
-  );
-}
-
-mount(<App />);
+mount({ kind: "coverage", run: page.run, notes: page.notes, files: FILES, views: VIEWS, View });

@@ -16,6 +16,7 @@ import type { Status } from "../../src/protocol/vocabulary.js";
 import { arrows } from "../shared/cells.js";
 import { Loaded, loadData } from "../shared/data.js";
 import { Choice, distinct, matcher, Search } from "../shared/filters.js";
+import { modelColumn } from "../shared/model-column.js";
 import { Badge, Card } from "../shared/parts.js";
 import { type PickedRun, RunPicker } from "../shared/run-picker.js";
 import { type Column, List, Table } from "../shared/table.js";
@@ -54,13 +55,7 @@ function columns(linked: boolean): Column<PerformanceChange>[] {
       title: "Change",
       cell: ({ verdict }) => <Badge status={TONES[verdict] ?? "skip"} text={verdict} />,
     },
-    {
-      title: "Model",
-      class: "wrap",
-      cell: ({ id, key }) =>
-        linked && findRow(key) ? <a href={hrefTo({ model: key })}>{id}</a> : id,
-      sortBy: (change) => change.id.toLowerCase(),
-    },
+    modelColumn((key) => linked && findRow(key) !== undefined),
     {
       title: "Figure",
       class: "name",

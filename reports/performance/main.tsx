@@ -1,7 +1,7 @@
 import type { JSX } from "preact";
 import { Guide } from "../shared/guide.js";
-import { mount, Shell } from "../shared/shell.js";
-import { type Params, useParams } from "../shared/url.js";
+import { mount } from "../shared/shell.js";
+import type { Params } from "../shared/url.js";
 import { CompareRuns } from "./changes.js";
 import { ModelPage } from "./model.js";
 import { Overview } from "./overview.js";
@@ -16,20 +16,4 @@ function View({ params }: { params: Params }): JSX.Element {
   return params.view === "guide" ? <Guide /> : <Overview params={params} />;
 }
 
-function App(): JSX.Element {
-  const params = useParams();
-  return (
-    <Shell
-      kind="performance"
-      run={page.run}
-      notes={page.notes}
-      files={FILES}
-      views={VIEWS}
-      params={params}
-    >
-      <View params={params} />
-    </Shell>
-  );
-}
-
-mount(<App />);
+mount({ kind: "performance", run: page.run, notes: page.notes, files: FILES, views: VIEWS, View });

@@ -1,23 +1,11 @@
-import { type ComponentChildren, type JSX, render } from "preact";
+import { type JSX, render } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { conditionFacts, describeInputs, describeMachine } from "../../src/compare/conditions.js";
 import type { Run } from "../../src/protocol/results.js";
 import { Facts, formatDate } from "./parts.js";
-import { hrefTo, type Params } from "./url.js";
+import { hrefTo, type Params, useParams } from "./url.js";
 
 type RunInfo = Omit<Run, "probes">;
-
-export function mount(app: JSX.Element): void {
-  const root = document.getElementById("app") as HTMLElement;
-  root.replaceChildren();
-  render(app, root);
-  addEventListener("keydown", (event) => {
-    const search = document.querySelector<HTMLElement>("input[type=search]");
-    if (event.key !== "/" || !search || event.target === search) return;
-    event.preventDefault();
-    search.focus();
-  });
-}
 
 /** What ran, and on what. */
 export function RunLine({ run }: { run: RunInfo }): JSX.Element {
@@ -71,12 +59,12 @@ interface ShellProps {
   files: readonly string[];
   /** Titles by the `view` parameter; the overview's is empty. */
   views: Record<string, string>;
-  params: Params;
-  children: ComponentChildren;
+  View: (props: { params: Params }) => JSX.Element;
 }
 
-export function Shell(props: ShellProps): JSX.Element {
-  const { kind, run, views, params } = props;
+function Shell(props: ShellProps): JSX.Element {
+  const { kind, run, views, View } = props;
+  const params = useParams();
   const main = useRef<HTMLElement>(null);
   const view = params.view && Object.hasOwn(views, params.view) ? params.view : "";
   const place = params.model ?? views[view];
@@ -115,9 +103,21 @@ export function Shell(props: ShellProps): JSX.Element {
         </nav>
       </header>
       <main ref={main} tabIndex={-1}>
-        {props.children}
+        <View params={params} />
       </main>
       <Footer {...props} />
     </>
   );
+}
+
+export function mount(props: ShellProps): void {
+  const root = document.getElementById("app") as HTMLElement;
+  root.replaceChildren();
+  render(<Shell {...props} />, root);
+  addEventListener("keydown", (event) => {
+    const search = document.querySelector<HTMLElement>("input[type=search]");
+    if (event.key !== "/" || !search || event.target === search) return;
+    event.preventDefault();
+    search.focus();
+  });
 }

@@ -21,7 +21,7 @@ function historyBefore(store: Store, before: RunHeader, after: RunHeader): RunTi
   return store
     .listRuns()
     .filter((run) => run.settings.performance && run.id !== after.id)
-    .filter((run) => run.startedAt < (before.startedAt ?? ""))
+    .filter((run) => Date.parse(run.startedAt) < Date.parse(before.startedAt ?? ""))
     .filter((run) => !timingObstacle(before, headerOf(run)))
     .slice(0, HISTORY_RUNS)
     .map((run) => timingsOfRun(store, run.id));

@@ -12,7 +12,7 @@ import {
   Workload,
 } from "../protocol/vocabulary.js";
 import { operatorName, operatorsIn } from "./causes.js";
-import { decoderFor, parsePart } from "./json-file.js";
+import { parseEditedJson, parsePart } from "./json-file.js";
 import { type Named, plainId } from "./snapshot.js";
 import { oneLine } from "./text.js";
 
@@ -43,8 +43,7 @@ export type KnownFailuresFile = z.infer<typeof KnownFailuresFile>;
 
 export function readKnownFailuresFile(file: string): KnownFailuresFile {
   try {
-    const bytes = readFileSync(file);
-    return parsePart(KnownFailuresFile, JSON.parse(decoderFor(bytes).decode(bytes)));
+    return parsePart(KnownFailuresFile, parseEditedJson(readFileSync(file)));
   } catch (cause) {
     const message = `Cannot read the known failures in ${file}: ${messageOf(cause)}`;
     throw new UsageError(oneLine(message, 600), { cause });

@@ -11,7 +11,8 @@ import type { Store } from "../store/store.js";
 import type { ReportFolder, ReportKind } from "./folder.js";
 import type { StoredRun } from "./page-data.js";
 
-/** A report carries other runs' snapshots, nearest first, up to this many models in all. */
+/** A report carries other runs' snapshots, nearest first, up to this many runs and models in all. */
+const MAX_RUNS = 400;
 const MAX_MODELS = 200_000;
 /** Raise it when the shape of `PackedSnapshot` or `RunTimings` changes. */
 const DIGEST_VERSION = 1;
@@ -97,11 +98,16 @@ export class History {
       models += run.plannedModels;
       return models <= MAX_MODELS;
     };
-    return new Set(runs.toSorted((a, b) => distance(a) - distance(b)).filter(fits));
+    return new Set(
+      runs
+        .toSorted((a, b) => distance(a) - distance(b))
+        .slice(0, MAX_RUNS)
+        .filter(fits),
+    );
   }
 
   private cachePath(kind: ReportKind, run: Run): string {
-    const name = hash(JSON.stringify([DIGEST_VERSION, kind, run]));
+    const name = hash(JSON.stringify([DIGEST_VERSION, kind, run, this.store.counts(run.id)]));
     return join(this.store.dataDir, "report-cache", name);
   }
 
@@ -116,7 +122,7 @@ export class History {
   }
 
   private remember(kind: ReportKind, run: Run, json: string): string {
-    if (run.state !== "complete") return json;
+    if (run.state === "running") return json;
     const path = this.cachePath(kind, run);
     const temporary = `${path}.${randomUUID()}`;
     try {

@@ -98,3 +98,12 @@ test("the built-in list is valid, and a missing file of the user's is an error",
   expect(loadKnownFailures()).toBeInstanceOf(Array);
   expect(() => loadKnownFailures("absent.json")).toThrow(/absent\.json/);
 });
+
+test("an edited file may have a byte order mark and a trailing comma; a fault gets its line", () => {
+  const home = project({
+    "fine.json": '\ufeff{"formatVersion": 1,\r\n"failures": [{"model": "m", "reason": "r"},]}',
+    "bad.json": '{"formatVersion": 1,\n// why\n"failures": []}',
+  });
+  expect(loadKnownFailures(home.path("fine.json"))).toEqual([{ model: "m", reason: "r" }]);
+  expect(() => loadKnownFailures(home.path("bad.json"))).toThrow(/line 2 .*comment/);
+});
