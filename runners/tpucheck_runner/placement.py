@@ -5,6 +5,7 @@ whatever a forward pass left behind.
 """
 
 import zlib
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,17 +14,20 @@ import torch
 from torch import nn
 
 Convert = Callable[[torch.Tensor], torch.Tensor]
+_PLAIN_CONTAINERS = (dict, OrderedDict, list)
+
+
+def _containers(module: nn.Module) -> Iterator[Any]:
+    """Each module's attributes, and its dicts and lists: parameters, buffers, hooks and so on."""
+    for owner in module.modules():
+        yield vars(owner)
+        yield from (value for value in vars(owner).values() if type(value) in _PLAIN_CONTAINERS)
 
 
 def _slots(module: nn.Module) -> Iterator[tuple[Any, Any, torch.Tensor]]:
-    """Each container, key and tensor that a module holds."""
-    for owner in module.modules():
-        containers = [vars(owner), *(v for v in vars(owner).values() if isinstance(v, dict | list))]
-        for container in containers:
-            items = container.items() if isinstance(container, dict) else enumerate(container)
-            for key, value in list(items):
-                if isinstance(value, torch.Tensor):
-                    yield container, key, value
+    for container in _containers(module):
+        items = container.items() if isinstance(container, dict) else enumerate(container)
+        yield from ((container, key, v) for key, v in items if isinstance(v, torch.Tensor))
 
 
 def fingerprint(module: nn.Module, inputs: Iterable[torch.Tensor]) -> str:
@@ -59,22 +63,16 @@ class Placement:
     @contextmanager
     def installed(self) -> Iterator[None]:
         self._undo_updates()
-        containers = [
-            container
-            for owner in self.module.modules()
-            for container in (vars(owner), owner._parameters, owner._buffers)
-        ]
-        before = [dict(container) for container in containers]
+        containers = list(_containers(self.module))
+        before = [container.copy() for container in containers]
         for container, key, tensor in self._slots:
             container[key] = self._copies[id(tensor)]
         try:
             yield
         finally:
-            for container, key, tensor in self._slots:
-                container[key] = tensor
             for container, contents in zip(containers, before, strict=True):
                 container.clear()
-                container.update(contents)
+                (container.extend if isinstance(container, list) else container.update)(contents)
 
     @torch.no_grad()
     def _undo_updates(self) -> None:
