@@ -18,8 +18,8 @@ import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { Redis } from "ioredis";
 import { reading } from "../../src/store/reading.js";
+import { bundleScript } from "../../tests/support/bundle.js";
 import { RedisServer } from "../../tests/support/redis-server.js";
-import { bundleScriptedProcess } from "../../tests/support/scripted-bundle.js";
 
 const ROOT = process.cwd();
 
@@ -68,7 +68,10 @@ async function sweep(folder: string, url: string, count: number) {
   writeModels(folder, count);
   writeFileSync(join(folder, "usage.mjs"), REPORT_USAGE);
   const script = JSON.stringify({ folder, url, concurrency: 4 });
-  const worker = measured(folder, "worker", [bundleScriptedProcess(ROOT), script]);
+  const worker = measured(folder, "worker", [
+    bundleScript(ROOT, "tests/support/scripted-process.ts"),
+    script,
+  ]);
   const started = performance.now();
   const args = [join(ROOT, "bin/tpucheck.js"), "run", "--list", "models.txt", "--redis", url];
   const coordinator = await measured(folder, "coordinator", args).usage.finally(() =>

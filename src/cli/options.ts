@@ -172,7 +172,10 @@ function placeOptions(): Option[] {
 /** The flags that say how one model is loaded, fed and held to a budget. */
 export function singleModelOptions(): Option[] {
   const wanted = ["batch", "length", "seed", "inputs", "timeout", "errorBudget"];
-  return [...cellOptions().filter((each) => wanted.includes(each.attributeName())), ...modelOptions()];
+  return [
+    ...cellOptions().filter((each) => wanted.includes(each.attributeName())),
+    ...modelOptions(),
+  ];
 }
 
 /** The flags that `run` and `check` share. */

@@ -4,14 +4,14 @@ import { Command } from "commander";
 import { CONFIG_FILE, loadConfig } from "../run/config.js";
 import { PACKAGE_ROOT } from "../setup/paths.js";
 import * as advise from "./commands/advise.js";
-import * as doctor from "./commands/doctor.js";
-import * as reproduce from "./commands/reproduce.js";
 import * as check from "./commands/check.js";
 import * as diff from "./commands/diff.js";
+import * as doctor from "./commands/doctor.js";
 import * as known from "./commands/known.js";
 import * as merge from "./commands/merge.js";
 import * as prune from "./commands/prune.js";
 import * as report from "./commands/report.js";
+import * as reproduce from "./commands/reproduce.js";
 import * as run from "./commands/run.js";
 import * as runs from "./commands/runs.js";
 import * as serve from "./commands/serve.js";
@@ -19,7 +19,21 @@ import * as worker from "./commands/worker.js";
 import type { CliContext } from "./context.js";
 import { option } from "./options.js";
 
-const COMMANDS = [run, check, doctor, advise, reproduce, diff, report, runs, merge, known, worker, serve, prune];
+const COMMANDS = [
+  run,
+  check,
+  doctor,
+  advise,
+  reproduce,
+  diff,
+  report,
+  runs,
+  merge,
+  known,
+  worker,
+  serve,
+  prune,
+];
 
 /** Variables that may hold a secret. Read once, so that no child process inherits them. */
 const SECRETS = ["TPUCHECK_REDIS_URL"];

@@ -27,10 +27,22 @@ function difference(first: Run, other: Run): string | undefined {
   return incompatibility(first.conditions, other.conditions);
 }
 
+function wholeSelection({ selection }: Run): string {
+  return selection.replace(/, shard \d+\/\d+$/, "");
+}
+
 /** A run that lacks a shard would look complete, with a smaller denominator. */
 function requireEveryShard(parts: readonly Part[]): void {
   const shards = parts.flatMap(({ run }) => (run.shard ? parseShard(run.shard) : []));
   const count = shards[0]?.count ?? 0;
+  const selections = new Set(
+    parts.filter(({ run }) => run.shard).map(({ run }) => wholeSelection(run)),
+  );
+  if (selections.size > 1) {
+    throw new UsageError(
+      `Cannot merge shards of different selections: ${[...selections].join("; ")}.`,
+    );
+  }
   if (shards.some((shard) => shard.count !== count)) {
     throw new UsageError("Cannot merge: the shards divide the selection in different ways.");
   }
@@ -59,7 +71,7 @@ function mergedRun(first: Run, runs: readonly Run[], plannedModels: number): Run
   const ids = runs.map(({ id }) => id).sort();
   const suffix = createHash("sha256").update(ids.join()).digest("hex").slice(0, 6);
   const startedAt = runs.map((run) => run.startedAt).sort()[0] ?? first.startedAt;
-  const selections = runs.map(({ selection }) => selection.replace(/, shard \d+\/\d+$/, ""));
+  const selections = runs.map(wholeSelection);
   return {
     ...first,
     id: runId(startedAt, suffix),
@@ -111,12 +123,18 @@ async function mergeParts(parts: readonly Part[], dataDir: string): Promise<Run>
 }
 
 /** Joins the newest run of each source store into one run of the store in `dataDir`. */
-export async function mergeRuns(sources: readonly string[], dataDir: string): Promise<Run> {
+export async function mergeRuns(
+  sources: readonly string[],
+  dataDir: string,
+  log: (line: string) => void,
+): Promise<Run> {
   const stores: Store[] = [];
   try {
     for (const source of sources) stores.push(Store.open(source, { readonly: true }));
     const parts = stores.map((store) => ({ store, run: store.resolveRun() }));
-    return await mergeParts(parts, dataDir);
+    const merged = await mergeParts(parts, dataDir);
+    for (const { store, run } of parts) log(`Merged run ${run.id} from ${store.dataDir}.`);
+    return merged;
   } finally {
     for (const store of stores) store.close();
   }

@@ -53,7 +53,8 @@ export async function resumeRun(
   options: RunOptions,
   hooks: SessionHooks,
 ): Promise<SessionOutcome> {
-  const session = prepareSession(options, hooks);
+  // Whatever the run may reuse, the machine proves itself again after an interruption.
+  const session = prepareSession({ ...options, rerun: true }, hooks);
   const run = await reading(options.data ?? DEFAULT_DATA, (store) =>
     reference === undefined ? unfinishedRun(store) : store.resolveRun(reference),
   );

@@ -1,20 +1,27 @@
+import { access } from "node:fs/promises";
 import { defaultRepeatStrategy, Queue, Worker } from "bullmq";
 import { messageOf, UsageError } from "../protocol/errors.js";
 import type { Link } from "../queue/redis/link.js";
 import type { Schedule } from "../run/config.js";
+import { settingsOf } from "../run/plan.js";
+import { suitePath } from "../select/suites.js";
 
 const QUEUE = "schedules";
 
-export function requireValidSchedule({ name, cron, timezone }: Schedule): void {
+/** Finds at start-up what would otherwise go wrong in the night. Asks the Hub nothing. */
+export async function requireValidSchedule({ name, cron, timezone, run }: Schedule): Promise<void> {
+  let part = "cron or timezone";
   try {
     new Intl.DateTimeFormat("en", { timeZone: timezone });
     if (!defaultRepeatStrategy(Date.now(), { pattern: cron, tz: timezone })) {
       throw new Error("it never comes round");
     }
+    part = "run";
+    await settingsOf(run);
+    if (run.suite) await suitePath(run.suite);
+    if (run.list) await access(run.list);
   } catch (cause) {
-    throw new UsageError(`Schedule ${name} has a bad cron or timezone: ${messageOf(cause)}`, {
-      cause,
-    });
+    throw new UsageError(`Schedule ${name} has a bad ${part}: ${messageOf(cause)}`, { cause });
   }
 }
 

@@ -37,7 +37,7 @@ type Log = (line: string) => void;
 const MIN_TOKEN_LENGTH = 16;
 const PRUNE_EVERY_MS = 3600 * 1000;
 
-function requireUsable({ data, redis, token, schedules }: ServeSettings): void {
+async function requireUsable({ data, redis, token, schedules }: ServeSettings): Promise<void> {
   requireWritableFolder("--data", data);
   if (redis !== undefined) redisAddress(redis);
   if (token && (token.length < MIN_TOKEN_LENGTH || !/^[!-~]+$/.test(token))) {
@@ -45,7 +45,7 @@ function requireUsable({ data, redis, token, schedules }: ServeSettings): void {
       `TPUCHECK_TOKEN must be ${MIN_TOKEN_LENGTH} or more ASCII characters, without spaces.`,
     );
   }
-  for (const schedule of schedules) requireValidSchedule(schedule);
+  for (const schedule of schedules) await requireValidSchedule(schedule);
 }
 
 async function listen(server: Server, { host, port }: ServeSettings, log: Log): Promise<void> {
@@ -98,7 +98,7 @@ function startPruning({ store, log }: Service, keepDays: number): NodeJS.Timeout
 
 /** Serves until `signal` aborts. */
 export async function serve(settings: ServeSettings, log: Log, signal: AbortSignal): Promise<void> {
-  requireUsable(settings);
+  await requireUsable(settings);
   const known = loadKnownFailures(settings.knownFailures);
   const { redis: url, wait: waitSeconds, token, keepDays } = settings;
   const store = Store.open(settings.data);

@@ -60,7 +60,7 @@ test("the commands in the workflows and the image exist, with their flags", asyn
   expect(names).toEqual(["run", "runs", "merge", "prune", "diff", "check", "doctor"]);
 });
 
-test("the compose file's config is valid", () => {
+test("the compose file's config is valid", async () => {
   const { schedules } = loadConfig(join(PACKAGE_ROOT, "docker/tpucheck.config.json"));
-  expect(() => requireValidSchedule(schedules[0])).not.toThrow();
+  await expect(requireValidSchedule(schedules[0])).resolves.toBeUndefined();
 });

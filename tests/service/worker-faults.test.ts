@@ -69,6 +69,16 @@ test("a model that kills its worker every time is given up, and spares its neigh
   expect(published).toEqual(["killer.py error", "slow.py pass", "pass.py pass"]);
 });
 
+test("a worker that meets fault after fault rests between jobs, until one goes well", async () => {
+  const world = await fleet();
+  const alice = await world.worker("alice");
+  await world.run(["check", ...world.models("offline-1", "offline-2", "offline-3")]);
+  await world.run(["check", ...world.models("pass-1", "pass-2")]);
+  await alice.says(/pass-2.py: pass/);
+  expect(alice.stderr).toMatch(/Resting .* 3 jobs in a row.*\npass-1.py: started/);
+  expect(alice.stderr).toMatch(/pass-1.py: pass\npass-2.py: started/);
+});
+
 test("when the last worker leaves, the run ends as partial with exit 3, and resumes", async () => {
   const world = await fleet();
   const alice = await world.worker("alice");

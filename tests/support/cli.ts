@@ -47,7 +47,8 @@ export class Running {
   says(pattern: RegExp, timeout?: number) {
     return until(() => {
       const match = pattern.exec(this.stderr + this.stdout);
-      if (!match && this.over) throw new Error(`Ended without ${pattern}:\n${this.stderr}`);
+      if (!match && this.over)
+        throw new Error(`Ended without ${pattern}:\n${this.stderr}${this.stdout}`);
       return match;
     }, timeout);
   }

@@ -6,16 +6,16 @@ import { cellId } from "../../src/protocol/vocabulary.js";
 import { listWorkers } from "../../src/queue/redis/roster.js";
 import { PACKAGE_ROOT } from "../../src/setup/paths.js";
 import { reading } from "../../src/store/reading.js";
+import { bundleScript } from "./bundle.js";
 import { Project, until } from "./cli.js";
 import { RedisServer } from "./redis-server.js";
-import { bundleScriptedProcess } from "./scripted-bundle.js";
 import { engineLog } from "./scripted-engine.js";
 import type { ProcessScript } from "./scripted-process.js";
 
 let bundle: string | undefined;
 
 export function startScripted(project: Project, script: Partial<ProcessScript> = {}) {
-  bundle ??= bundleScriptedProcess(PACKAGE_ROOT);
+  bundle ??= bundleScript(PACKAGE_ROOT, "tests/support/scripted-process.ts");
   const argument = JSON.stringify({ folder: project.dir, ...script });
   return project.spawn(process.execPath, [bundle, argument]);
 }

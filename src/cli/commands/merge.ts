@@ -18,7 +18,7 @@ export function register(program: Command, context: CliContext): void {
       const { reading } = await import("../../store/reading.js");
       const { printOutcome } = await import("../present.js");
 
-      const run = await mergeRuns(sources, dataDir);
+      const run = await mergeRuns(sources, dataDir, context.log);
       const reports = await reading(dataDir, (store) => publishReports(store, run.id, outDir));
       await printOutcome({ run, reports, dataDir }, context);
       if (run.state !== "complete") context.setExitCode(EXIT.unjudged);

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { type Job as QueuedJob, WaitingError } from "bullmq";
 import type { Engine } from "../../protocol/engine.js";
 import { messageOf, UsageError } from "../../protocol/errors.js";
@@ -31,6 +32,8 @@ export type StopReason = "lost its lock" | "was cancelled" | "was handed back";
 export class Delivery {
   readonly channel: Channel;
   activity?: Activity;
+  /** Whether the engine met a fault of the environment. Unset until it has a result. */
+  faulted?: boolean;
   private readonly controller = new AbortController();
   private readonly guard: Guard;
   private stopReason?: StopReason;
@@ -52,9 +55,10 @@ export class Delivery {
   }
 
   /** Ends as a BullMQ processor must: returning completes the job, and throwing retries it. */
-  async run(): Promise<void> {
+  async run(restMs: number): Promise<void> {
     const { signal } = this.controller;
     try {
+      if (restMs > 0) await sleep(restMs, undefined, { signal });
       signal.throwIfAborted();
       if (this.task.kind === "model") await this.judge(this.task.job);
       else
@@ -98,6 +102,7 @@ export class Delivery {
       },
     });
     const fault = environmentFault(result);
+    this.faulted = fault !== undefined;
     if (fault !== undefined && this.queued.attemptsMade + 1 < MAX_TRIES) throw new Error(fault);
     return result;
   }

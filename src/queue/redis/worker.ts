@@ -10,6 +10,8 @@ import { announce, withdraw } from "./roster.js";
 
 const MAX_HEARTBEAT_MS = 1000;
 const MIN_PRESENCE_MS = 5000;
+const FAULTS_BEFORE_REST = 3;
+const BACKOFFS_IN_A_REST = 6;
 
 export interface WorkerOptions extends WorkerSetup {
   url: string;
@@ -37,6 +39,8 @@ class QueueWorker {
   private readonly id = randomUUID();
   private readonly bull: Worker;
   private readonly deliveries = new Map<Delivery, Promise<void>>();
+  /** The jobs that met a fault of the environment since the last one that did not. */
+  private readonly faults = new Set<string | undefined>();
   private stopping = false;
   /** A job that has cost a worker before runs alone, so that it takes no other with it. */
   private suspect?: Delivery;
@@ -128,9 +132,21 @@ class QueueWorker {
     }
     if (this.stopping || this.suspect) delivery.stop("was handed back");
     const alone = queued.stalledCounter > 0 && !this.suspect;
-    const done = alone ? this.runAlone(delivery) : delivery.run();
+    const done = alone ? this.runAlone(delivery) : this.perform(delivery);
     this.deliveries.set(delivery, done);
     await done.finally(() => this.deliveries.delete(delivery));
+  }
+
+  /** A broken machine fails fastest, and without a rest would use up every model's tries. */
+  private async perform(delivery: Delivery): Promise<void> {
+    const { firstBackoffMs, log } = this.options;
+    const restMs = this.faults.size >= FAULTS_BEFORE_REST ? firstBackoffMs * BACKOFFS_IN_A_REST : 0;
+    if (restMs > 0)
+      log(`Resting ${restMs / 1000} s: ${this.faults.size} jobs in a row met a fault.`);
+    await delivery.run(restMs).finally(() => {
+      if (delivery.faulted) this.faults.add(delivery.queued.id);
+      else if (delivery.faulted === false) this.faults.clear();
+    });
   }
 
   private async runAlone(delivery: Delivery): Promise<void> {
@@ -138,7 +154,7 @@ class QueueWorker {
     this.bull.concurrency = 1;
     try {
       await Promise.allSettled([...this.deliveries.values()]);
-      await delivery.run();
+      await this.perform(delivery);
     } finally {
       this.suspect = undefined;
       this.bull.concurrency = this.options.engine.concurrency;

@@ -60,12 +60,14 @@ test.for([
   ["worker --redis redis://127.0.0.1:1 --allow-local-files absent", "takes a folder"],
   ["serve --port 70000", "at most 65535"],
   ["serve --config bad-cron.json", "Schedule night has a bad cron"],
+  ["serve --config bad-suite.json", 'unknown suite "Popular"'],
   ["serve --config bad-zone.json", "Mars/Olympus"],
 ])("`%s` is exit 2 with one line, before any work", async ([command, cause]) => {
   const schedule = (rest) =>
     JSON.stringify({ schedules: [{ name: "night", cron: "0 2 * * *", ...rest }] });
   const world = enter({
     "bad-cron.json": schedule({ cron: "0 25 * * *" }),
+    "bad-suite.json": schedule({ run: { suite: "Popular" } }),
     "bad-zone.json": schedule({ timezone: "Mars/Olympus" }),
   });
   const before = readdirSync(world.dir);

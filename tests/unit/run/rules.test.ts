@@ -158,7 +158,7 @@ describe("merging", () => {
         return store.dataDir;
       },
     );
-    return () => mergeRuns(parts, world.path("merged"));
+    return () => mergeRuns(parts, world.path("merged"), () => {});
   }
 
   test("twice gives the same run", async () => {
@@ -178,6 +178,7 @@ describe("merging", () => {
   test.for([
     [/setting modes/, { settings: { ...SETTINGS, modes: ["fuse"] } }],
     [/device is v6e/, { conditions: { ...CONDITIONS, deviceKind: "v6e" } }],
+    [/different selections/, { selection: "suite other, shard 2/2" }],
     [/different ways/, { shard: "2/3" }],
     [/shard 2\/2 is missing/, { shard: "1/2" }],
   ])("is refused with %s", async ([message, second]) => {

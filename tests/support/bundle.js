@@ -1,12 +1,12 @@
 import { renameSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { buildSync } from "esbuild";
 
 /** Node 20 runs no TypeScript. The bundle lies under node_modules, to find its imports. */
-export function bundleScriptedProcess(root: string) {
-  const bundle = join(root, "node_modules/.cache/tpucheck/scripted-process.mjs");
+export function bundleScript(root, script) {
+  const bundle = join(root, "node_modules/.cache/tpucheck", `${basename(script, ".ts")}.mjs`);
   const outfile = `${bundle}.${process.pid}`;
-  const entryPoints = [join(root, "tests/support/scripted-process.ts")];
+  const entryPoints = [join(root, script)];
   buildSync({
     entryPoints,
     outfile,
