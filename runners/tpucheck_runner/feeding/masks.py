@@ -15,6 +15,10 @@ def padding_masks(kwargs: Mapping[str, object]) -> list[torch.Tensor]:
         if isinstance(mask, torch.Tensor) and mask.ndim == 2 and _is_binary(mask):
             # Outputs are matched by shape, so a position that either mask keeps is judged.
             by_shape[mask.shape] = mask.bool() | by_shape.get(mask.shape, False)
+    decoder_ids = kwargs.get("decoder_input_ids")
+    if isinstance(decoder_ids, torch.Tensor) and "decoder_attention_mask" not in kwargs:
+        # All of the decoder's positions are real, and its output would match this mask too.
+        by_shape.pop(decoder_ids.shape, None)
     return [mask for mask in by_shape.values() if mask.any() and not mask.all()]
 
 

@@ -37,7 +37,8 @@ NOT_WIDTHS = (
 def shrink_width(settings: Settings) -> None:
     widths = _new_widths(settings)
     for section in sections(settings):
-        if is_staged(section):
+        # A timm tower takes its size from its name, whatever its config says.
+        if is_staged(section) or "architecture" in section:
             continue
         _shrink_heads(section, widths)
         for name, value in numbers(section, WIDTHS).items():
