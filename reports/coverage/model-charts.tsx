@@ -128,6 +128,7 @@ export function LayerChart({ blame }: Pick<CoverageModel, "blame">): JSX.Element
               8,
             ),
             label: "relative error",
+            insetTop: 20,
           },
           marks: [
             line(layers, { x: "order", y: "limit", strokeDasharray: "4 3" }),

@@ -25,8 +25,8 @@ type Summary = Pick<CoverageReport, "run" | "notes" | "totals" | "fixNext">;
  */
 export function markdownText(text: string): string {
   return oneLine(text, MAX_TEXT)
-    .replace(/(?<=[@#]|:(?=\/\/)|www(?=\.)|(?<!\w):(?=\w))/gi, "\u2060")
-    .replace(/[\\`*[\]<>&|~$]|(?<![a-z\d])_|_(?![a-z\d])/gi, (mark) => `&#${mark.charCodeAt(0)};`);
+    .replace(/(?<=[@#]|:(?=\/\/)|www(?=\.)|(?<![\w:]):(?=\w))/gi, "\u2060")
+    .replace(/[\\`*[\]<&|~$]|(?<![a-z\d])_|_(?![a-z\d])/gi, (mark) => `&#${mark.charCodeAt(0)};`);
 }
 
 function table(head: string[], rows: string[][], total = rows.length): string {
