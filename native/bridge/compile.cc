@@ -12,15 +12,14 @@
 namespace tpucheck {
 namespace {
 
-const PJRT_Api *plugin_api = nullptr;
+const PJRT_Api* plugin_api = nullptr;
 std::atomic<Tag> treatment{Tag::kRewrite};
 std::atomic<int> refusals{0};
 
-std::string_view CodeOf(const PJRT_Program &program) {
+std::string_view CodeOf(const PJRT_Program& program) {
   const std::string_view format(program.format, program.format_size);
   if (format != "mlir") {
-    throw std::runtime_error("cannot rewrite a program in format " +
-                             std::string(format));
+    throw std::runtime_error("cannot rewrite a program in format " + std::string(format));
   }
   return {program.code, program.code_size};
 }
@@ -32,21 +31,18 @@ struct Reply {
 };
 
 template <typename Args>
-Reply Ask(RewriterConnection &rewriter, Tag request, const Args &args) {
-  rewriter.Send(Tag::kOptions,
-                {args.compile_options, args.compile_options_size});
+Reply Ask(RewriterConnection& rewriter, Tag request, const Args& args) {
+  rewriter.Send(Tag::kOptions, {args.compile_options, args.compile_options_size});
   rewriter.Send(request, CodeOf(*args.program));
   Frame first = rewriter.Receive();
-  if (first.tag != Tag::kOptions)
-    return {{}, std::move(first)};
+  if (first.tag != Tag::kOptions) return {{}, std::move(first)};
   return {std::move(first.payload), rewriter.Receive()};
 }
 
 // Calls the plugin with the caller's own arguments, whose struct may be newer
 // than our header.
 template <typename Args>
-PJRT_Error *CompileInstead(PJRT_Error *(*compile)(Args *), Args *args,
-                           Reply &reply) {
+PJRT_Error* CompileInstead(PJRT_Error* (*compile)(Args*), Args* args, Reply& reply) {
   const Args original = *args;
   PJRT_Program rewritten = *original.program;
   rewritten.code = reply.body.payload.data();
@@ -54,34 +50,31 @@ PJRT_Error *CompileInstead(PJRT_Error *(*compile)(Args *), Args *args,
   args->program = &rewritten;
   args->compile_options = reply.options.data();
   args->compile_options_size = reply.options.size();
-  PJRT_Error *error = compile(args);
+  PJRT_Error* error = compile(args);
   args->program = original.program;
   args->compile_options = original.compile_options;
   args->compile_options_size = original.compile_options_size;
-  if (error != nullptr)
-    ++refusals;
+  if (error != nullptr) ++refusals;
   return error;
 }
 
-bool Load(const std::string &serialized, PJRT_Client_Compile_Args *args) {
+bool Load(const std::string& serialized, PJRT_Client_Compile_Args* args) {
   PJRT_Executable_DeserializeAndLoad_Args load{};
   load.struct_size = PJRT_Executable_DeserializeAndLoad_Args_STRUCT_SIZE;
   load.client = args->client;
   load.serialized_executable = serialized.data();
   load.serialized_executable_size = serialized.size();
-  if (Discard(plugin_api->PJRT_Executable_DeserializeAndLoad(&load)))
-    return false;
+  if (Discard(plugin_api->PJRT_Executable_DeserializeAndLoad(&load))) return false;
   args->executable = load.loaded_executable;
   return true;
 }
 
 // Empty where the plugin cannot serialise this executable.
-std::string Serialize(PJRT_LoadedExecutable *loaded) {
+std::string Serialize(PJRT_LoadedExecutable* loaded) {
   PJRT_LoadedExecutable_GetExecutable_Args get{};
   get.struct_size = PJRT_LoadedExecutable_GetExecutable_Args_STRUCT_SIZE;
   get.loaded_executable = loaded;
-  if (Discard(plugin_api->PJRT_LoadedExecutable_GetExecutable(&get)))
-    return {};
+  if (Discard(plugin_api->PJRT_LoadedExecutable_GetExecutable(&get))) return {};
 
   std::string bytes;
   PJRT_Executable_Serialize_Args serialize{};
@@ -91,52 +84,49 @@ std::string Serialize(PJRT_LoadedExecutable *loaded) {
     bytes.assign(serialize.serialized_bytes, serialize.serialized_bytes_size);
     serialize.serialized_executable_deleter(serialize.serialized_executable);
   }
-  PJRT_Executable_Destroy_Args destroy{PJRT_Executable_Destroy_Args_STRUCT_SIZE,
-                                       nullptr, get.executable};
+  PJRT_Executable_Destroy_Args destroy{PJRT_Executable_Destroy_Args_STRUCT_SIZE, nullptr,
+                                       get.executable};
   Discard(plugin_api->PJRT_Executable_Destroy(&destroy));
   return bytes;
 }
 
-PJRT_Error *Refuse(const std::exception &cause) {
+PJRT_Error* Refuse(const std::exception& cause) {
   ++refusals;
   return BridgeError(cause.what());
 }
 
-PJRT_Error *ClientCompile(PJRT_Client_Compile_Args *args) {
+PJRT_Error* ClientCompile(PJRT_Client_Compile_Args* args) {
   try {
     const Tag request = treatment;
     RewriterConnection rewriter;
     Reply reply = Ask(rewriter, request, *args);
     if (reply.body.tag == Tag::kExecutable) {
-      if (Load(reply.body.payload, args))
-        return nullptr;
+      if (Load(reply.body.payload, args)) return nullptr;
       reply = Ask(rewriter, Tag::kRewrite, *args);
     }
-    PJRT_Error *error =
-        CompileInstead(plugin_api->PJRT_Client_Compile, args, reply);
+    PJRT_Error* error = CompileInstead(plugin_api->PJRT_Client_Compile, args, reply);
     if (error == nullptr && request == Tag::kRewriteOrRecall) {
       rewriter.Send(Tag::kExecutable, Serialize(args->executable));
     }
     return error;
-  } catch (const std::exception &cause) {
+  } catch (const std::exception& cause) {
     return Refuse(cause);
   }
 }
 
-PJRT_Error *CompileAhead(PJRT_Compile_Args *args) {
+PJRT_Error* CompileAhead(PJRT_Compile_Args* args) {
   try {
     RewriterConnection rewriter;
-    Reply reply = Ask(
-        rewriter, treatment == Tag::kStub ? Tag::kStub : Tag::kRewrite, *args);
+    Reply reply = Ask(rewriter, treatment == Tag::kStub ? Tag::kStub : Tag::kRewrite, *args);
     return CompileInstead(plugin_api->PJRT_Compile, args, reply);
-  } catch (const std::exception &cause) {
+  } catch (const std::exception& cause) {
     return Refuse(cause);
   }
 }
 
-} // namespace
+}  // namespace
 
-void InstallCompileEntries(const PJRT_Api *plugin, PJRT_Api *bridge) {
+void InstallCompileEntries(const PJRT_Api* plugin, PJRT_Api* bridge) {
   plugin_api = plugin;
   bridge->PJRT_Client_Compile = ClientCompile;
   bridge->PJRT_Compile = CompileAhead;
@@ -146,15 +136,12 @@ void InstallCompileEntries(const PJRT_Api *plugin, PJRT_Api *bridge) {
 
 // Chooses the request that later compilations make: kRewrite, kRewriteOrRecall
 // or kStub.
-extern "C" __attribute__((visibility("default"))) void
-TpucheckSetTreatment(char tag) {
+extern "C" __attribute__((visibility("default"))) void TpucheckSetTreatment(char tag) {
   treatment = static_cast<Tag>(tag);
 }
 
 // Counts programs that TorchTPU emitted and that the bridge or the CPU plugin
 // could not compile.
-extern "C" __attribute__((visibility("default"))) int TpucheckRefusals() {
-  return refusals;
-}
+extern "C" __attribute__((visibility("default"))) int TpucheckRefusals() { return refusals; }
 
-} // namespace tpucheck
+}  // namespace tpucheck

@@ -5,6 +5,6 @@
 namespace tpucheck {
 
 // Sends every program through the rewriter before the CPU plugin compiles it.
-void InstallCompileEntries(const PJRT_Api *plugin, PJRT_Api *bridge);
+void InstallCompileEntries(const PJRT_Api* plugin, PJRT_Api* bridge);
 
-} // namespace tpucheck
+}  // namespace tpucheck

@@ -21,27 +21,25 @@
 namespace tpucheck {
 namespace {
 
-const PJRT_Api *plugin_api = nullptr;
+const PJRT_Api* plugin_api = nullptr;
 
 // torch.compile asks where outputs live, and the CPU plugin has no answer.
-PJRT_Error *OutputMemoryKinds(PJRT_Executable_OutputMemoryKinds_Args *args) {
-  PJRT_Executable_NumOutputs_Args count{
-      PJRT_Executable_NumOutputs_Args_STRUCT_SIZE, nullptr, args->executable,
-      0};
-  if (PJRT_Error *error = plugin_api->PJRT_Executable_NumOutputs(&count))
-    return error;
+PJRT_Error* OutputMemoryKinds(PJRT_Executable_OutputMemoryKinds_Args* args) {
+  PJRT_Executable_NumOutputs_Args count{PJRT_Executable_NumOutputs_Args_STRUCT_SIZE, nullptr,
+                                        args->executable, 0};
+  if (PJRT_Error* error = plugin_api->PJRT_Executable_NumOutputs(&count)) return error;
 
   // The arrays must outlive the executable, so each length is made once and
   // kept.
   struct Kinds {
-    std::vector<const char *> names;
+    std::vector<const char*> names;
     std::vector<size_t> sizes;
   };
   static constexpr std::string_view kDevice = "device";
   static std::mutex mutex;
-  static auto *by_length = new std::map<size_t, Kinds>;
+  static auto* by_length = new std::map<size_t, Kinds>;
   std::lock_guard lock(mutex);
-  Kinds &kinds = (*by_length)[count.num_outputs];
+  Kinds& kinds = (*by_length)[count.num_outputs];
   kinds.names.resize(count.num_outputs, kDevice.data());
   kinds.sizes.resize(count.num_outputs, kDevice.size());
   args->num_outputs = count.num_outputs;
@@ -55,19 +53,16 @@ std::vector<int64_t> RewriterVersion() {
   rewriter.Send(Tag::kAskVersion, {});
   const Frame reply = rewriter.Receive();
   std::vector<int64_t> version(reply.payload.size() / sizeof(int64_t));
-  std::memcpy(version.data(), reply.payload.data(),
-              version.size() * sizeof(int64_t));
+  std::memcpy(version.data(), reply.payload.data(), version.size() * sizeof(int64_t));
   return version;
 }
 
-std::vector<PJRT_NamedValue> *
-WithRewriterVersion(const PJRT_Plugin_Attributes_Args &plugin) {
-  const auto *version = new std::vector<int64_t>(RewriterVersion());
-  auto *attributes = new std::vector<PJRT_NamedValue>(
-      plugin.attributes, plugin.attributes + plugin.num_attributes);
-  for (PJRT_NamedValue &attribute : *attributes) {
-    if (std::string_view(attribute.name, attribute.name_size) ==
-        "stablehlo_current_version") {
+std::vector<PJRT_NamedValue>* WithRewriterVersion(const PJRT_Plugin_Attributes_Args& plugin) {
+  const auto* version = new std::vector<int64_t>(RewriterVersion());
+  auto* attributes = new std::vector<PJRT_NamedValue>(plugin.attributes,
+                                                      plugin.attributes + plugin.num_attributes);
+  for (PJRT_NamedValue& attribute : *attributes) {
+    if (std::string_view(attribute.name, attribute.name_size) == "stablehlo_current_version") {
       attribute.int64_array_value = version->data();
       attribute.value_size = version->size();
     }
@@ -78,40 +73,37 @@ WithRewriterVersion(const PJRT_Plugin_Attributes_Args &plugin) {
 // TorchTPU serialises at the version that the plugin reports, and the plugin's
 // is too old for some ops. The rewriter reads the programs, so its version is
 // the one that counts.
-PJRT_Error *PluginAttributes(PJRT_Plugin_Attributes_Args *args) {
-  if (PJRT_Error *error = plugin_api->PJRT_Plugin_Attributes(args))
-    return error;
+PJRT_Error* PluginAttributes(PJRT_Plugin_Attributes_Args* args) {
+  if (PJRT_Error* error = plugin_api->PJRT_Plugin_Attributes(args)) return error;
   try {
-    static const auto *attributes = WithRewriterVersion(*args);
+    static const auto* attributes = WithRewriterVersion(*args);
     args->attributes = attributes->data();
     return nullptr;
-  } catch (const std::exception &cause) {
+  } catch (const std::exception& cause) {
     return BridgeError(cause.what());
   }
 }
 
-const PJRT_Api *LoadCpuPlugin() {
-  const char *path = std::getenv("TPUCHECK_CPU_PLUGIN");
-  if (path == nullptr)
-    throw std::runtime_error("TPUCHECK_CPU_PLUGIN is not set");
-  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  void *entry = library == nullptr ? nullptr : dlsym(library, "GetPjrtApi");
-  if (entry == nullptr)
-    throw std::runtime_error(dlerror());
-  return reinterpret_cast<const PJRT_Api *(*)()>(entry)();
+const PJRT_Api* LoadCpuPlugin() {
+  const char* path = std::getenv("TPUCHECK_CPU_PLUGIN");
+  if (path == nullptr) throw std::runtime_error("TPUCHECK_CPU_PLUGIN is not set");
+  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  void* entry = library == nullptr ? nullptr : dlsym(library, "GetPjrtApi");
+  if (entry == nullptr) throw std::runtime_error(dlerror());
+  return reinterpret_cast<const PJRT_Api* (*)()>(entry)();
 }
 
-const PJRT_Api *MakeBridge() {
+const PJRT_Api* MakeBridge() {
   try {
     plugin_api = LoadCpuPlugin();
-  } catch (const std::exception &cause) {
+  } catch (const std::exception& cause) {
     std::fprintf(stderr, "tpucheck bridge: %s\n", cause.what());
     return nullptr;
   }
   // The plugin's table may be longer than our header knows.
-  auto *table = new std::byte[plugin_api->struct_size];
+  auto* table = new std::byte[plugin_api->struct_size];
   std::memcpy(table, plugin_api, plugin_api->struct_size);
-  auto *bridge = reinterpret_cast<PJRT_Api *>(table);
+  auto* bridge = reinterpret_cast<PJRT_Api*>(table);
   InstallErrorEntries(plugin_api, bridge);
   InstallCompileEntries(plugin_api, bridge);
   bridge->PJRT_Executable_OutputMemoryKinds = OutputMemoryKinds;
@@ -119,10 +111,10 @@ const PJRT_Api *MakeBridge() {
   return bridge;
 }
 
-} // namespace
-} // namespace tpucheck
+}  // namespace
+}  // namespace tpucheck
 
-extern "C" __attribute__((visibility("default"))) const PJRT_Api *GetPjrtApi() {
-  static const PJRT_Api *bridge = tpucheck::MakeBridge();
+extern "C" __attribute__((visibility("default"))) const PJRT_Api* GetPjrtApi() {
+  static const PJRT_Api* bridge = tpucheck::MakeBridge();
   return bridge;
 }

@@ -13,14 +13,14 @@
 namespace tpucheck {
 namespace {
 
-std::runtime_error Unreachable(const std::string &cause) {
+std::runtime_error Unreachable(const std::string& cause) {
   return std::runtime_error("the rewriter is unreachable: " + cause);
 }
 
-} // namespace
+}  // namespace
 
 RewriterConnection::RewriterConnection() {
-  const char *path = std::getenv("TPUCHECK_REWRITER_SOCKET");
+  const char* path = std::getenv("TPUCHECK_REWRITER_SOCKET");
   sockaddr_un address{};
   if (path == nullptr || std::strlen(path) >= sizeof(address.sun_path)) {
     throw Unreachable("TPUCHECK_REWRITER_SOCKET is unset or too long");
@@ -28,10 +28,9 @@ RewriterConnection::RewriterConnection() {
   address.sun_family = AF_UNIX;
   std::memcpy(address.sun_path, path, std::strlen(path));
   socket_ = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  if (socket_ < 0)
-    throw Unreachable(std::strerror(errno));
-  if (TEMP_FAILURE_RETRY(connect(
-          socket_, reinterpret_cast<sockaddr *>(&address), sizeof(address)))) {
+  if (socket_ < 0) throw Unreachable(std::strerror(errno));
+  if (TEMP_FAILURE_RETRY(
+          connect(socket_, reinterpret_cast<sockaddr*>(&address), sizeof(address)))) {
     const std::string cause = std::strerror(errno);
     close(socket_);
     throw Unreachable(cause);
@@ -54,31 +53,26 @@ Frame RewriterConnection::Receive() {
   Read(&size, sizeof(size));
   frame.payload.resize(size);
   Read(frame.payload.data(), size);
-  if (frame.tag == Tag::kFailure)
-    throw std::runtime_error(frame.payload);
+  if (frame.tag == Tag::kFailure) throw std::runtime_error(frame.payload);
   return frame;
 }
 
-void RewriterConnection::Write(const void *data, size_t size) {
+void RewriterConnection::Write(const void* data, size_t size) {
   for (size_t done = 0; done < size;) {
-    const ssize_t sent =
-        TEMP_FAILURE_RETRY(send(socket_, static_cast<const char *>(data) + done,
-                                size - done, MSG_NOSIGNAL));
-    if (sent < 0)
-      throw Unreachable(std::strerror(errno));
+    const ssize_t sent = TEMP_FAILURE_RETRY(
+        send(socket_, static_cast<const char*>(data) + done, size - done, MSG_NOSIGNAL));
+    if (sent < 0) throw Unreachable(std::strerror(errno));
     done += static_cast<size_t>(sent);
   }
 }
 
-void RewriterConnection::Read(void *data, size_t size) {
+void RewriterConnection::Read(void* data, size_t size) {
   for (size_t done = 0; done < size;) {
-    const ssize_t got = TEMP_FAILURE_RETRY(
-        recv(socket_, static_cast<char *>(data) + done, size - done, 0));
-    if (got <= 0)
-      throw Unreachable(got == 0 ? "it closed the connection"
-                                 : std::strerror(errno));
+    const ssize_t got =
+        TEMP_FAILURE_RETRY(recv(socket_, static_cast<char*>(data) + done, size - done, 0));
+    if (got <= 0) throw Unreachable(got == 0 ? "it closed the connection" : std::strerror(errno));
     done += static_cast<size_t>(got);
   }
 }
 
-} // namespace tpucheck
+}  // namespace tpucheck

@@ -25,20 +25,20 @@ struct Frame {
 // One exchange with the rewriter process. Every failure throws
 // std::runtime_error.
 class RewriterConnection {
-public:
+ public:
   RewriterConnection();
   ~RewriterConnection();
-  RewriterConnection(const RewriterConnection &) = delete;
-  RewriterConnection &operator=(const RewriterConnection &) = delete;
+  RewriterConnection(const RewriterConnection&) = delete;
+  RewriterConnection& operator=(const RewriterConnection&) = delete;
 
   void Send(Tag tag, std::string_view payload);
   Frame Receive();
 
-private:
-  void Write(const void *data, size_t size);
-  void Read(void *data, size_t size);
+ private:
+  void Write(const void* data, size_t size);
+  void Read(void* data, size_t size);
 
   int socket_;
 };
 
-} // namespace tpucheck
+}  // namespace tpucheck

@@ -14,14 +14,14 @@ INTEGER_VALUE = 3
 
 EFFORT_OPTION = "xla_backend_optimization_level"
 # Below this size LLVM's optimiser costs more time than it saves.
-WORTH_OPTIMISING_ELEMENTS = 1 << 21
+WORTH_OPTIMISING_STEPS = 1 << 19
 
 
-def with_effort(options: bytes, largest_tensor: int) -> bytes:
+def with_effort(options: bytes, longest_loop: int) -> bytes:
     """Most programs run only a few times, so compile time is what a sweep waits for."""
     if EFFORT_OPTION in os.environ.get("XLA_FLAGS", ""):
         return options
-    level = int(largest_tensor >= WORTH_OPTIMISING_ELEMENTS)
+    level = 2 if longest_loop >= WORTH_OPTIMISING_STEPS else 0
     entry = _short_field(1, EFFORT_OPTION.encode()) + _short_field(
         2, bytes([INTEGER_VALUE << 3, level])
     )

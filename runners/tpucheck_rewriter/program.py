@@ -24,8 +24,8 @@ def readable_version() -> list[int]:
 @dataclass(frozen=True)
 class Program:
     code: bytes
-    # Elements in the largest argument, result or product.
-    largest_tensor: int
+    # Roughly, the steps of the longest loop that XLA generates for it.
+    longest_loop: int
 
 
 def rewrite(code: bytes) -> Program:
@@ -37,9 +37,10 @@ def rewrite(code: bytes) -> Program:
         products = _find(module, PRODUCT_OPS)
         signature = ir.SymbolTable(module.operation)["main"].type
         types = [*signature.inputs, *signature.results, *(op.result.type for op in products)]
+        loops = [*map(_elements, types), *map(_convolution_steps, products)]
         for product in products:
             emulate_passes(product)
-        return Program(_serialize(module), max(map(_elements, types), default=0))
+        return Program(_serialize(module), max(loops, default=0))
 
 
 def stub(code: bytes) -> Program:
@@ -56,6 +57,14 @@ def stub(code: bytes) -> Program:
             func.ReturnOp([_zeros(result) for result in main.type.results])
         passmanager.PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
         return Program(_serialize(module), 0)
+
+
+def _convolution_steps(product: ir.Operation) -> int:
+    """XLA calls a library for each dot, but generates plain loops for many convolutions."""
+    if "conv" not in product.name:
+        return 0
+    kernel = ir.RankedTensorType(product.operands[1].type)
+    return _elements(product.result.type) * _elements(kernel) // max(1, *kernel.shape[:2]) // 8
 
 
 def _elements(value_type: ir.Type) -> int:

@@ -71,4 +71,4 @@ class Exchange(socketserver.StreamRequestHandler):
         transform = {b"r": program.rewrite, b"c": program.rewrite, b"s": program.stub}[tag]
         with self.server.mlir_lock:
             result = transform(payload)
-        return [(b"o", with_effort(self.options, result.largest_tensor)), (b"a", result.code)]
+        return [(b"o", with_effort(self.options, result.longest_loop)), (b"a", result.code)]

@@ -19,10 +19,13 @@ from tpucheck_runner.yardstick.decisions import Choices, Decider, Policy, any_ma
 from tpucheck_runner.yardstick.functions import InexactFunctions
 from tpucheck_runner.yardstick.products import MatrixUnit
 
-# The error of a large output barely varies between perturbations; that of a small one does.
-SAMPLES, SAMPLES_FOR_FEW_ELEMENTS, FEW_ELEMENTS = 2, 6, 64
-# Above this many output elements in all, further samples would cost gigabytes.
-MANY_ELEMENTS = 1 << 24
+# The error of a large output barely varies between perturbations. That of a small one does, so
+# further perturbations are run for the small outputs alone.
+SAMPLES = 2
+SMALL_OUTPUT_ELEMENTS = 1 << 13
+FURTHER_SAMPLES, FURTHER_SAMPLES_IF_COSTLY = 4, 1
+# Elements that the ops of one run produce, all told.
+COSTLY_ELEMENTS = 1 << 30
 
 
 def write_reference(
@@ -102,24 +105,24 @@ class ReferenceWriter:
         return plain, "float32"
 
     def yardsticks(self, precision: messages.Precision, plain: Outputs) -> dict[str, Any]:
-        errors = self.request.function_errors
-        samples = []
-        for seed in range(_sample_count(plain)):
-            # The first has exact functions, so its noise shows which choices a product feeds.
-            arithmetic = Arithmetic(
-                self.decider("widen" if seed else "measure"),
-                MatrixUnit(precision, seed),
-                InexactFunctions(errors, seed) if seed else None,
-            )
+        # The first has exact functions, so its noise shows which choices a product feeds.
+        first = Arithmetic(self.decider("measure"), MatrixUnit(precision, 0))
+        exact = _aligned(self.run(first), plain)
+        self.opaque_ops |= first.opaque_ops
+        files: dict[str, Any] = {"samples": [self.save(exact, f"{precision}-0.safetensors")]}
+        small = [name for name, tensor in plain.items() if tensor.numel() <= SMALL_OUTPUT_ELEMENTS]
+        further = FURTHER_SAMPLES_IF_COSTLY if first.elements > COSTLY_ELEMENTS else FURTHER_SAMPLES
+        varies = first.products or self.request.function_errors
+        files["further"] = {"samples": [], "outputs": small}
+        for seed in range(1, SAMPLES + further * bool(small) if varies else 1):
+            functions = InexactFunctions(self.request.function_errors, seed)
+            arithmetic = Arithmetic(self.decider("widen"), MatrixUnit(precision, seed), functions)
             outputs = _aligned(self.run(arithmetic), plain)
-            if seed == 0:
-                exact = outputs
-                self.opaque_ops |= arithmetic.opaque_ops
-            samples.append(self.save(outputs, f"{precision}-{seed}.safetensors"))
-            if not arithmetic.products and not errors:
-                break
+            kept = outputs if seed < SAMPLES else {name: outputs[name] for name in small}
+            group = files if seed < SAMPLES else files["further"]
+            group["samples"].append(self.save(kept, f"{precision}-{seed}.safetensors"))
         tipped = self.tipped(precision, exact) if any_may_tip(self.choices) else None
-        return {"samples": samples, "tipped": tipped}
+        return {**files, "tipped": tipped}
 
     def tipped(self, precision: messages.Precision, untipped: Outputs) -> str | None:
         try:
@@ -135,12 +138,6 @@ class ReferenceWriter:
         if not _differing(untipped, comparable):
             return None
         return self.save(comparable, f"{precision}-tipped.safetensors")
-
-
-def _sample_count(plain: Outputs) -> int:
-    sizes = [tensor.numel() for tensor in plain.values()]
-    few = any(size < FEW_ELEMENTS for size in sizes) and sum(sizes) < MANY_ELEMENTS
-    return SAMPLES_FOR_FEW_ELEMENTS if few else SAMPLES
 
 
 def _differing(first: Outputs, second: Outputs) -> list[str]:

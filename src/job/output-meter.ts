@@ -9,6 +9,7 @@ import { limitFor, PROFILES } from "../verdict/limit.js";
 import {
   type Comparison,
   cosine,
+  errorSpread,
   noiseReadings,
   type Reading,
   rootMeanSquare,
@@ -103,11 +104,13 @@ async function openFloatMeter(
   const read = (comparison: Comparison): Reading[] =>
     steadyScale === undefined ? signalReadings(comparison) : noiseReadings(comparison, steadyScale);
   const [float32 = [], ...yardsticks] = honest.map(read);
+  const spread = errorSpread(honest.slice(1).map((run) => run.rows));
 
   return async (file) => {
     const comparison = await compare(file, steadyRows);
     const measurements = read(comparison).map((reading, index) => ({
       ...reading,
+      elements: Math.min(reading.elements, spread),
       float32: float32[index]?.value ?? 0,
       yardstick: Math.max(...yardsticks.map((sample) => sample[index]?.value ?? 0)),
       zeroValue: zeroValueOf(reading, steadyScale !== undefined),

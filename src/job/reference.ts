@@ -61,16 +61,19 @@ export class Reference {
   private openMeters(precision: Precision): Promise<OutputMeter[]> {
     const { reference, float32, yardsticks, paddingMasks, outputs } = this.manifest;
     const path = (name: string): string => join(this.key.folder, name);
-    const { samples = [], tipped } = yardsticks[precision] ?? {};
+    const { samples = [], further, tipped } = yardsticks[precision] ?? {};
     const standards = {
       reference: path(reference),
       float32: path(float32),
-      samples: samples.map(path),
       tipped: tipped ? path(tipped) : undefined,
       paddingMasks,
       backend: this.backend,
     };
-    return Promise.all(outputs.map((header) => openMeter(header, standards)));
+    const meters = outputs.map((header) => {
+      const more = further?.outputs.includes(header.name) ? further.samples : [];
+      return openMeter(header, { ...standards, samples: [...samples, ...more].map(path) });
+    });
+    return Promise.all(meters);
   }
 }
 

@@ -115,7 +115,12 @@ export const Replies = {
     paddingMasks: z.array(z.array(z.array(z.int()))),
     yardsticks: z.partialRecord(
       Precision,
-      z.object({ samples: z.array(z.string()).min(1), tipped: z.string().nullable() }),
+      z.object({
+        samples: z.array(z.string()).min(1),
+        /** More samples, which hold only the small outputs. */
+        further: z.object({ samples: z.array(z.string()), outputs: z.array(z.string()) }),
+        tipped: z.string().nullable(),
+      }),
     ),
     opaqueOps: z.array(z.string()),
   }),

@@ -46,8 +46,8 @@ export function runnerEnvironment(toolchain: Toolchain, folders: RunnerFolders):
     ...(skipsMetadata ? {} : { TPUCHECK_SET_SKIP_MDS_QUERY: "1" }),
     // Runners that compute references must never open the device.
     TORCH_DEVICE_BACKEND_AUTOLOAD: "0",
-    // This cache ignores the precision, and would serve one level's program to another.
-    TORCHINDUCTOR_AUTOGRAD_CACHE: "0",
+    // Runners switch this cache themselves, and the variable would overrule them.
+    TORCHINDUCTOR_AUTOGRAD_CACHE: undefined,
     TORCHINDUCTOR_CACHE_DIR: join(folders.scratch, "inductor"),
     TPUCHECK_BRIDGE: toolchain.bridgeLibrary,
     TPUCHECK_LIBTPU: toolchain.libtpu,

@@ -28,7 +28,7 @@ export function limitFor(measurement: Measurement, backend: Backend): number {
   const { factor, floor } = PROFILES[backend];
   const { yardstick, float32, floorScale, elements } = measurement;
   // Over a handful of elements, an honest error is far from its average now and then.
-  const chance = 1 + 2 / Math.max(1, elements);
+  const chance = 1 + 3 / Math.max(1, elements);
   return factor * chance * Math.max(yardstick, float32) + floor * floorScale;
 }
 

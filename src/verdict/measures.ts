@@ -127,6 +127,13 @@ export function noiseReadings(comparison: Comparison, scale: number): Reading[] 
   return [{ measure: "rms", value, floorScale: 0, elements: 1 }, ...fillReadings(comparison)];
 }
 
+/** How many elements carry an honest error. Where one outlier does, it is as erratic as one value. */
+export function errorSpread(samples: RowSums[]): number {
+  const total = samples.reduce((all, rows) => all + sum(rows.errorSquares), 0);
+  const peaks = samples.reduce((all, rows) => all + largest(rows.maxError) ** 2, 0);
+  return peaks > 0 ? Math.round(total / peaks) : Number.POSITIVE_INFINITY;
+}
+
 /** Marks the rows that tipping a near tie moves further than rounding does. */
 export function tiedRows(tipped: RowSums, samples: RowSums[], factor: number): Uint8Array {
   return Uint8Array.from(tipped.errorSquares, (moved, row) => {

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tpucheck_runner.blame.repro import errors_between, tensors_of
 from tpucheck_runner.device.audit import computes, lowered_products, on_device, tensors_in
+from tpucheck_runner.kernels import has_kernel
 from tpucheck_runner.messages import Precision
 from tpucheck_runner.tensors import signature
 
@@ -60,7 +61,7 @@ def _current_source() -> str | None:
     stack = (
         (frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())
     )
-    node = torch._C._current_autograd_node()
+    node: Any = torch._C._current_autograd_node()
     # A built-in backward has no Python of its own; anomaly mode notes where its forward was.
     forward = "".join(node.metadata.get("traceback_", [])) if node is not None else ""
     noted = [(file, int(line)) for file, line in re.findall(r'File "(.*)", line (\d+)', forward)]
@@ -160,8 +161,16 @@ class OpCheck(OpWatch):
         return result
 
 
+def _runs_whole_on_cpu(op: Any) -> bool:
+    kernels = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+    return has_kernel(op.name(), *kernels)
+
+
 def first_difference(on_host: list[OpCall], on_tpu: list[OpCall]) -> tuple[str, OpCall] | None:
     """Where a model takes another branch on the device, though each operator there is right."""
+    # TorchTPU runs some ops whole that the CPU takes apart, which is no difference in the model.
+    whole = {call.source for call in on_tpu if not _runs_whole_on_cpu(call.op)}
+    on_host, on_tpu = ([c for c in calls if c.source not in whole] for calls in (on_host, on_tpu))
     tokens = [[call.token for call in calls] for calls in (on_host, on_tpu)]
     matcher = difflib.SequenceMatcher(a=tokens[0], b=tokens[1], autojunk=False)
     for change, host_index, _, device_index, _ in matcher.get_opcodes():

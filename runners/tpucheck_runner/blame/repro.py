@@ -8,14 +8,10 @@ import contextlib
 import copy
 import importlib
 import json
-import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-# This cache ignores the precision.
-os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -66,6 +62,8 @@ def errors_between(actual: torch.Tensor, expected: torch.Tensor) -> list[float]:
 def in_mode(module: Any, mode: str, args: Any, kwargs: Any) -> Any:
     if mode == "compile":
         torch._dynamo.reset()
+        # This cache ignores the precision.
+        torch._functorch.config.enable_autograd_cache = False
         return torch.compile(module, backend="tpu")
     if mode == "export":
         return torch.export.export(module, tuple(args), kwargs, strict=False).module()

@@ -30,6 +30,8 @@ from tpucheck_runner.yardstick.products import MatrixUnit
 Request = messages.ProbeModules | messages.ExecuteProbed | messages.Trace | messages.Reproduce
 # Integer tensors, such as a router's choices, may differ a little by honest rounding.
 EXACT_ALLOWANCE = 0.25
+# A tensor that honest rounding moves this far, such as a zero gradient, can accuse nobody.
+ONLY_NOISE = 0.25
 # A module that is wrong in every layer is blamed where it first is.
 LIKE_EXCESS = 10
 
@@ -110,6 +112,8 @@ class Investigation:
         measured: list[tuple[Reading, float, float]] = []
         for place, reading in device.readings.items():
             yardstick = honest.readings[place].errors if place in honest.readings else [0.0, 0.0]
+            if yardstick[0] > ONLY_NOISE:
+                continue
             floor = EXACT_ALLOWANCE if reading.exact else request.floor
             limits = [request.factor * error + floor for error in yardstick]
             pairs = list(zip(reading.errors, limits, strict=True))[: 1 if reading.exact else 2]

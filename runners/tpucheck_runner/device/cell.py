@@ -46,7 +46,7 @@ class CountingBackend:
         counters.clear()
         return torch.compile(module, backend=self, dynamic=False)
 
-    def __call__(self, graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+    def __call__(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         compiled = torch._dynamo.lookup_backend("tpu")(graph, inputs)
         self.graphs += 1
 

@@ -9,6 +9,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from tpucheck_runner import torchtpu
+from tpucheck_runner.kernels import has_kernel
 from tpucheck_runner.workloads.forward import Forward
 
 
@@ -86,20 +87,16 @@ def _shape(node: torch.fx.Node) -> list[int]:
 
 
 def _support(op: Any) -> str:
-    def has(name: str, *keys: str) -> bool:
-        known = torch._C._dispatch_has_kernel(name)
-        return known and any(
-            torch._C._dispatch_has_kernel_for_dispatch_key(name, key) for key in keys
-        )
-
     name = op.name()
-    if has(name, "PrivateUse1", "AutogradPrivateUse1"):
+    if has_kernel(name, "PrivateUse1", "AutogradPrivateUse1"):
         return "implemented"
-    if has(name, "CPU") and has(name, "CompositeExplicitAutogradNonFunctional"):
+    if has_kernel(name, "CPU") and has_kernel(name, "CompositeExplicitAutogradNonFunctional"):
         # A structured operator's generic kernel only calls its `out` form.
         packet = getattr(getattr(torch.ops, op.namespace), op.overloadpacket.__name__.rstrip("_"))
         forms = (getattr(packet, form) for form in packet.overloads())
-        found = any(form._schema.is_mutable and has(form.name(), "PrivateUse1") for form in forms)
+        found = any(
+            form._schema.is_mutable and has_kernel(form.name(), "PrivateUse1") for form in forms
+        )
         return "implemented" if found else "missing"
     generic = (
         "CompositeImplicitAutograd",
@@ -108,6 +105,6 @@ def _support(op: Any) -> str:
     )
     return (
         "decomposed"
-        if has(name, *generic) or not torch._C._dispatch_has_kernel(name)
+        if has_kernel(name, *generic) or not torch._C._dispatch_has_kernel(name)
         else "missing"
     )

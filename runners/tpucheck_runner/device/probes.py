@@ -133,7 +133,6 @@ def compile_cache(backend: str) -> Finding:
     """Cells switch this cache off. Here it is as users have it, in an empty folder."""
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
-        del os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"]
         with torch._functorch.config.patch(enable_autograd_cache=True):
             errors = _errors_by_precision(backend, "compile", _product, (128, 128), backward=False)
     verdict = (
@@ -179,7 +178,7 @@ def autocast(backend: str) -> Finding:
         output = x.to(DEVICE) @ w.to(DEVICE)
     error = relative_error(output, x.double() @ w.double())
     return (
-        output.dtype == torch.bfloat16 and error < 2** -7,
+        output.dtype == torch.bfloat16 and error < 2**-7,
         f"A product gives {output.dtype}, with error {error:.1e}.",
     )
 

@@ -29,6 +29,8 @@ class DeviceRequests:
         self, backend: str, reuse_programs: bool, enter_stage: Callable[[str], None]
     ) -> None:
         torchtpu.register_device()
+        # This cache ignores the precision, and would serve one level's program to another.
+        torch._functorch.config.enable_autograd_cache = False
         self.backend = backend
         self.bridge = bridge.Bridge(backend, reuse_programs)
         self.enter_stage = enter_stage

@@ -31,7 +31,7 @@ class Dependencies:
             self._note(path)
             return stat(path, **options)
 
-        type(os.environ).__getitem__ = watched_variable  # type: ignore[method-assign, assignment]
+        type(os.environ).__getitem__ = watched_variable  # type: ignore[method-assign]
         os.stat = watched_stat
 
     def modules(self) -> list[str]:

@@ -9,6 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tpucheck_runner.kernels import has_kernel
 from tpucheck_runner.yardstick.decisions import Decider
 from tpucheck_runner.yardstick.functions import InexactFunctions
 from tpucheck_runner.yardstick.products import MatrixUnit, is_product
@@ -33,6 +34,7 @@ class Arithmetic(TorchDispatchMode):
         self._functions = functions
         self._widen = widen
         self.products = 0
+        self.elements = 0
         # Operators that ran whole. A product inside one of them would have gone unseen.
         self.opaque_ops: set[str] = set()
         self.narrowest_bits = 64
@@ -53,7 +55,7 @@ class Arithmetic(TorchDispatchMode):
     ) -> Any:
         kwargs = kwargs or {}
         # Under inference_mode, even linear and matmul arrive whole.
-        if _has_kernel(op, _Key.CompositeImplicitAutograd) and not _has_kernel(op, _Key.CPU):
+        if has_kernel(op.name(), "CompositeImplicitAutograd") and not has_kernel(op.name(), "CPU"):
             with self:
                 return op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
         if self._widen:
@@ -64,6 +66,7 @@ class Arithmetic(TorchDispatchMode):
         with _onednn(True):
             result = self._run(op, args, kwargs)
         if isinstance(result, torch.Tensor) and result.is_floating_point() and not op.is_view:
+            self.elements += result.numel()
             self.narrowest_bits = min(self.narrowest_bits, 8 * result.element_size())
         return result
 
@@ -78,13 +81,6 @@ class Arithmetic(TorchDispatchMode):
         self.opaque_ops.add(op._schema.name)
         result = self._decider.run(op, args, kwargs) if self._decider else op(*args, **kwargs)
         return self._functions.disturb(op, result) if self._functions else result
-
-
-def _has_kernel(op: Any, key: Any) -> bool:
-    name = op.name()
-    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(
-        name, key
-    )
 
 
 @contextmanager

@@ -1,0 +1,73 @@
+import pytest
+import torch
+from pydantic import ValidationError
+from tpucheck_runner.messages import Envelope
+from tpucheck_runner.placement import Placement
+from tpucheck_runner.yardstick.arithmetic import Arithmetic
+from tpucheck_runner.yardstick.functions import InexactFunctions
+from tpucheck_runner.yardstick.products import MatrixUnit
+
+
+def under(arithmetic, function):
+    with arithmetic.applied():
+        return function()
+
+
+def relative(actual, expected):
+    return float((actual - expected).norm() / expected.norm())
+
+
+def test_the_yardstick_gives_a_real_tpus_digits():
+    left = torch.tensor([[0.3744, 0.1656], [0.4707, 0.1663]])
+    right = torch.tensor([[0.3946, 0.1186], [0.1569, 0.3145]])
+    medium = under(Arithmetic(matrix_unit=MatrixUnit("medium", 0)), lambda: left @ right)
+    assert torch.equal(medium, torch.tensor([[0.17405128, 0.09669876], [0.21180916, 0.10805416]]))
+    diagonal = torch.eye(2) * 1.2
+    highest = under(Arithmetic(matrix_unit=MatrixUnit("highest", 0)), lambda: diagonal @ diagonal)
+    assert highest[0, 0].item() == 1.4400001764297485
+
+
+@pytest.mark.parametrize("precision", ["medium", "high"])
+def test_a_perturbation_rounds_differently_by_the_same_amount(precision):
+    left, right = torch.randn(2, 64, 64, generator=torch.Generator().manual_seed(0))
+    exact = left.double() @ right.double()
+    plain, perturbed = (MatrixUnit(precision, s).multiply(torch.mm, left, right) for s in (0, 1))
+    assert relative(perturbed, exact) == pytest.approx(relative(plain, exact), rel=0.3)
+    assert relative(perturbed, plain) > relative(plain, exact)
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [("tanh", torch.tanh), ("erf", torch.nn.functional.gelu), ("exp", lambda x: x.softmax(0))],
+)
+def test_inexact_functions_get_the_measured_error(name, function):
+    points = torch.linspace(-3, 3, 4096)
+    inexact = Arithmetic(functions=InexactFunctions({name: 2e-5}, seed=1))
+    error = relative(under(inexact, lambda: function(points)), function(points))
+    assert error == pytest.approx(2e-5, rel=0.1)
+
+
+def test_a_placement_keeps_weights_tied_and_leaves_no_trace():
+    module = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))
+    weight = module[1].weight = module[0].weight
+    with Placement(module, torch.Tensor.double).installed():
+        assert module[0].weight is module[1].weight
+        assert module[0].weight.dtype == torch.float64
+        module.register_forward_hook(lambda *_: None)
+        module.cached = torch.ones(1)
+    assert module[1].weight is weight
+    assert not module._forward_hooks
+    assert not hasattr(module, "cached")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"version": 2, "request": {"type": "canary"}}',
+        '{"version": 1, "request": {"type": "dance"}}',
+        '{"version": 1, "request": {"type": "probe", "name": "views", "extra": 1}}',
+    ],
+)
+def test_a_request_of_another_version_or_shape_is_refused(line):
+    with pytest.raises(ValidationError):
+        Envelope.model_validate_json(line)

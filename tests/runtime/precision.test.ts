@@ -1,0 +1,96 @@
+import { expect, test } from "vitest";
+import { MODES } from "../../src/protocol/vocabulary.js";
+import { realEngine, verdicts } from "../support/engine.js";
+import { script } from "../support/models.js";
+
+const { validate, folder, probes } = realEngine();
+
+/** What the device itself computed, in float32's full digits. */
+async function productOnDevice(left, right, precision) {
+  const file = `product-${precision}.json`;
+  const source = script({
+    parameters: "x, y",
+    forward: `
+      z = x @ y
+      if on_tpu(x):
+          open(${JSON.stringify(folder.path(file))}, "w").write(str(z.cpu().tolist()))
+      return z`,
+    inputs: `(torch.tensor(${JSON.stringify(left)}), torch.tensor(${JSON.stringify(right)}))`,
+  });
+  expect((await validate(source, { precisions: [precision] })).status).toBe("pass");
+  return folder.json(file);
+}
+
+test("medium gives a real TPU's digits, from jax-ml/jax issue 9973", async () => {
+  const left = [
+    [0.3744, 0.1656],
+    [0.4707, 0.1663],
+  ];
+  const right = [
+    [0.3946, 0.1186],
+    [0.1569, 0.3145],
+  ];
+  const published = [
+    [0.17405128, 0.09669876],
+    [0.21180916, 0.10805416],
+  ];
+  expect(await productOnDevice(left, right, "medium")).toEqual(
+    published.map((row) => row.map(Math.fround)),
+  );
+});
+
+test("highest gives a real TPU's digits, from the PyTorch/XLA precision tutorial", async () => {
+  const diagonal = [
+    [1.2, 0],
+    [0, 1.2],
+  ];
+  expect((await productOnDevice(diagonal, diagonal, "highest"))[0][0]).toBe(1.4400001764297485);
+});
+
+test("neither the order of precisions nor a warm cache changes a result", async () => {
+  const source = script({
+    init: "self.net = nn.Sequential(nn.Conv1d(16, 16, 3, padding=1), nn.Tanh(), nn.Linear(32, 32))",
+    forward: "return self.net(x)",
+  });
+  const errors = async (settings) => {
+    const { cells } = await validate(source, { modes: MODES, ...settings });
+    expect(cells.map(({ status }) => status)).toEqual(Array(15).fill("pass"));
+    return Object.fromEntries(cells.map((cell) => [`${cell.mode} ${cell.precision}`, cell.error]));
+  };
+  const cold = await errors({});
+  expect(await errors({ precisions: ["highest", "high", "medium"] })).toEqual(cold);
+  for (const mode of MODES) {
+    expect(cold[`${mode} medium`]).toBeGreaterThan(50 * cold[`${mode} high`]);
+    expect(cold[`${mode} high`]).toBeGreaterThan(5 * cold[`${mode} highest`]);
+  }
+});
+
+test.each([
+  [
+    "grouped experts",
+    "torch._grouped_mm(x, torch.stack([x.T @ x, -x.T @ x]).detach(), offs=torch.tensor([8, 16], dtype=torch.int32, device=x.device))",
+  ],
+  ["a long recurrence", "self.layer(x.repeat(8, 1))[0]"],
+  ["complex operands", "torch.complex(x, x.flip(0)) @ torch.complex(x.T, -x.T.flip(0))"],
+])("precision takes effect in %s", async (_, output) => {
+  const result = await validate(
+    script({ init: "self.layer = nn.GRU(32, 16)", forward: `return ${output}` }),
+  );
+  expect(verdicts(result)).toEqual(["pass", "pass", "pass"]);
+  const [medium, high, highest] = result.cells.map(({ error }) => error);
+  expect(medium).toBeGreaterThan(50 * high);
+  expect(high).toBeGreaterThan(3 * highest);
+});
+
+test("an infinite operand stays infinite at every level", async () => {
+  const forward = "return x.masked_fill(x > 2.5, torch.inf) @ self.linear.weight.abs()";
+  expect(verdicts(await validate(script({ forward })))).toEqual(["pass", "pass", "pass"]);
+});
+
+test("the probes expose the fault in torch.compile's cache, and no other", async () => {
+  const results = await probes();
+  const notPassing = results.filter(({ status }) => status !== "pass");
+  expect(notPassing).toMatchObject([{ name: "compile-cache", status: "fail" }]);
+  expect(notPassing[0].message).toContain("serves the program of another precision");
+  expect(results).toHaveLength(10);
+});
