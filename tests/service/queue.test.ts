@@ -99,7 +99,7 @@ test("the backend comes from the workers: tpu is exit 3 without one, and auto pr
     "--backend",
     "tpu",
     "--wait",
-    "1.5",
+    "4",
   ]);
   expect(refused).toMatchObject({ exitCode: 3, coverage: undefined });
   expect(refused.stderr).toMatch(/Waiting for a tpu worker.*\ntpucheck: No tpu worker on /);

@@ -82,12 +82,12 @@ test("a worker that meets fault after fault rests between jobs, until one goes w
 test("when the last worker leaves, the run ends as partial with exit 3, and resumes", async () => {
   const world = await fleet();
   const alice = await world.worker("alice");
-  const run = world.start(["run", ...world.models("pass", "hold"), "--wait", "2"]);
+  const run = world.start(["run", ...world.models("pass", "hold"), "--wait", "4"]);
   await world.reaches("start hold");
   await alice.stop("SIGTERM");
   const { exitCode, stderr } = await run.ended;
   expect(exitCode).toBe(3);
-  expect(stderr).toMatch(/No cpu worker .* after 2 s/);
+  expect(stderr).toMatch(/No cpu worker .* after 4 s/);
   expect(world.reports().coverage.run.state).toBe("partial");
 
   world.release();
