@@ -27,6 +27,7 @@ def emulate_passes(product: ir.Operation) -> None:
     count = _part_count(product)
     attributes = {name: product.attributes[name] for name in _attribute_names(product)}
     with ir.InsertionPoint(product), product.location:
+        right = _apply_window_reversal(right, attributes)
         left_parts, right_parts = _split(_widen(left), count), _split(_widen(right), count)
 
         def multiply(a: ir.Value, b: ir.Value) -> ir.Value:
@@ -49,6 +50,15 @@ def emulate_passes(product: ir.Operation) -> None:
             total = stablehlo.convert(product.result.type, total)
     product.result.replace_all_uses_with(total)
     product.erase()
+
+
+def _apply_window_reversal(kernel: ir.Value, attributes: dict[str, ir.Attribute]) -> ir.Value:
+    """The same convolution in a form for which XLA calls a library, some 50 times as fast."""
+    flags = list(attributes.pop("window_reversal", None) or [])
+    if not any(flags):
+        return kernel
+    axes = stablehlo.ConvDimensionNumbers(attributes["dimension_numbers"]).kernel_spatial_dimensions
+    return stablehlo.reverse(kernel, [axis for axis, flag in zip(axes, flags, strict=True) if flag])
 
 
 def _attribute_names(op: ir.Operation) -> list[str]:

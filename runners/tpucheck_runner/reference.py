@@ -24,8 +24,8 @@ from tpucheck_runner.yardstick.products import MatrixUnit
 SAMPLES = 2
 SMALL_OUTPUT_ELEMENTS = 1 << 13
 FURTHER_SAMPLES, FURTHER_SAMPLES_IF_COSTLY = 4, 1
-# Elements that the ops of one run produce, all told.
-COSTLY_ELEMENTS = 1 << 30
+# In elements that one run produces or multiplies. A handful of scores, or a loss, is worth more.
+COSTLY_ELEMENTS, COSTLY_WHERE_ERRATIC, HANDFUL = 1 << 26, 1 << 30, 64
 
 
 def write_reference(
@@ -111,7 +111,9 @@ class ReferenceWriter:
         self.opaque_ops |= first.opaque_ops
         files: dict[str, Any] = {"samples": [self.save(exact, f"{precision}-0.safetensors")]}
         small = [name for name, tensor in plain.items() if tensor.numel() <= SMALL_OUTPUT_ELEMENTS]
-        further = FURTHER_SAMPLES_IF_COSTLY if first.elements > COSTLY_ELEMENTS else FURTHER_SAMPLES
+        erratic = any(tensor.numel() < HANDFUL for tensor in plain.values())
+        costly = first.elements > (COSTLY_WHERE_ERRATIC if erratic else COSTLY_ELEMENTS)
+        further = FURTHER_SAMPLES_IF_COSTLY if costly else FURTHER_SAMPLES
         varies = first.products or self.request.function_errors
         files["further"] = {"samples": [], "outputs": small}
         for seed in range(1, SAMPLES + further * bool(small) if varies else 1):

@@ -18,7 +18,7 @@ export interface Cell {
 export class Device {
   private current?: Runner;
   private hostOps?: string[];
-  private unseenProducts?: string[];
+  private readonly unseenProducts: Partial<Record<Precision, string[]>> = {};
 
   constructor(
     readonly bench: Workbench,
@@ -87,7 +87,7 @@ export class Device {
       reply instanceof RunnerFailure ? deviceOutcome(reply) : await this.judged(cell, reply, file);
     const durationMs = Math.round(performance.now() - started);
     await rm(file, { force: true });
-    return { ...(await this.audited(outcome)), durationMs };
+    return { ...(await this.audited(outcome, cell.precision)), durationMs };
   }
 
   private async judged(cell: Cell, reply: Reply<"execute">, file: string): Promise<CellOutcome> {
@@ -114,9 +114,9 @@ export class Device {
   }
 
   /** A right answer must come from the device, and a wrong one must not be the yardstick's fault. */
-  private async audited(outcome: CellOutcome): Promise<CellOutcome> {
+  private async audited(outcome: CellOutcome, precision: Precision): Promise<CellOutcome> {
     if (outcome.status === "pass") {
-      this.hostOps ??= (await this.audit([]))?.hostOps ?? [];
+      this.hostOps ??= (await this.audit([], precision))?.hostOps ?? [];
       if (this.hostOps.length === 0) return outcome;
       return onHost(
         outcome,
@@ -125,16 +125,16 @@ export class Device {
     }
     if (outcome.reason !== "mismatch" || outcome.outputs.some(({ defect }) => defect))
       return outcome;
-    this.unseenProducts ??= (await this.audit(this.reference.manifest.opaqueOps))?.productOps ?? [];
-    if (this.unseenProducts.length === 0) return outcome;
-    const cause = `The yardstick cannot see the products in ${this.unseenProducts.join(", ")}`;
+    const { opaqueOps } = this.reference.manifest;
+    this.unseenProducts[precision] ??= (await this.audit(opaqueOps, precision))?.productOps ?? [];
+    const unseen = this.unseenProducts[precision];
+    if (unseen.length === 0) return outcome;
+    const cause = `The yardstick cannot see the products in ${unseen.join(", ")}`;
     const message = `${cause}, so this may be honest rounding: ${outcome.message}`;
     return { ...outcome, status: "error", reason: "inconclusive", message };
   }
 
-  private audit(suspects: string[]): Promise<Reply<"audit"> | undefined> {
-    // The first level's programs are compiled already.
-    const [precision = "medium"] = this.bench.settings.precisions;
+  private audit(suspects: string[], precision: Precision): Promise<Reply<"audit"> | undefined> {
     const request = { case: this.reference.key, precision, suspects };
     return unlessFailed(this.ask("audit", request, this.bench.onHost("execute")));
   }

@@ -13,6 +13,8 @@ import { Runtime } from "./runtime.js";
 
 /** XLA and PyTorch each spread one job over several cores. */
 const CORES_PER_JOB = 4;
+/** A worker may never close, and a sweep's references would fill its disk. */
+const JOBS_BETWEEN_TRIMS = 25;
 const USABLE_MEMORY_SHARE = 0.8;
 
 export interface EngineOptions {
@@ -42,10 +44,14 @@ export async function openEngine(options: EngineOptions): Promise<Engine> {
   const cores = availableParallelism();
   // Tracing and imports use one core, so even a small machine gains from a second job.
   const byCores = Math.max(Math.min(2, cores), Math.floor(cores / CORES_PER_JOB));
+  let jobs = 0;
   return {
     conditions,
     concurrency: options.concurrency ?? (conditions.backend === "tpu" ? chips : byCores),
-    handle: (job, context) => handleJob(machine, job, context),
+    handle: async (job, context) => {
+      if (++jobs % JOBS_BETWEEN_TRIMS === 0) await cache.trim();
+      return handleJob(machine, job, context);
+    },
     runProbes: (signal) => runProbes(machine, options.reuse ?? false, signal),
     close: async () => {
       await runtime.close();

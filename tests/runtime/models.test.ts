@@ -60,10 +60,10 @@ test("a config alone says whether eight billion parameters fit each chip", async
   const config = {
     model_type: "llama",
     architectures: ["LlamaForCausalLM"],
-    hidden_size: 4096,
-    intermediate_size: 14336,
-    num_hidden_layers: 32,
-    num_attention_heads: 32,
+    hidden_size: 16384,
+    intermediate_size: 32768,
+    num_hidden_layers: 2,
+    num_attention_heads: 128,
     num_key_value_heads: 8,
     vocab_size: 128256,
   };

@@ -15,7 +15,13 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tpucheck_runner.blame.repro import errors_between, tensors_of
-from tpucheck_runner.device.audit import computes, lowered_products, on_device, tensors_in
+from tpucheck_runner.device.audit import (
+    carry_precision,
+    computes,
+    lowered_products,
+    on_device,
+    tensors_in,
+)
 from tpucheck_runner.kernels import has_kernel
 from tpucheck_runner.messages import Precision
 from tpucheck_runner.tensors import signature
@@ -154,10 +160,7 @@ class OpCheck(OpWatch):
             self._worst_excess = error / allowance
             call.inputs, call.expected, call.allowance = inputs, floats, allowance
             self.wrong = call
-            asked = rf"\b{self._precision.upper()}\b"
-            self.ignores_precision = self._precision != "medium" and any(
-                not re.search(asked, line) for line in products
-            )
+            self.ignores_precision = not carry_precision(products, self._precision)
         return result
 
 

@@ -9,6 +9,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tpucheck_runner import torchtpu
+from tpucheck_runner.messages import Precision
 
 _PRODUCT = re.compile(
     r"(?:stablehlo\.(?:dot_general|dot|convolution|dynamic_conv)|chlo\.ragged_dot)\b.*"
@@ -36,14 +37,21 @@ def lowered_products(op: Any, args: Any, kwargs: Any) -> tuple[Any, list[str]]:
     return result, _PRODUCT.findall(text)
 
 
+def carry_precision(products: list[str], precision: Precision) -> bool:
+    """Medium is what a product gets when it asks for nothing."""
+    asked = rf"\b{precision.upper()}\b"
+    return precision == "medium" or all(re.search(asked, line) for line in products)
+
+
 def on_device(*values: Any) -> list[torch.Tensor]:
     return [tensor for tensor in tensors_in(*values) if tensor.device.type == torchtpu.DEVICE]
 
 
 class Audit(TorchDispatchMode):
-    def __init__(self, suspects: Collection[str]) -> None:
+    def __init__(self, suspects: Collection[str], precision: Precision) -> None:
         super().__init__()
         self._suspects = suspects
+        self._precision = precision
         self._searched: set[str] = set()
         self._fetched = False
         # Arithmetic on the host, after the device has handed it activations.
@@ -59,7 +67,8 @@ class Audit(TorchDispatchMode):
         if computes(op) and inputs and name in self._suspects and call not in self._searched:
             self._searched.add(call)
             result, products = lowered_products(op, args, kwargs)
-            if products:
+            # A product that drops the precision is a fault, whether the yardstick sees it or not.
+            if products and carry_precision(products, self._precision):
                 self.product_ops.add(name)
             return result
         result = op(*args, **kwargs)

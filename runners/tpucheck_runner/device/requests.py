@@ -110,7 +110,10 @@ class DeviceRequests:
 
     def audit(self, device: DeviceCase, request: messages.Audit) -> dict[str, Any]:
         case = device.case
-        with device.placed("strict", request.precision) as inputs, Audit(request.suspects) as audit:
+        with (
+            device.placed("strict", request.precision) as inputs,
+            Audit(request.suspects, request.precision) as audit,
+        ):
             results = case.finish(case.step()(inputs))
         torchtpu.materialize(
             [t for t in results.values() if isinstance(t, torch.Tensor) and not t.is_cpu]

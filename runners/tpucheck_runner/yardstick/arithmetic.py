@@ -73,6 +73,7 @@ class Arithmetic(TorchDispatchMode):
     def _run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_product(op):
             self.products += 1
+            self.elements += sum(a.numel() for a in args if isinstance(a, torch.Tensor))
             return (
                 self._matrix_unit.run(op, args, kwargs)
                 if self._matrix_unit
