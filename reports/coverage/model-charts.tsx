@@ -89,7 +89,7 @@ export function ErrorChart({ model }: { model: CoverageModel }): JSX.Element | n
 }
 
 export function LayerChart({ blame }: Pick<CoverageModel, "blame">): JSX.Element | null {
-  if (!blame?.layers?.length) return null;
+  if (!blame?.layers || blame.layers.length < 2) return null;
   const layers = blame.layers.map(({ module, error, limit }, index) => ({
     order: index + 1,
     module: module || "the whole model",

@@ -162,7 +162,7 @@ export function About({ model }: Props): JSX.Element {
     [`${outcome} on ${worker}`, formatDate(startedAt), message].filter(Boolean).join(", "),
   );
   return (
-    <Card title="Model">
+    <Card title="Model" wide>
       <Facts
         facts={[
           ["Class", info && `${info.className} (${info.library})`],

@@ -136,7 +136,7 @@ export function PrecisionCost({ model }: Props): JSX.Element {
           options={(width) => ({
             height: 230,
             marginTop: 36,
-            marginRight: 44,
+            marginRight: 90,
             marginBottom: 40,
             x: {
               ...decades(
@@ -151,7 +151,7 @@ export function PrecisionCost({ model }: Props): JSX.Element {
               ruleY([0]),
               line(points, { ...at, z: "series", stroke: INK.accent }),
               dot(points, { ...at, fill: INK.accent, r: 4.5 }),
-              text(points, { ...at, text: "name", dy: -13 }),
+              text(points, { ...at, text: "name", dx: 4, dy: -12, textAnchor: "start" }),
             ],
           })}
         />

@@ -11,6 +11,9 @@ export const INK = {
   muted: "var(--muted)",
 };
 
+/** Below this the labels leave no room, so the drawing is scaled down instead. */
+const MIN_WIDTH = 300;
+
 interface ChartProps {
   /** What the chart shows, for readers who cannot see it. */
   label: string;
@@ -25,7 +28,7 @@ export function Chart({ label, data, options }: ChartProps): JSX.Element {
     const element = holder.current as HTMLDivElement;
     let drawnWidth = 0;
     const observer = new ResizeObserver(() => {
-      const width = element.clientWidth;
+      const width = Math.max(MIN_WIDTH, element.clientWidth);
       if (width === drawnWidth) return;
       drawnWidth = width;
       const drawing = plot({ width, style: { fontSize: "12px" }, ...options(width) });

@@ -30,11 +30,12 @@ export function formatError(error: number | null | undefined): string {
   return error === 0 ? "0" : error.toExponential(1);
 }
 
-/** Rounds towards the middle, so that only all is 100% and only none is 0%. */
+/** Only all is 100% and only none is 0%. */
 export function formatShare(part: number, whole: number): string {
   if (whole === 0) return "–";
   if (part === 0 || part === whole) return part === 0 ? "0%" : "100%";
-  const percent = Math.min(99.9, Math.max(0.1, (100 * part) / whole));
+  const percent = Math.min(99.9, (100 * part) / whole);
+  if (percent < 0.1) return "under 0.1%";
   return `${Number(percent.toFixed(1))}%`;
 }
 
