@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "compile.h"
+#include "crashes.h"
 #include "errors.h"
 #include "pjrt_c_api.h"
 #include "rewriter_client.h"
@@ -90,6 +91,7 @@ const PJRT_Api* LoadCpuPlugin() {
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   void* entry = library == nullptr ? nullptr : dlsym(library, "GetPjrtApi");
   if (entry == nullptr) throw std::runtime_error(dlerror());
+  ReportCrashesInLibraryOf(entry);
   return reinterpret_cast<const PJRT_Api* (*)()>(entry)();
 }
 

@@ -6,6 +6,9 @@ import type { RunnerFailure } from "../runner/runner.js";
 
 export type CellOutcome = Omit<CellResult, "workload" | "variant" | "mode" | "precision">;
 
+/** From native/bridge/crashes.cc. */
+const PLUGIN_CRASHED = "tpucheck bridge: the CPU plugin crashed";
+
 function statusOf(reason: Reason): Status {
   if ((FAIL_REASONS as readonly Reason[]).includes(reason)) return "fail";
   return (ERROR_REASONS as readonly Reason[]).includes(reason) ? "error" : "skip";
@@ -29,6 +32,10 @@ export function hostOutcome(failure: RunnerFailure): CellOutcome {
 
 export function deviceOutcome(failure: RunnerFailure): CellOutcome {
   if (failure.stage === "load" || failure.stage === "inputs") return hostOutcome(failure);
+  if (failure.reason === "crash" && failure.logTail.includes(PLUGIN_CRASHED)) {
+    const message = `OpenXLA's CPU plugin crashed with ${failure.signal}, in its own code.`;
+    return { ...outcome(failure, "backend-limit"), message };
+  }
   const failedToExport = failure.stage === "export" && failure.reason === "runtime-error";
   return outcome(failure, failedToExport ? "compile-error" : failure.reason);
 }

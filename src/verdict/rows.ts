@@ -11,6 +11,8 @@ export interface Layout {
 
 /** The sums of each row or column take memory, so there is a limit to how many there are. */
 const MOST_LINES = 1 << 20;
+/** Beyond this many rows, only wide ones are kept apart: a kernel's rows of three are not. */
+const [MANY_ROWS, WIDE_ROW] = [1 << 12, 32];
 
 const product = (sizes: number[]): number => sizes.reduce((a, b) => a * b, 1);
 
@@ -22,8 +24,10 @@ export function layoutOf({ shape, dtype }: OutputHeader, paddingMasks: number[][
   const stored = dtype.startsWith("complex") ? [...shape, 2] : shape;
   const firstFoldable = mask ? 2 : 0;
   let split = Math.max(stored.length - 1, 0);
-  const isTooFine = (): boolean =>
-    product(stored.slice(split)) === 1 || product(stored.slice(0, split)) > MOST_LINES;
+  const isTooFine = (): boolean => {
+    const [rows, width] = [product(stored.slice(0, split)), product(stored.slice(split))];
+    return width === 1 || rows > (width < WIDE_ROW ? MANY_ROWS : MOST_LINES);
+  };
   while (split > firstFoldable && isTooFine()) split--;
 
   const rowWidth = product(stored.slice(split));

@@ -211,3 +211,18 @@ describe("a bad reference is nobody's pass and not the backend's failure", () =>
     expect(verdicts(result)).toEqual(["not-exportable", "not-compiled", "pass"]);
   });
 });
+
+test("a crash inside the CPU plugin is not TorchTPU's", async () => {
+  const forward = `
+    if on_tpu(x):
+        import ctypes
+        table = ctypes.CDLL(os.environ["TPUCHECK_CPU_PLUGIN"]).GetPjrtApi
+        table.restype = ctypes.POINTER(ctypes.c_void_p)
+        error_message = table()[6]
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(error_message)(None)
+    return self.linear(x)`;
+  expect(await validate(script({ forward }), MEDIUM)).toMatchObject({
+    status: "skip",
+    reason: "backend-limit",
+  });
+});

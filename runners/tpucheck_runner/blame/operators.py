@@ -59,7 +59,9 @@ def source_line(frames: Iterable[tuple[str, int | None]]) -> str | None:
         if "/torch_tpu/" in file or file.endswith(("module.py", "container.py")):
             continue
         if file.startswith(_LAYERS) or not file.startswith(_NOT_THE_MODEL):
-            return f"{file.rpartition('site-packages/')[2]}:{line}"
+            # Reports are published, and this machine's folders mean nothing to their readers.
+            short = file.rpartition("site-packages/")[2].removeprefix(f"{Path.cwd()}/")
+            return f"{short}:{line}"
     return None
 
 

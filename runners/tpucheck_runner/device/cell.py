@@ -46,6 +46,10 @@ class CountingBackend:
         counters.clear()
         return torch.compile(module, backend=self, dynamic=False)
 
+    def __repr__(self) -> str:
+        # Dynamo names the backend in its errors.
+        return "tpu"
+
     def __call__(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         compiled = torch._dynamo.lookup_backend("tpu")(graph, inputs)
         self.graphs += 1

@@ -161,7 +161,9 @@ def _fit_processor(processor: Any, facts: Facts) -> None:
     if isinstance(side, int):
         for size in filter(None, (processor.size, processor.crop_size)):
             for name in ("height", "width", "shortest_edge"):
-                if size.get(name):
+                if isinstance(size, dict) and size.get(name):
+                    size[name] = side
+                elif size.get(name):
                     setattr(size, name, side)
     if tilings := setting(facts.config, "image_grid_pinpoints"):
         processor.image_grid_pinpoints = tilings

@@ -1,0 +1,49 @@
+#include "crashes.h"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <string_view>
+
+namespace tpucheck {
+namespace {
+
+constexpr int kFatalSignals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
+constexpr int kFrames = 64;
+// src/job/attribution.ts looks for these words.
+constexpr std::string_view kMarker = "\ntpucheck bridge: the CPU plugin crashed\n";
+
+const void* watched_library = nullptr;
+struct sigaction earlier_handlers[NSIG];
+
+const void* LibraryOf(const void* address) {
+  Dl_info info;
+  return dladdr(address, &info) != 0 ? info.dli_fbase : nullptr;
+}
+
+void OnFatalSignal(int number) {
+  void* frames[kFrames];
+  const auto is_watched = [](const void* frame) { return LibraryOf(frame) == watched_library; };
+  if (std::any_of(frames, frames + backtrace(frames, kFrames), is_watched)) {
+    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMarker.data(), kMarker.size());
+  }
+  sigaction(number, &earlier_handlers[number], nullptr);
+  raise(number);
+}
+
+}  // namespace
+
+void ReportCrashesInLibraryOf(const void* address) {
+  watched_library = LibraryOf(address);
+  // The first call loads the unwinder, which a signal handler must not do.
+  void* frame;
+  backtrace(&frame, 1);
+  struct sigaction action{};
+  action.sa_handler = OnFatalSignal;
+  for (int number : kFatalSignals) sigaction(number, &action, &earlier_handlers[number]);
+}
+
+}  // namespace tpucheck
