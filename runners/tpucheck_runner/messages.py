@@ -80,6 +80,8 @@ class Graph(Message):
 
 class Reserve(Message):
     type: Literal["reserve"]
+    # False shares the machine with other work, and keeps only timings out.
+    alone: bool
 
 
 class Time(CellRequest):

@@ -15,7 +15,7 @@ from tpucheck_runner.subject import ProblemError
 from tpucheck_runner.tensors import Outputs
 from tpucheck_runner.workloads.forward import Forward
 from tpucheck_runner.yardstick.arithmetic import WIDER, Arithmetic
-from tpucheck_runner.yardstick.decisions import Choices, Decider, Policy, any_may_tip
+from tpucheck_runner.yardstick.decisions import Choices, Decider, Policy, any_may_tip, has_kinks
 from tpucheck_runner.yardstick.functions import InexactFunctions
 from tpucheck_runner.yardstick.products import MatrixUnit
 
@@ -66,6 +66,7 @@ class ReferenceWriter:
             "inputs": ", ".join(tensors.signature(self.case.cast(t)) for t in self.case.inputs),
             "paddingMasks": [mask.int().tolist() for mask in self.case.padding_masks],
             "yardsticks": yardsticks,
+            "kinked": has_kinks(self.choices),
             "opaqueOps": sorted(self.opaque_ops),
         }
 

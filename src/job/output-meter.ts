@@ -25,6 +25,8 @@ export interface Standards {
   float32: string;
   samples: string[];
   tipped?: string;
+  /** Leaves out the measures of single elements, rows and channels. */
+  wholeOnly: boolean;
   paddingMasks: number[][][];
   backend: Backend;
 }
@@ -101,8 +103,11 @@ async function openFloatMeter(
   const steadyRows = ties ? without(realRows, ties.rows) : realRows;
   if (ties) honest = await honestRuns(steadyRows);
   const steadyScale = noiseScaleOf(honest);
-  const read = (comparison: Comparison): Reading[] =>
-    steadyScale === undefined ? signalReadings(comparison) : noiseReadings(comparison, steadyScale);
+  const read = (comparison: Comparison): Reading[] => {
+    if (steadyScale !== undefined) return noiseReadings(comparison, steadyScale);
+    const readings = signalReadings(comparison);
+    return standards.wholeOnly ? readings.filter(({ measure }) => measure === "rms") : readings;
+  };
   const [float32 = [], ...yardsticks] = honest.map(read);
   const spread = errorSpread(honest.slice(1).map((run) => run.rows));
 

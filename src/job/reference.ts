@@ -59,19 +59,25 @@ export class Reference {
   }
 
   private openMeters(precision: Precision): Promise<OutputMeter[]> {
-    const { reference, float32, yardsticks, paddingMasks, outputs } = this.manifest;
+    const { reference, float32, yardsticks, paddingMasks, outputs, kinked } = this.manifest;
     const path = (name: string): string => join(this.key.folder, name);
     const { samples = [], further, tipped } = yardsticks[precision] ?? {};
+    // Any of countless kinks may tip, and move any row of a gradient, so none can be set apart.
+    const jumps = kinked && tipped ? [tipped] : [];
     const standards = {
       reference: path(reference),
       float32: path(float32),
-      tipped: tipped ? path(tipped) : undefined,
+      tipped: tipped && !kinked ? path(tipped) : undefined,
+      wholeOnly: jumps.length > 0,
       paddingMasks,
       backend: this.backend,
     };
     const meters = outputs.map((header) => {
       const more = further?.outputs.includes(header.name) ? further.samples : [];
-      return openMeter(header, { ...standards, samples: [...samples, ...more].map(path) });
+      return openMeter(header, {
+        ...standards,
+        samples: [...samples, ...more, ...jumps].map(path),
+      });
     });
     return Promise.all(meters);
   }

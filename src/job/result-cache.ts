@@ -73,6 +73,10 @@ export async function keepResult(
   if (!settled || !tpuCompile.every(isSettled)) return;
   const artifacts = bench.artifacts.filter(({ kind }) => kind !== "profile");
   const [files, variables] = [[...bench.read.files], [...bench.read.variables]];
+  // A file that changed while the model ran may not be the one that it read.
+  const changes = files.map((path) => stat(path).catch(() => undefined));
+  if ((await Promise.all(changes)).some((now) => now?.isFile() && now.mtimeMs > bench.openedMs))
+    return;
   const entry: z.infer<typeof Entry> = {
     findings: { info, graph, tpuCompile, cells },
     artifacts: artifacts.map(({ kind, name }) => ({ kind, name })),

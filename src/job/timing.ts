@@ -72,7 +72,7 @@ export async function timeCells(
   const untimed: NonNullable<ModelPerformance["untimed"]> = [];
   const device = new Device(bench, reference, true);
   const alone = async <T>(work: () => Promise<T>): Promise<T> => {
-    await device.ask("reserve", {});
+    await device.ask("reserve", { alone: true });
     return work();
   };
   try {

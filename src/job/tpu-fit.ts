@@ -95,15 +95,17 @@ async function compileOnce(
   const reuse = !bench.settings.fresh && !bench.settings.performance;
   const known = reuse ? await cache.get("tpu-compiles", key, TpuCompile.array()) : undefined;
   if (known) return known.value;
-  const results = await compileForTpu({
-    ...holdsFor,
-    program,
-    targets: [target],
-    libtpu: toolchain.libtpu,
-    client: toolchain.tpuClient,
-    signal: bench.signal,
-    timeoutMs: bench.onHost("compile").timeoutSeconds * 1000,
-  });
+  const results = await bench.apartFromTimings(() =>
+    compileForTpu({
+      ...holdsFor,
+      program,
+      targets: [target],
+      libtpu: toolchain.libtpu,
+      client: toolchain.tpuClient,
+      signal: bench.signal,
+      timeoutMs: bench.onHost("compile").timeoutSeconds * 1000,
+    }),
+  );
   if (results.every(isSettled)) await cache.put("tpu-compiles", key, results);
   return results;
 }

@@ -32,6 +32,7 @@ export class Workbench {
     files: new Set<string>(),
     variables: new Set<string>(),
   };
+  readonly openedMs = Date.now();
   private readonly runners = new Set<Runner>();
   private folders = 0;
 
@@ -108,6 +109,18 @@ export class Workbench {
       return await work(started);
     } finally {
       await this.retire(started.runner);
+    }
+  }
+
+  /** For heavy work outside any runner, which must not overlap another job's timing either. */
+  async apartFromTimings<T>(work: () => Promise<T>): Promise<T> {
+    const options = { role: "host", log: this.log, reusePrograms: false } as const;
+    const holder = await Runner.start(await this.machine.runtime.server(), options, this.signal);
+    try {
+      await holder.request("reserve", { alone: false }, this.onHost("compile"));
+      return await work();
+    } finally {
+      await holder.stop();
     }
   }
 

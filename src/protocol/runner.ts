@@ -62,7 +62,7 @@ export interface Requests {
   execute: CellRequest & { file: string; raised?: Record<string, Precision> };
   audit: { case: CaseKey; precision: Precision; suspects: string[] };
   graph: { case: CaseKey; precision: Precision; file: string };
-  reserve: object;
+  reserve: { alone: boolean };
   time: CellRequest & { changeShape: boolean; profileFile?: string };
   timeOnCpu: { case: CaseKey };
   probeModules: CellRequest & { factor: number; floor: number };
@@ -122,6 +122,8 @@ export const Replies = {
         tipped: z.string().nullable(),
       }),
     ),
+    /** A backward pass through ReLUs or max pools, whose gradients jump. */
+    kinked: z.boolean(),
     opaqueOps: z.array(z.string()),
   }),
   execute: z.object({

@@ -61,8 +61,8 @@ function headline(
   const plain = outputs
     .filter(({ kind }) => kind === "signal")
     .flatMap((output) => {
-      const own = checks(output, backend);
-      return own.find((c) => c.measure === "rms") ?? own.find((c) => c.measure === "ties") ?? [];
+      const measure = (output.tiedShare ?? 0) > MOST_TIED_SHARE ? "ties" : "rms";
+      return checks(output, backend).find((check) => check.measure === measure) ?? [];
     });
   const largest = worst(plain, ({ value }) => value);
   return largest ? { error: largest.value, limit: largest.limit } : {};

@@ -162,6 +162,17 @@ describe("what could raise a false alarm", () => {
     });
   });
 
+  test("a ReLU that tips does not fail a gradient, and a wrong gradient still fails", async () => {
+    const init = "self.linear = nn.Linear(32, 512)";
+    const forward = "y = self.linear(x).relu()\nreturn bad(y, 2 * y - y.detach())";
+    const variant = (code) =>
+      validate(script({ init, forward, top: `bad = lambda a, b: ${code}` }), {
+        workloads: ["train"],
+      });
+    expect(verdicts(await variant("a"))).toEqual(PASSES);
+    expect(verdicts(await variant("b if on_tpu(a) else a"))).toEqual(Array(3).fill("mismatch"));
+  });
+
   test("a model that cannot run in float64 says so", async () => {
     const forward = "assert x.dtype == torch.float32\nreturn self.linear(x)";
     const [cell] = (await validate(script({ forward }), MEDIUM)).cells;

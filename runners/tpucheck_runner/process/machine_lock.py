@@ -26,11 +26,11 @@ class MachineLock:
         finally:
             fcntl.flock(self._work, fcntl.LOCK_UN)
 
-    def reserve(self) -> None:
-        """Holds the whole machine until this process ends."""
+    def reserve(self, alone: bool) -> None:
+        """Holds the machine until this process ends."""
         if self._reserved:
             return
-        self._acquire(fcntl.LOCK_EX)
+        self._acquire(fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
         self._reserved = True
 
     def _acquire(self, kind: int) -> None:

@@ -51,7 +51,7 @@ class Session:
 
     def answer_in_turn(self, request: messages.Request) -> Any:
         if isinstance(request, messages.Reserve):
-            self.lock.reserve()
+            self.lock.reserve(request.alone)
             return {}
         with self.lock.working():
             # The harness starts its clock here, so waiting for the machine costs no cell its time.

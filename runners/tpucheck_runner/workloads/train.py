@@ -1,12 +1,13 @@
-"""One step of plain SGD, with dropout off. Adam would magnify harmless noise."""
+"""One step of plain SGD, with the model in eval mode.
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+Adam would magnify harmless noise, and so would batch statistics taken over two items.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
 
 from tpucheck_runner.placement import Placement
 from tpucheck_runner.subject import Batch, ProblemError, Subject
@@ -33,15 +34,6 @@ class Train(Forward):
     @property
     def inputs(self) -> list[torch.Tensor]:
         return [*super().inputs, *(self.prepared[name] for name in self._projected_names())]
-
-    @contextmanager
-    def placed(self, placement: Placement) -> Iterator[list[torch.Tensor]]:
-        with super().placed(placement) as tensors:
-            # Over two items and no positions, batch statistics would leave no gradient to check.
-            for module in self.module.modules():
-                if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d):
-                    module.training = True
-            yield tensors
 
     def prepare(self, placement: Placement) -> Outputs:
         with self.placed(placement) as tensors:

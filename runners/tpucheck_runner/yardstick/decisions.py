@@ -100,6 +100,10 @@ def any_may_tip(choices: Choices) -> bool:
     return any(choice.noise is not None or name == "topk" for (name, _), choice in choices.items())
 
 
+def has_kinks(choices: Choices) -> bool:
+    return any(name in _KINKS or name in _POOLS for name, _ in choices)
+
+
 def _outcome(name: str, result: Any) -> torch.Tensor | None:
     if name in _KINKS or name in _POOLS:
         return None
