@@ -109,13 +109,14 @@ async function openFloatMeter(
     return standards.wholeOnly ? readings.filter(({ measure }) => measure === "rms") : readings;
   };
   const [float32 = [], ...yardsticks] = honest.map(read);
-  const spread = errorSpread(honest.slice(1).map((run) => run.rows));
+  const sampleRows = honest.slice(1).map((run) => run.rows);
+  const [spread, centredSpread] = [errorSpread(sampleRows, true), errorSpread(sampleRows, false)];
 
   return async (file) => {
     const comparison = await compare(file, steadyRows);
     const measurements = read(comparison).map((reading, index) => ({
       ...reading,
-      elements: Math.min(reading.elements, spread),
+      elements: Math.min(reading.elements, reading.measure === "centred" ? centredSpread : spread),
       float32: float32[index]?.value ?? 0,
       yardstick: Math.max(...yardsticks.map((sample) => sample[index]?.value ?? 0)),
       zeroValue: zeroValueOf(reading, steadyScale !== undefined),

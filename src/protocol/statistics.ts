@@ -13,7 +13,7 @@ export const Measurement = z.object({
   floorScale: z.number(),
   /** The value that an all-zero output would get. */
   zeroValue: z.number(),
-  /** How many elements the error is spread over. */
+  /** How many independent parts the error has. */
   elements: z.number(),
 });
 export type Measurement = z.infer<typeof Measurement>;

@@ -72,23 +72,25 @@ export function cosine(rows: RowSums): number | undefined {
 
 /** The error of each group of lines of like size, so that large ones cannot hide small ones. */
 function bands(measure: "rows" | "channels", lines: LineSums, overall: number): Reading[] {
-  const groups = new Map<number, { count: number; reference: number; error: number }>();
+  const groups = new Map<number, Record<"members" | "count" | "reference" | "error", number>>();
   lines.count.forEach((count, line) => {
     if (count === 0) return;
     const squares = lines.referenceSquares[line] ?? 0;
     const size = Math.max(Math.sqrt(squares / count) / overall, DEEPEST_BAND);
     const band = Math.round(Math.log(size) / Math.log(BAND_RATIO));
-    const group = groups.get(band) ?? { count: 0, reference: 0, error: 0 };
+    const group = groups.get(band) ?? { members: 0, count: 0, reference: 0, error: 0 };
+    group.members++;
     group.count += count;
     group.reference += squares;
     group.error += lines.errorSquares[line] ?? 0;
     groups.set(band, group);
   });
   if (groups.size < 2) return [];
-  return [...groups.values()].map(({ count, reference, error }) => {
+  return [...groups.values()].map(({ members, count, reference, error }) => {
     const size = Math.max(Math.sqrt(reference / count), overall * DEEPEST_BAND);
     const floorScale = Math.max(1, (INHERITED_ROUNDING * overall) / size);
-    return { measure, value: Math.sqrt(error / count) / size, floorScale, elements: count };
+    // The errors along one line often move together, so each line counts once.
+    return { measure, value: Math.sqrt(error / count) / size, floorScale, elements: members };
   });
 }
 
@@ -127,10 +129,17 @@ export function noiseReadings(comparison: Comparison, scale: number): Reading[] 
   return [{ measure: "rms", value, floorScale: 0, elements: 1 }, ...fillReadings(comparison)];
 }
 
-/** How many elements carry an honest error. Where one outlier does, it is as erratic as one value. */
-export function errorSpread(samples: RowSums[]): number {
+/**
+ * How many independent parts an honest error has. Where one outlier, or the offset of one row,
+ * carries most of it, it is as erratic as a single value.
+ */
+export function errorSpread(samples: RowSums[], withOffsets: boolean): number {
+  const peakOf = (rows: RowSums): number => {
+    const offsets = rows.errorSum.map((total, row) => total ** 2 / (rows.count[row] || 1));
+    return Math.max(largest(rows.maxError) ** 2, withOffsets ? largest(offsets) : 0);
+  };
   const total = samples.reduce((all, rows) => all + sum(rows.errorSquares), 0);
-  const peaks = samples.reduce((all, rows) => all + largest(rows.maxError) ** 2, 0);
+  const peaks = samples.reduce((all, rows) => all + peakOf(rows), 0);
   return peaks > 0 ? Math.round(total / peaks) : Number.POSITIVE_INFINITY;
 }
 
