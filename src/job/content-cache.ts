@@ -24,8 +24,14 @@ const Manifest = z.object({ value: z.unknown(), files: z.record(z.string(), z.st
 
 export type CacheKind = "backends" | "probes" | "references" | "results" | "tpu-compiles";
 
+/** Ignores the order of keys, which changes when a schema parses a stored value. */
 export function digest(value: unknown): string {
-  return createHash("sha256").update(JSON.stringify(value)).digest("hex");
+  return createHash("sha256").update(JSON.stringify(value, withSortedKeys)).digest("hex");
+}
+
+function withSortedKeys(_name: string, value: unknown): unknown {
+  if (value === null || typeof value !== "object" || Array.isArray(value)) return value;
+  return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)));
 }
 
 export async function fileDigest(path: string): Promise<string> {

@@ -20,6 +20,13 @@ test("jobs share the memory budget in order, and one too large for it runs alone
   expect(together).toEqual(["ab", "b", "c", "d"]);
 });
 
+test("a cache key depends on its values and the order of its lists, not on that of its fields", () => {
+  const key = digest([{ a: 1, b: { c: [1, 2], d: null } }]);
+  expect(digest([{ b: { d: null, c: [1, 2] }, a: 1 }])).toBe(key);
+  expect(digest([{ a: 1, b: { c: [2, 1], d: null } }])).not.toBe(key);
+  expect(digest([{ a: 1, b: { c: [1, 2] } }])).not.toBe(key);
+});
+
 test("trimming the cache drops what was used longest ago", async () => {
   const folder = project();
   mkdirSync(folder.path("cache"));
