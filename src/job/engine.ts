@@ -1,5 +1,6 @@
 import { availableParallelism } from "node:os";
 import { resolve } from "node:path";
+import { Downloads } from "../hub/downloads.js";
 import type { Engine } from "../protocol/engine.js";
 import type { Backend } from "../protocol/vocabulary.js";
 import { machineMemoryBytes } from "../runner/environment.js";
@@ -35,12 +36,12 @@ export async function openMachine(options: EngineOptions): Promise<Machine> {
   const runtime = new Runtime(toolchain, cache, options.backend);
   const proof = await runtime.describe(options.reuse ?? false);
   const memory = new MemoryBudget(machineMemoryBytes() * USABLE_MEMORY_SHARE);
-  return { ...proof, toolchain, cache, runtime, memory };
+  return { ...proof, toolchain, cache, runtime, memory, downloads: new Downloads() };
 }
 
 export async function openEngine(options: EngineOptions): Promise<Engine> {
   const machine = await openMachine(options);
-  const { conditions, chips, runtime, cache } = machine;
+  const { conditions, chips, runtime, cache, downloads } = machine;
   const cores = availableParallelism();
   // Tracing and imports use one core, so even a small machine gains from a second job.
   const byCores = Math.max(Math.min(2, cores), Math.floor(cores / CORES_PER_JOB));
@@ -52,9 +53,10 @@ export async function openEngine(options: EngineOptions): Promise<Engine> {
       if (++jobs % JOBS_BETWEEN_TRIMS === 0) await cache.trim();
       return handleJob(machine, job, context);
     },
+    expect: (job) => downloads.startEarly(job),
     runProbes: (signal) => runProbes(machine, options.reuse ?? false, signal),
     close: async () => {
-      await runtime.close();
+      await Promise.all([runtime.close(), downloads.close()]);
       if (runtime.used) await cache.trim();
     },
   };

@@ -1,6 +1,6 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { type LocalModel, materialize, materializeConfig } from "../hub/materialize.js";
+import { type LocalModel, type MaterializeContext, materializeConfig } from "../hub/materialize.js";
 import { modelVerdict, unjudgedModel } from "../protocol/cells.js";
 import type { JobContext } from "../protocol/engine.js";
 import { ModelProblem, messageOf } from "../protocol/errors.js";
@@ -42,7 +42,10 @@ class ModelJob {
 
   async result(): Promise<ModelResult> {
     try {
-      return await this.withModel(materialize, (model) => this.validate(model));
+      return await this.withModel(
+        (context) => this.machine.downloads.take(this.job, context),
+        (model) => this.validate(model),
+      );
     } catch (error) {
       this.context.signal.throwIfAborted();
       if (error instanceof ArtifactFailure) throw error.cause;
@@ -61,11 +64,11 @@ class ModelJob {
   }
 
   private async withModel<T>(
-    fetch: typeof materialize,
+    fetch: (context: MaterializeContext) => Promise<LocalModel>,
     work: (model: LocalModel) => Promise<T>,
   ): Promise<T> {
     const { signal, onProgress } = this.context;
-    const model = await fetch(this.job.model, this.job.settings, {
+    const model = await fetch({
       signal,
       onProgress: (detail) => onProgress({ stage: "download", detail, cellsDone: 0 }),
     });
@@ -132,8 +135,9 @@ class ModelJob {
   private async compileFromConfig(): Promise<TpuCompile[]> {
     if (this.job.settings.tpuTargets.length === 0) return [];
     try {
-      return await this.withModel(materializeConfig, (model) =>
-        this.withBench(model, compileWeightless),
+      return await this.withModel(
+        (context) => materializeConfig(this.job.model, this.job.settings, context),
+        (model) => this.withBench(model, compileWeightless),
       );
     } catch {
       this.context.signal.throwIfAborted();

@@ -1,3 +1,4 @@
+import type { Downloads } from "../hub/downloads.js";
 import type { Conditions } from "../protocol/conditions.js";
 import type { Toolchain } from "../setup/toolchain.js";
 import type { ContentCache } from "./content-cache.js";
@@ -14,4 +15,5 @@ export interface Machine {
   runtime: Runtime;
   cache: ContentCache;
   memory: MemoryBudget;
+  downloads: Downloads;
 }

@@ -30,6 +30,8 @@ export interface Engine {
   /** How many jobs this machine's cores and chips allow at once. The engine rations memory. */
   readonly concurrency: number;
   readonly handle: JobHandler;
+  /** Names a job that is soon to come, so that its download can start. */
+  expect?(job: Job): void;
   runProbes(signal: AbortSignal): Promise<ProbeResult[]>;
   close(): Promise<void>;
 }

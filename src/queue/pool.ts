@@ -41,9 +41,14 @@ export class Pool implements WorkQueue {
     const broken = new AbortController();
     const stop = AbortSignal.any([signal, broken.signal]);
     setMaxListeners(0, stop);
-    const models = [...sink.pending.values()].values();
+    const models = [...sink.pending.values()];
+    const unclaimed = models.entries();
     const lane = async (): Promise<void> => {
-      for (const model of models) await this.judge(engine, jobFor(sink.run, model), sink, stop);
+      for (const [index, model] of unclaimed) {
+        const next = models[Math.max(index + 1, engine.concurrency)];
+        if (next && !stop.aborted) engine.expect?.(jobFor(sink.run, next));
+        await this.judge(engine, jobFor(sink.run, model), sink, stop);
+      }
     };
     const lanes = Array.from({ length: engine.concurrency }, lane);
     await Promise.all(lanes.map((done) => done.catch((error: unknown) => broken.abort(error))));

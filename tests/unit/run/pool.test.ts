@@ -48,6 +48,25 @@ test("every model gets one result, whatever the engine does with it", async () =
   expect(results.throws.message).toContain("a bug in the engine");
 });
 
+test("the engine hears of each waiting model one turn before it starts", async () => {
+  const { world, store, id } = plan("pass-1", "pass-2", "pass-3", "pass-4");
+  const events = new Set();
+  const scripted = scriptedEngine({ folder: world.dir, concurrency: 2 });
+  const engine = {
+    ...scripted,
+    expect: ({ model }) => events.add(`expect ${model.key}`),
+    handle: (job, context) => {
+      events.add(job.model.key);
+      return scripted.handle(job, context);
+    },
+  };
+  const { signal } = new AbortController();
+  await coordinate(id, { store, queue: new Pool(async () => engine), known: [], signal });
+  expect([...events].join(", ")).toBe(
+    "expect pass-3, pass-1, pass-2, expect pass-4, pass-3, pass-4",
+  );
+});
+
 test("results are stored as they end, and an aborted run resumes without repeating them", async () => {
   const { world, store, id, go, starts } = plan("pass-1", "hold-1", "hold-2", "pass-2");
   const stop = new AbortController();
