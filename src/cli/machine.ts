@@ -14,7 +14,8 @@ export interface MachineFlags {
 }
 
 export function addMachineOptions(command: Command): Command {
-  for (const option of [backendOption(), dataOption(), pythonOption(), withOption()]) command.addOption(option);
+  for (const option of [backendOption(), dataOption(), pythonOption(), withOption()])
+    command.addOption(option);
   return command;
 }
 

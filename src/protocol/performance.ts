@@ -21,7 +21,9 @@ export const CellTiming = CellKey.extend({
     /** Above zero, the samples include compile time and must be flagged. */
     recompilations: z.int(),
   }),
-  shapeChange: z.object({ shape: z.string(), totalMs: z.number(), compilations: z.int() }).optional(),
+  shapeChange: z
+    .object({ shape: z.string(), totalMs: z.number(), compilations: z.int() })
+    .optional(),
   peakMemoryBytes: z.number().optional(),
   /** Model FLOPs utilisation, on a TPU only. */
   mfu: z.number().optional(),

@@ -22,7 +22,9 @@ export const Blame = z.object({
   cell: z.string(),
   summary: z.string(),
   /** Error against the reference after each module, in execution order. */
-  layers: z.array(z.object({ module: z.string(), error: z.number(), limit: z.number() })).optional(),
+  layers: z
+    .array(z.object({ module: z.string(), error: z.number(), limit: z.number() }))
+    .optional(),
   durationMs: z.number(),
 });
 export type Blame = z.infer<typeof Blame>;

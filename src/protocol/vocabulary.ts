@@ -83,9 +83,7 @@ export type Unjudged =
   | { status: "skip"; reason: (typeof SKIP_REASONS)[number] };
 
 export type Outcome =
-  | { status: "pass" }
-  | { status: "fail"; reason: (typeof FAIL_REASONS)[number] }
-  | Unjudged;
+  { status: "pass" } | { status: "fail"; reason: (typeof FAIL_REASONS)[number] } | Unjudged;
 
 export const CellKey = z.object({
   workload: Workload,

@@ -32,6 +32,8 @@ export function runnerEnvironment(toolchain: Toolchain, folders: RunnerFolders):
   return {
     // Idle threads would otherwise spin on the cores that another job needs.
     OMP_WAIT_POLICY: "PASSIVE",
+    // Huge pages: every large tensor is fresh memory, and small pages cost many more faults.
+    GLIBC_TUNABLES: "glibc.malloc.hugetlb=1",
     TPUCHECK_RUNNER_MEMORY_BYTES: String(Math.floor(machineMemoryBytes() * 0.8)),
     ...Object.fromEntries(inherited),
     PYTHONPATH: [join(PACKAGE_ROOT, "runners"), process.env.PYTHONPATH].filter(Boolean).join(":"),

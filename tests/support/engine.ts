@@ -33,7 +33,10 @@ export function realEngine() {
 
   /** Strict mode at three precisions, unless `settings` says otherwise. */
   async function validateNamed(name: string, settings = {}) {
-    const { models } = await selectModels({ models: [name], dataDir: folder.path("data") }, () => {});
+    const { models } = await selectModels(
+      { models: [name], dataDir: folder.path("data") },
+      () => {},
+    );
     const job = {
       version: 1,
       runId: "test",
@@ -53,7 +56,9 @@ export function realEngine() {
       return validateNamed(folder.path(name), settings);
     },
     artifact(result: ModelResult, name: string) {
-      return artifacts.get(result.artifacts.find((each) => each.name === name)?.sha256 ?? "")?.toString();
+      return artifacts
+        .get(result.artifacts.find((each) => each.name === name)?.sha256 ?? "")
+        ?.toString();
     },
     probes: () => engine.runProbes(new AbortController().signal),
   };
