@@ -1,5 +1,7 @@
 #include "compile.h"
 
+#include <sys/prctl.h>
+
 #include <atomic>
 #include <stdexcept>
 #include <string>
@@ -24,6 +26,20 @@ std::string_view CodeOf(const PJRT_Program& program) {
   return {program.code, program.code_size};
 }
 
+// Names a thread of TorchTPU's while the plugin works on it, so that
+// src/runner/plugin-threads.ts can tell a slow compilation from a hang.
+class LentThread {
+ public:
+  LentThread() {
+    prctl(PR_GET_NAME, own_name_);
+    prctl(PR_SET_NAME, "cpu-plugin");
+  }
+  ~LentThread() { prctl(PR_SET_NAME, own_name_); }
+
+ private:
+  char own_name_[16] = {};
+};
+
 struct Reply {
   std::string options;
   // A rewritten program, or an executable that was compiled before.
@@ -43,6 +59,7 @@ Reply Ask(RewriterConnection& rewriter, Tag request, const Args& args) {
 // than our header.
 template <typename Args>
 PJRT_Error* CompileInstead(PJRT_Error* (*compile)(Args*), Args* args, Reply& reply) {
+  const LentThread lent;
   const Args original = *args;
   PJRT_Program rewritten = *original.program;
   rewritten.code = reply.body.payload.data();

@@ -69,7 +69,10 @@ export async function keepResult(
   bench: Workbench,
   { info, graph, tpuCompile, cells }: Findings,
 ): Promise<void> {
-  const settled = cells.every(({ status }) => status === "pass" || status === "skip");
+  // A skip with a signal is a crash or a timeout inside the CPU plugin.
+  const settled = cells.every(
+    ({ status, signal }) => status === "pass" || (status === "skip" && !signal),
+  );
   if (!settled || !tpuCompile.every(isSettled)) return;
   const artifacts = bench.artifacts.filter(({ kind }) => kind !== "profile");
   const [files, variables] = [[...bench.read.files], [...bench.read.variables]];

@@ -8,6 +8,7 @@ import { ForkServerEvent, RUNNER_PROTOCOL } from "../protocol/runner.js";
 import type { Backend } from "../protocol/vocabulary.js";
 import type { Toolchain } from "../setup/toolchain.js";
 import { runnerEnvironment } from "./environment.js";
+import { pluginIsAtWork } from "./plugin-threads.js";
 
 const START_DEADLINE_MS = 600_000;
 const STOP_DEADLINE_MS = 10_000;
@@ -31,6 +32,14 @@ export interface ForkServerOptions {
   toolchain: Toolchain;
   backend: Backend | "auto";
   programs: string;
+}
+
+export interface Slot {
+  /** The runner connects here, so it must be listening by the time `start` is called. */
+  socket: string;
+  start(options: ForkOptions): Promise<Exit>;
+  kill(): void;
+  waitsForCpuPlugin(): Promise<boolean>;
 }
 
 interface Child {
@@ -73,8 +82,7 @@ export class ForkServer {
     return this.running;
   }
 
-  /** The runner connects to `socket`, which must be listening by the time `start` is called. */
-  allocate(): { socket: string; start(options: ForkOptions): Promise<Exit>; kill(): void } {
+  allocate(): Slot {
     const id = this.nextId++;
     const socket = join(this.scratch, `${id}.socket`);
     return {
@@ -86,6 +94,10 @@ export class ForkServer {
           else this.abandonChildren();
         }),
       kill: () => this.send({ type: "kill", id }),
+      waitsForCpuPlugin: async () => {
+        const pid = this.children.get(id)?.pid;
+        return pid !== undefined && (await this.ready).backend === "cpu" && pluginIsAtWork(pid);
+      },
     };
   }
 

@@ -11,7 +11,7 @@ import {
   RunnerEvent,
 } from "../protocol/runner.js";
 import type { Reason, Stage } from "../protocol/vocabulary.js";
-import type { Exit, ForkOptions, ForkServer } from "./fork-server.js";
+import type { Exit, ForkOptions, ForkServer, Slot } from "./fork-server.js";
 import { logTail } from "./log-tail.js";
 
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
@@ -61,11 +61,11 @@ export class Runner {
   private constructor(
     private readonly connection: Promise<Socket>,
     exit: Promise<Exit>,
-    private readonly kill: () => void,
+    private readonly slot: Slot,
     private readonly log: string,
     private readonly abort: AbortSignal,
   ) {
-    abort.addEventListener("abort", kill);
+    abort.addEventListener("abort", slot.kill);
     void connection.then((socket) => {
       // A broken connection is reported through the exit, which knows the signal.
       socket.on("error", () => {});
@@ -74,7 +74,7 @@ export class Runner {
         .on("error", () => {});
     });
     this.exited = exit.then((how) => {
-      abort.removeEventListener("abort", kill);
+      abort.removeEventListener("abort", slot.kill);
       void connection.then((socket) => socket.destroy());
       this.death = this.killedFor ?? causeOfExit(how);
       this.pending?.settle(this.death);
@@ -93,7 +93,7 @@ export class Runner {
     const connection = new Promise<Socket>((resolve) => listener.once("connection", resolve));
     const exit = slot.start(options);
     void Promise.race([connection, exit]).then(() => listener.close());
-    return new Runner(connection, exit, slot.kill, options.log, abort);
+    return new Runner(connection, exit, slot, options.log, abort);
   }
 
   get alive(): boolean {
@@ -134,7 +134,7 @@ export class Runner {
   private end(cause: Cause): void {
     if (!this.alive) return;
     this.killedFor = cause;
-    this.kill();
+    this.slot.kill();
   }
 
   private onLine(line: string): void {
@@ -152,12 +152,22 @@ export class Runner {
 
   private restartClock(pending: Pending): void {
     clearTimeout(pending.timer);
-    const expire = (): void => {
-      const message = `No result after ${pending.timeoutSeconds} s, in the ${pending.stage} stage.`;
-      this.end({ reason: "timeout", message, signal: "SIGKILL" });
+    const expire = async (): Promise<void> => {
+      const { timer } = pending;
+      const slowPlugin = await this.slot.waitsForCpuPlugin();
+      if (this.pending === pending && pending.timer === timer)
+        this.end(overdue(pending, slowPlugin));
     };
     pending.timer = setTimeout(expire, Math.min(pending.timeoutSeconds * 1000, LONGEST_TIMER_MS));
   }
+}
+
+/** What takes a TPU a moment can take the CPU plugin hours, which is no fault of TorchTPU's. */
+function overdue({ timeoutSeconds, stage }: Pending, slowPlugin: boolean): Cause {
+  const message = slowPlugin
+    ? `OpenXLA's CPU plugin was still at work after ${timeoutSeconds} s. --timeout gives it longer.`
+    : `No result after ${timeoutSeconds} s, in the ${stage} stage.`;
+  return { reason: slowPlugin ? "backend-limit" : "timeout", message, signal: "SIGKILL" };
 }
 
 function malformed(error: unknown): Cause {

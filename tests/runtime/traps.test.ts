@@ -223,6 +223,16 @@ describe("a bad reference is nobody's pass and not the backend's failure", () =>
   });
 });
 
+test.each([
+  ["compile", "F.avg_pool2d(x.new_ones(64, 64, 7, 7) * x.sum(), 4096, ceil_mode=True)"],
+  ["run", "F.conv2d(x.new_ones(1, 8, 2000, 2000), x.new_ones(8, 1, 501, 501), groups=8)"],
+])("a program that the CPU plugin is slow to %s is not TorchTPU's hang", async (_, slow) => {
+  const forward = `return self.linear(x) + (${slow}.sum() * 0 if on_tpu(x) else 0)`;
+  const result = await validate(script({ forward }), { ...MEDIUM, timeoutSeconds: 10 });
+  expect(result).toMatchObject({ status: "skip", reason: "backend-limit" });
+  expect(result.message).toContain("--timeout");
+});
+
 test("a crash inside the CPU plugin is not TorchTPU's", async () => {
   const forward = `
     if on_tpu(x):
