@@ -15,6 +15,7 @@ export const MEASURES = {
   max: "The largest error of a single element.",
   rows: "The worst group of rows of like magnitude, so that large rows do not hide small ones.",
   channels: "The same for groups of channels.",
+  median: "The error of the median row or channel, where a few noisy ones drown the whole.",
   fill: "Positions that a mask filled with a huge value.",
   ties: "Rows that hang on a near tie, such as the choice of an expert.",
 };

@@ -4,12 +4,13 @@ import type { OutputHeader } from "../protocol/runner.js";
 import type { Measurement, OutputStatistics } from "../protocol/statistics.js";
 import type { Backend } from "../protocol/vocabulary.js";
 import { fillThreshold } from "../verdict/fill.js";
-import { excess } from "../verdict/judge.js";
+import { excess, needsMedian } from "../verdict/judge.js";
 import { limitFor, PROFILES } from "../verdict/limit.js";
 import {
   type Comparison,
   cosine,
   errorSpread,
+  medianReading,
   noiseReadings,
   type Reading,
   rootMeanSquare,
@@ -121,6 +122,7 @@ async function openFloatMeter(
       yardstick: Math.max(...yardsticks.map((sample) => sample[index]?.value ?? 0)),
       zeroValue: zeroValueOf(reading, steadyScale !== undefined),
     }));
+    if (needsMedian(measurements, backend)) measurements.push(...medianOf(comparison, honest));
     let { nonFinite } = comparison;
     if (ties) {
       const tied = await compare(file, ties.rows);
@@ -154,6 +156,13 @@ function noiseScaleOf(honest: Comparison[]): number | undefined {
   const size = sizeOf(first(honest));
   if (size > 0 && errorOf(first(honest)) < NOISE_RATIO * size) return undefined;
   return Math.max(...honest.map(errorOf)) || 1;
+}
+
+function medianOf(comparison: Comparison, honest: Comparison[]): Measurement[] {
+  const reading = medianReading(comparison);
+  if (!reading) return [];
+  const [float32 = 0, ...samples] = honest.map((run) => medianReading(run)?.value ?? 0);
+  return [{ ...reading, float32, yardstick: Math.max(...samples), zeroValue: 1 }];
 }
 
 function zeroValueOf({ measure, floorScale }: Reading, isNoise: boolean): number {

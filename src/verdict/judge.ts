@@ -16,11 +16,13 @@ const WORDS: Record<Measurement["measure"], string> = {
   max: "largest single error",
   rows: "error in a group of rows",
   channels: "error in a group of channels",
+  median: "error of the median row or channel",
   fill: "error at mask-fill positions",
   ties: "error in rows with near ties",
 };
 /** An output that mostly hangs on near ties is not vouched for by the rest of it. */
 const MOST_TIED_SHARE = 0.5;
+const BROAD_MEASURES: Measurement["measure"][] = ["rms", "centred", "median"];
 
 /** How far along to its limit a value is. Anything that is not a number is past it. */
 export function excess({ value, limit }: Pick<Check, "value" | "limit">): number {
@@ -50,8 +52,17 @@ function isConclusive(output: OutputStatistics, backend: Backend): boolean {
   const ties = output.measurements.find(({ measure }) => measure === "ties");
   if ((output.tiedShare ?? 0) > MOST_TIED_SHARE) return ties !== undefined && catches(ties);
   // The other measures can catch zeros by one outlier, and still be blind to everything else.
-  const whole = output.measurements.filter((m) => m.measure === "rms" || m.measure === "centred");
-  return output.kind === "exact" || whole.some(catches);
+  const broad = output.measurements.filter((m) => BROAD_MEASURES.includes(m.measure));
+  return output.kind === "exact" || broad.some(catches);
+}
+
+/** Whether rounding blinds the measures of the whole, though the output is still mostly signal. */
+export function needsMedian(measurements: Measurement[], backend: Backend): boolean {
+  const whole = measurements.filter((m) => BROAD_MEASURES.includes(m.measure));
+  return (
+    whole.every((m) => m.zeroValue <= limitFor(m, backend)) &&
+    whole.some((m) => Math.max(m.yardstick, m.float32) < m.zeroValue)
+  );
 }
 
 function headline(

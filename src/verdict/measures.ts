@@ -33,6 +33,8 @@ const SHORTEST_CENTRED_ROW = 8;
 const DEEPEST_BAND = 2 ** -24;
 /** A small value may be what is left of large ones, and then carries some of their rounding. */
 const INHERITED_ROUNDING = 1 / 16;
+/** The median of fewer lines is as erratic as one of them. */
+const FEWEST_LINES_FOR_MEDIAN = 32;
 
 export const sum = (values: Float64Array): number => values.reduce((a, b) => a + b, 0);
 const largest = (values: Float64Array): number => values.reduce((a, b) => Math.max(a, b), 0);
@@ -92,6 +94,19 @@ function bands(measure: "rows" | "channels", lines: LineSums, overall: number): 
     // The errors along one line often move together, so each line counts once.
     return { measure, value: Math.sqrt(error / count) / size, floorScale, elements: members };
   });
+}
+
+/** The error of the median row or channel, whichever there are more of, relative to itself. */
+export function medianReading({ rows, columns }: Comparison): Reading | undefined {
+  const errorsOf = ({ errorSquares, referenceSquares }: LineSums): Float64Array =>
+    errorSquares
+      .map((error, line) => Math.sqrt(error / (referenceSquares[line] ?? 0)))
+      .filter((_, line) => (referenceSquares[line] ?? 0) > 0);
+  const [byRow, byChannel] = [errorsOf(rows), errorsOf(columns ?? rows)];
+  const errors = byRow.length >= byChannel.length ? byRow : byChannel;
+  if (errors.length < FEWEST_LINES_FOR_MEDIAN) return undefined;
+  const value = errors.sort()[errors.length >> 1] ?? Number.NaN;
+  return { measure: "median", value, floorScale: 1, elements: errors.length };
 }
 
 function fillReadings({ fill }: Comparison): Reading[] {

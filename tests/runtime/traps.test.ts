@@ -71,6 +71,20 @@ describe("what could hide a fault", () => {
     ]);
   });
 
+  test.each(["0", "0.5"])("one noisy value, beside others that are scaled by %s", async (scale) => {
+    // Rounding to bfloat16 moves the first value by a third, and it is most of the whole.
+    const init = `
+      self.linear = nn.Linear(32, 32)
+      self.register_buffer("pair", torch.tensor([[1.012], [-1.0]]))`;
+    const forward = `
+      noisy = (x.new_ones(1, 2) @ self.pair)[0] * 1e4
+      y = self.linear(x).flatten()
+      return torch.cat([noisy, bad(y, y * ${scale})])`;
+    const { healthy, faulty } = await twins({ init, forward });
+    expect(healthy.cells[0].outputs[0].measurements.map((m) => m.measure)).toContain("median");
+    expect(faulty.reason).toBe("mismatch");
+  });
+
   test("a limit that zeros would meet is inconclusive", async () => {
     const forward = "return self.linear(x + 1e-3) - self.linear(x)";
     expect(verdicts(await validate(script({ forward })))).toEqual(["inconclusive", "pass", "pass"]);
