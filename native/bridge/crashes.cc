@@ -13,6 +13,7 @@ namespace {
 
 constexpr int kFatalSignals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
 constexpr int kFrames = 64;
+constexpr unsigned kSecondsToDie = 10;
 // src/job/attribution.ts looks for these words.
 constexpr std::string_view kMarker = "\ntpucheck bridge: the CPU plugin crashed\n";
 
@@ -25,6 +26,8 @@ const void* LibraryOf(const void* address) {
 }
 
 void OnFatalSignal(int number) {
+  // With a corrupt heap, a handler can wait for ever on a lock that its own thread holds.
+  alarm(kSecondsToDie);
   void* frames[kFrames];
   const auto is_watched = [](const void* frame) { return LibraryOf(frame) == watched_library; };
   if (std::any_of(frames, frames + backtrace(frames, kFrames), is_watched)) {

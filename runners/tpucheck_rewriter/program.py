@@ -10,6 +10,7 @@ from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, func, sdy, stablehlo
 
 from tpucheck_rewriter.products import PRODUCT_OPS, emulate_passes
+from tpucheck_rewriter.sorts import SORT_OPS, make_order_strict
 
 # The newest StableHLO that the pinned xla-cpu-pjrt reads.
 PLUGIN_VERSION = "1.13.3"
@@ -40,6 +41,8 @@ def rewrite(code: bytes) -> Program:
         loops = [*map(_elements, types), *map(_convolution_steps, products)]
         for product in products:
             emulate_passes(product)
+        for sort in _find(module, SORT_OPS):
+            make_order_strict(sort)
         return Program(_serialize(module), max(loops, default=0))
 
 

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import type { CellRequest, Reply, Requests } from "../protocol/runner.js";
 import type { Mode, Precision } from "../protocol/vocabulary.js";
 import { type Runner, RunnerFailure } from "../runner/runner.js";
-import { judge } from "../verdict/judge.js";
+import { isWithinRounding, judge } from "../verdict/judge.js";
 import { type CellOutcome, deviceOutcome } from "./attribution.js";
 import { InvalidReference } from "./output-meter.js";
 import type { Reference } from "./reference.js";
@@ -123,8 +123,7 @@ export class Device {
         `The host computes ${this.hostOps.join(", ")} on the device's activations.`,
       );
     }
-    if (outcome.reason !== "mismatch" || outcome.outputs.some(({ defect }) => defect))
-      return outcome;
+    if (outcome.reason !== "mismatch" || !isWithinRounding(outcome, precision)) return outcome;
     const { opaqueOps } = this.reference.manifest;
     this.unseenProducts[precision] ??= (await this.audit(opaqueOps, precision))?.productOps ?? [];
     const unseen = this.unseenProducts[precision];

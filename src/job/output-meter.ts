@@ -134,7 +134,8 @@ async function openFloatMeter(
       ...header,
       kind: noiseScale === undefined ? "signal" : "noise",
       defect: nonFinite > 0 ? { kind: "non-finite", count: nonFinite, detail } : undefined,
-      measurements: worstOfEachMeasure(measurements, backend),
+      // The sums leave those values out, so they no longer line up with the yardstick's.
+      measurements: nonFinite > 0 ? [] : worstOfEachMeasure(measurements, backend),
       cosine: noiseScale === undefined ? cosine(comparison.rows) : undefined,
       masked: realRows && describeMasked(await compare(file, without(undefined, realRows))),
       tiedShare: ties && ties.measurement.elements / elements,

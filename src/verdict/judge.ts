@@ -1,6 +1,6 @@
 import type { CellResult } from "../protocol/results.js";
 import type { Measurement, OutputStatistics } from "../protocol/statistics.js";
-import type { Backend } from "../protocol/vocabulary.js";
+import type { Backend, Precision } from "../protocol/vocabulary.js";
 import { limitFor } from "./limit.js";
 
 export type Judgement = Pick<
@@ -23,11 +23,18 @@ const WORDS: Record<Measurement["measure"], string> = {
 /** An output that mostly hangs on near ties is not vouched for by the rest of it. */
 const MOST_TIED_SHARE = 0.5;
 const BROAD_MEASURES: Measurement["measure"][] = ["rms", "centred", "median"];
+/** A hundred times the ratio of each level's rounding to float32's, which every limit covers. */
+const MOST_HIDDEN_EXCESS = { medium: 100 * 2 ** 16, high: 100 * 2 ** 8, highest: 100 };
 
 /** How far along to its limit a value is. Anything that is not a number is past it. */
 export function excess({ value, limit }: Pick<Check, "value" | "limit">): number {
   if (!Number.isFinite(value) || !Number.isFinite(limit)) return Number.POSITIVE_INFINITY;
   return value === 0 ? 0 : value / limit;
+}
+
+/** Whether products that the yardstick missed could, by their rounding, explain a mismatch. */
+export function isWithinRounding({ decidedBy }: Judgement, precision: Precision): boolean {
+  return decidedBy !== undefined && excess(decidedBy) <= MOST_HIDDEN_EXCESS[precision];
 }
 
 function worst<T>(items: T[], size: (item: T) => number): T | undefined {

@@ -145,3 +145,14 @@ test("TorchTPU's fused encoder layer ignores the precision", async () => {
   expect(result.blame.summary).toContain("ignores the precision");
   expect(artifact(result, "reproducer/program.mlir")).toContain("dot_general");
 });
+
+test("TorchTPU's gather by a broadcast index spreads an infinity, in the reproducer too", async () => {
+  const forward = `
+    index = torch.arange(24, device=x.device)[None] + 4 * torch.arange(5, device=x.device)[:, None]
+    masked = x.masked_fill(x > 1, -torch.inf)
+    return masked.gather(-1, index[None, :, None].expand(2, -1, 12, -1)).exp()`;
+  const source = script({ forward, inputs: "(torch.randn(2, 5, 12, 72),)" });
+  const result = await validate(source, HIGHEST);
+  expect(result).toMatchObject({ reason: "mismatch", blame: { op: "aten::gather" } });
+  expect(artifact(result, "reproducer/program.mlir")).toContain("dot_general");
+});

@@ -121,6 +121,16 @@ describe("what could raise a false alarm", () => {
     expect(result.message).toContain("hidden::gram");
   });
 
+  test("such a product excuses no excess beyond its rounding", async () => {
+    const top = `
+      @torch.library.custom_op("hidden::gram", mutates_args=())
+      def gram(x: torch.Tensor) -> torch.Tensor:
+          return x @ x.T`;
+    const forward = "return gram(x) * (1.01 if on_tpu(x) else 1)";
+    const result = await validate(script({ top, forward }), { precisions: ["highest"] });
+    expect(result).toMatchObject({ status: "fail", reason: "mismatch" });
+  });
+
   test("a single score takes its limit from several perturbations", async () => {
     const init = "self.heads = nn.ModuleList(nn.Linear(32, 1) for _ in range(100))";
     const forward = "return [head(x[:1]) + 3 for head in self.heads]";
@@ -245,6 +255,13 @@ test.each([
   const result = await validate(script({ forward }), { ...MEDIUM, timeoutSeconds: 10 });
   expect(result).toMatchObject({ status: "skip", reason: "backend-limit" });
   expect(result.message).toContain("--timeout");
+});
+
+test("a sort that would overrun the CPU plugin's memory runs", async () => {
+  const forward = `
+    runs = torch.arange(2048, device=x.device) // 16
+    return self.linear(x), runs.unique_consecutive(), x.sort(descending=True).values`;
+  expect(verdicts(await validate(script({ forward }), MEDIUM))).toEqual(["pass"]);
 });
 
 test("a crash inside the CPU plugin is not TorchTPU's", async () => {

@@ -14,7 +14,7 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tpucheck_runner.blame.repro import errors_between, tensors_of
+from tpucheck_runner.blame.repro import copied_to, errors_between, tensors_of
 from tpucheck_runner.device.audit import (
     carry_precision,
     computes,
@@ -80,7 +80,7 @@ def _current_source() -> str | None:
 def _to_host(value: Any) -> Any:
     def move(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
-            return leaf.detach().to("cpu", copy=True)
+            return copied_to(leaf.detach(), "cpu")
         return torch.device("cpu") if isinstance(leaf, torch.device) else leaf
 
     return pytree.tree_map(move, value)

@@ -40,6 +40,14 @@ def tensors_of(value: Any) -> dict[str, torch.Tensor]:
     return found
 
 
+def copied_to(tensor: torch.Tensor, device: str) -> torch.Tensor:
+    """Keeps a broadcast as one, since TorchTPU may lower an operator differently for it."""
+    if tensor.layout != torch.strided or tensor.is_nested or 0 not in tensor.stride():
+        return tensor.to(device, copy=True)
+    distinct = tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
+    return tensor[distinct].to(device, copy=True).expand(tensor.shape)
+
+
 def errors_between(actual: torch.Tensor, expected: torch.Tensor) -> list[float]:
     """The RMS error, and the largest, each relative to the same measure of `expected`."""
     if actual.shape != expected.shape:
@@ -117,7 +125,7 @@ def reproduce(case: dict[str, Any], saved: dict[str, Any], subject: Any) -> tupl
     attention = sdpa_kernel(SDPBackend.MATH) if case["mathAttention"] else contextlib.nullcontext()
     torch.set_float32_matmul_precision(case["precision"])
     with attention, tpu.set_eager_mode(eager_mode):
-        args, kwargs = map_tensors(saved["inputs"], lambda _, tensor: tensor.to("tpu"))
+        args, kwargs = map_tensors(saved["inputs"], lambda _, tensor: copied_to(tensor, "tpu"))
         if "op" not in case:
             with torch.set_grad_enabled(bool(saved["gradients"])):
                 subject = in_mode(subject.to("tpu"), case["mode"], args, kwargs)

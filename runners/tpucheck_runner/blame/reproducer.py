@@ -73,7 +73,7 @@ def _stablehlo(isolated: IsolatedCall, op: OpCall | None, request: messages.Repr
     with isolated.on_device("strict", request.precision) as inputs:
         if op is not None:
             args, kwargs = repro.map_tensors(
-                op.inputs, lambda _, tensor: tensor.to(torchtpu.DEVICE)
+                op.inputs, lambda _, tensor: repro.copied_to(tensor, torchtpu.DEVICE)
             )
         with torchtpu.deferred():
             results = isolated.results(inputs) if op is None else op.op(*args, **kwargs)
