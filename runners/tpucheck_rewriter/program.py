@@ -11,6 +11,7 @@ from jaxlib.mlir.dialects import chlo, func, sdy, stablehlo
 
 from tpucheck_rewriter.products import PRODUCT_OPS, emulate_passes
 from tpucheck_rewriter.sorts import SORT_OPS, make_order_strict
+from tpucheck_rewriter.sums import REDUCE_OPS, separate_sums
 
 # The newest StableHLO that the pinned xla-cpu-pjrt reads.
 PLUGIN_VERSION = "1.13.3"
@@ -43,6 +44,8 @@ def rewrite(code: bytes) -> Program:
             emulate_passes(product)
         for sort in _find(module, SORT_OPS):
             make_order_strict(sort)
+        for reduction in _find(module, REDUCE_OPS):
+            separate_sums(reduction)
         return Program(_serialize(module), max(loops, default=0))
 
 

@@ -131,6 +131,13 @@ describe("what could raise a false alarm", () => {
     expect(result).toMatchObject({ status: "fail", reason: "mismatch" });
   });
 
+  test("the CPU plugin's order of summation in a layer norm is not TorchTPU's error", async () => {
+    const init = "self.norm = nn.LayerNorm(4096)";
+    const inputs = "(torch.cat([torch.full((8, 1), 4e3), torch.randn(8, 4095)], 1),)";
+    const source = script({ init, inputs, forward: "return self.norm(x)" });
+    expect(verdicts(await validate(source))).toEqual(PASSES);
+  });
+
   test("a single score takes its limit from several perturbations", async () => {
     const init = "self.heads = nn.ModuleList(nn.Linear(32, 1) for _ in range(100))";
     const forward = "return [head(x[:1]) + 3 for head in self.heads]";
