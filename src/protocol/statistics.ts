@@ -1,6 +1,15 @@
 import { z } from "zod";
 
-export const MEASURES = ["rms", "centred", "max", "rows", "channels", "median", "fill", "ties"] as const;
+export const MEASURES = [
+  "rms",
+  "centred",
+  "max",
+  "rows",
+  "channels",
+  "median",
+  "fill",
+  "ties",
+] as const;
 
 /** One way to size an output's error, relative to the reference's own size. */
 export const Measurement = z.object({
