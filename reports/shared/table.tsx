@@ -4,7 +4,7 @@ import { formatCount } from "../../src/compare/text.js";
 import { Scroller } from "./parts.js";
 import { type Params, setParams } from "./url.js";
 
-const PAGE_SIZE = 50;
+const PAGE_SIZE = 25;
 
 export interface Column<Row> {
   title: string;
