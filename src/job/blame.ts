@@ -59,7 +59,8 @@ function modesThatFail({ precision }: CellResult, results: CellResult[]): Mode[]
 }
 
 function describe({ module, pass, source }: Site, what: string): string {
-  const place = module === "" ? "the model's own forward" : module;
+  // A child of nn.Sequential has only a number for a name.
+  const place = module === "" ? "the model's own forward" : module.replace(/^\d+$/, "module $&");
   return `In ${place}${pass === "backward" ? ", in the backward pass" : ""}, ${what}${source ? ` (${source})` : ""}.`;
 }
 

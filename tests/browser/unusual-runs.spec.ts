@@ -55,13 +55,16 @@ test("a partial run in which all else fails shows both", async ({ page, site }) 
 test("a long run is paged, and a lost data file is named", async ({ page, site }) => {
   await publish(
     join(site.dir, "long"),
-    Array.from({ length: 30 }, (_, index) => sampleModel(`m/${index}`)),
+    Array.from({ length: 60 }, (_, index) => sampleModel(`m/${index}`)),
   );
   rmSync(join(site.dir, "long/coverage/report-data/models-0.js"));
   await page.goto(`${site.disk}/long/coverage/index.html`);
-  await page.getByRole("button", { name: "Next" }).click();
-  await page.getByRole("link", { name: "m/29" }).click();
-  await expect(page.getByRole("region", { name: "Run it again" })).toContainText("check m/29@");
+  for (const rows of ["26–50 of 60", "51–60 of 60"]) {
+    await page.getByRole("button", { name: "Next" }).click();
+    await expect(page.getByText(rows)).toBeVisible();
+  }
+  await page.getByRole("link", { name: "m/59" }).click();
+  await expect(page.getByRole("region", { name: "Run it again" })).toContainText("check m/59@");
 
   await page.goto(`${site.disk}/long/coverage/index.html#model=m/0`);
   await expect(page.getByRole("alert")).toContainText("Cannot load report-data/models-0.js");
