@@ -36,15 +36,15 @@ def rewrite(code: bytes) -> Program:
         passmanager.PassManager.parse(
             "builtin.module(func.func(stablehlo-legalize-composite-to-call))"
         ).run(module.operation)
-        products = _find(module, PRODUCT_OPS)
+        products, sorts, reductions = _find(module, PRODUCT_OPS, SORT_OPS, REDUCE_OPS)
         signature = ir.SymbolTable(module.operation)["main"].type
         types = [*signature.inputs, *signature.results, *(op.result.type for op in products)]
         loops = [*map(_elements, types), *map(_convolution_steps, products)]
         for product in products:
             emulate_passes(product)
-        for sort in _find(module, SORT_OPS):
+        for sort in sorts:
             make_order_strict(sort)
-        for reduction in _find(module, REDUCE_OPS):
+        for reduction in reductions:
             separate_sums(reduction)
         return Program(_serialize(module), max(loops, default=0))
 
@@ -97,7 +97,9 @@ def _parsed(code: bytes) -> Iterator[ir.Module]:
         yield stablehlo.deserialize_portable_artifact(context, code)
 
 
-def _find(module: ir.Module, names: frozenset[str]) -> list[ir.Operation]:
+def _find(module: ir.Module, *kinds: frozenset[str]) -> list[list[ir.Operation]]:
+    """The ops of each kind, in one walk, which calls back into Python for every op."""
+    names = frozenset().union(*kinds)
     found: list[ir.Operation] = []
 
     def visit(op: ir.Operation) -> ir.WalkResult:
@@ -106,7 +108,7 @@ def _find(module: ir.Module, names: frozenset[str]) -> list[ir.Operation]:
         return ir.WalkResult.ADVANCE
 
     module.operation.walk(visit)
-    return found
+    return [[op for op in found if op.name in kind] for kind in kinds]
 
 
 def _serialize(module: ir.Module) -> bytes:
