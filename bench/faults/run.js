@@ -13,6 +13,7 @@ import { Workbench } from "../../dist/job/workbench.js";
 import { readTensor } from "../../dist/native/statistics.js";
 import { DEFAULT_SETTINGS } from "../../dist/protocol/job.js";
 import { PRECISIONS } from "../../dist/protocol/vocabulary.js";
+import { hubModel } from "../../dist/select/model-name.js";
 import { PUBLISHED_RULES } from "./published-rules.js";
 
 const SEEDS = Number(process.argv[2] ?? 3);
@@ -70,7 +71,7 @@ const planted = [];
 const healthyCells = [];
 try {
   for (const [model, pattern] of Object.entries(SITES)) {
-    const spec = { id: model, key: model, source: { kind: "hub", repo: model } };
+    const spec = hubModel({ repo: model });
     const { location, release } = await materialize(spec, settings, { signal, onProgress() {} });
     const script = { kind: "script", location: SCRIPT, weights: "trained" };
     const bench = await Workbench.open(machine, { model: spec, settings }, script, signal);

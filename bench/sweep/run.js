@@ -11,8 +11,9 @@ await ensureBuild(console.error);
 const { materialize } = await import("../../dist/hub/materialize.js");
 const { DEFAULT_SETTINGS } = await import("../../dist/protocol/job.js");
 const { runnerEnvironment } = await import("../../dist/runner/environment.js");
+const { hubModel } = await import("../../dist/select/model-name.js");
 const { ensureToolchain } = await import("../../dist/setup/toolchain.js");
-const { Store } = await import("../../dist/store/store.js");
+const { reading } = await import("../../dist/store/reading.js");
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 const MODELS = readFileSync(here("../../models/suites/smoke.txt"), "utf8").match(/^[^#\s]+/gm);
@@ -29,9 +30,8 @@ function seconds(action) {
 }
 
 async function download(repo) {
-  const spec = { id: repo, key: repo, source: { kind: "hub", repo } };
   const context = { signal: new AbortController().signal, onProgress() {} };
-  const { location, release } = await materialize(spec, DEFAULT_SETTINGS, context);
+  const { location, release } = await materialize(hubModel({ repo }), DEFAULT_SETTINGS, context);
   await release();
   return location;
 }
@@ -47,14 +47,14 @@ function plainScript(location) {
   execFileSync(toolchain.python, [here("plain.py"), location], { env, stdio: "pipe" });
 }
 
-function sweep(flags) {
+async function sweep(flags) {
   const args = [here("../../bin/tpucheck.js"), "run", "--backend", "cpu", ...COVERAGE_ONLY];
   const total = seconds(() =>
     execFileSync(process.execPath, [...args, ...flags], { cwd: folder, stdio: "pipe" }),
   );
-  const store = Store.open(join(folder, ".tpucheck"), { readonly: true });
-  const cells = [...store.results(store.resolveRun().id)].flatMap((model) => model.cells);
-  store.close();
+  const cells = await reading(join(folder, ".tpucheck"), (store) =>
+    [...store.results(store.resolveRun().id)].flatMap((model) => model.cells),
+  );
   equal(cells.filter(({ status }) => status === "pass").length, MODELS.length * CELLS_PER_MODEL);
   const byMode = {};
   for (const { mode, durationMs } of cells) byMode[mode] = (byMode[mode] ?? 0) + durationMs / 1000;
@@ -68,7 +68,7 @@ try {
   console.log(`plain script: ${plain.toFixed(1)} s`);
   const cases = { "empty caches": [], "every cell again": ["--rerun"], "nothing changed": [] };
   for (const [name, flags] of Object.entries(cases)) {
-    const { total, byMode } = sweep(flags);
+    const { total, byMode } = await sweep(flags);
     console.log(`${name}: ${total.toFixed(1)} s, ${(plain / total).toFixed(2)} times as fast`);
     if (name === "nothing changed") continue;
     const profile = Object.entries(byMode).map(([mode, time]) => `${mode} ${time.toFixed(0)} s`);
