@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "errors.h"
+#include "journal.h"
 #include "rewriter_client.h"
 
 namespace tpucheck {
@@ -16,7 +17,6 @@ namespace {
 
 const PJRT_Api* plugin_api = nullptr;
 std::atomic<Tag> treatment{Tag::kRewrite};
-std::atomic<int> refusals{0};
 
 std::string_view CodeOf(const PJRT_Program& program) {
   const std::string_view format(program.format, program.format_size);
@@ -48,6 +48,7 @@ struct Reply {
 
 template <typename Args>
 Reply Ask(RewriterConnection& rewriter, Tag request, const Args& args) {
+  const RewriterWait wait;
   rewriter.Send(Tag::kOptions, {args.compile_options, args.compile_options_size});
   rewriter.Send(request, CodeOf(*args.program));
   Frame first = rewriter.Receive();
@@ -71,7 +72,7 @@ PJRT_Error* CompileInstead(PJRT_Error* (*compile)(Args*), Args* args, Reply& rep
   args->program = original.program;
   args->compile_options = original.compile_options;
   args->compile_options_size = original.compile_options_size;
-  if (error != nullptr) ++refusals;
+  if (error != nullptr) Note("plugin-refused", MessageOf(error));
   return error;
 }
 
@@ -107,37 +108,42 @@ std::string Serialize(PJRT_LoadedExecutable* loaded) {
   return bytes;
 }
 
-PJRT_Error* Refuse(const std::exception& cause) {
-  ++refusals;
-  return BridgeError(cause.what());
-}
-
 PJRT_Error* ClientCompile(PJRT_Client_Compile_Args* args) {
   try {
     const Tag request = treatment;
+    KeptProgram kept(CodeOf(*args->program));
     RewriterConnection rewriter;
     Reply reply = Ask(rewriter, request, *args);
     if (reply.body.tag == Tag::kExecutable) {
-      if (Load(reply.body.payload, args)) return nullptr;
+      if (Load(reply.body.payload, args)) {
+        kept.Compiled();
+        return nullptr;
+      }
       reply = Ask(rewriter, Tag::kRewrite, *args);
     }
     PJRT_Error* error = CompileInstead(plugin_api->PJRT_Client_Compile, args, reply);
-    if (error == nullptr && request == Tag::kRewriteOrRecall) {
+    if (error != nullptr) return error;
+    kept.Compiled();
+    if (request == Tag::kRewriteOrRecall) {
+      const RewriterWait wait;
       rewriter.Send(Tag::kExecutable, Serialize(args->executable));
     }
-    return error;
+    return nullptr;
   } catch (const std::exception& cause) {
-    return Refuse(cause);
+    return RewriterError(cause);
   }
 }
 
 PJRT_Error* CompileAhead(PJRT_Compile_Args* args) {
   try {
+    KeptProgram kept(CodeOf(*args->program));
     RewriterConnection rewriter;
     Reply reply = Ask(rewriter, treatment == Tag::kStub ? Tag::kStub : Tag::kRewrite, *args);
-    return CompileInstead(plugin_api->PJRT_Compile, args, reply);
+    PJRT_Error* error = CompileInstead(plugin_api->PJRT_Compile, args, reply);
+    if (error == nullptr) kept.Compiled();
+    return error;
   } catch (const std::exception& cause) {
-    return Refuse(cause);
+    return RewriterError(cause);
   }
 }
 
@@ -149,16 +155,10 @@ void InstallCompileEntries(const PJRT_Api* plugin, PJRT_Api* bridge) {
   bridge->PJRT_Compile = CompileAhead;
 }
 
-// The runner calls these two through ctypes.
-
-// Chooses the request that later compilations make: kRewrite, kRewriteOrRecall
-// or kStub.
+// The runner calls this through ctypes. It chooses the request that later compilations make:
+// kRewrite, kRewriteOrRecall or kStub.
 extern "C" __attribute__((visibility("default"))) void TpucheckSetTreatment(char tag) {
   treatment = static_cast<Tag>(tag);
 }
-
-// Counts programs that TorchTPU emitted and that the bridge or the CPU plugin
-// could not compile.
-extern "C" __attribute__((visibility("default"))) int TpucheckRefusals() { return refusals; }
 
 }  // namespace tpucheck

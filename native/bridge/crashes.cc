@@ -6,7 +6,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <string_view>
+
+#include "journal.h"
 
 namespace tpucheck {
 namespace {
@@ -14,8 +15,6 @@ namespace {
 constexpr int kFatalSignals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
 constexpr int kFrames = 64;
 constexpr unsigned kSecondsToDie = 10;
-// src/job/attribution.ts looks for these words.
-constexpr std::string_view kMarker = "\ntpucheck bridge: the CPU plugin crashed\n";
 
 const void* watched_library = nullptr;
 struct sigaction earlier_handlers[NSIG];
@@ -25,13 +24,15 @@ const void* LibraryOf(const void* address) {
   return dladdr(address, &info) != 0 ? info.dli_fbase : nullptr;
 }
 
-void OnFatalSignal(int number) {
+void OnFatalSignal(int number, siginfo_t* info, void*) {
   // With a corrupt heap, a handler can wait for ever on a lock that its own thread holds.
   alarm(kSecondsToDie);
   void* frames[kFrames];
   const auto is_watched = [](const void* frame) { return LibraryOf(frame) == watched_library; };
-  if (std::any_of(frames, frames + backtrace(frames, kFrames), is_watched)) {
-    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMarker.data(), kMarker.size());
+  if (info->si_code <= 0 && info->si_pid != getpid()) {
+    Note("signalled");
+  } else if (std::any_of(frames, frames + backtrace(frames, kFrames), is_watched)) {
+    Note("plugin-crashed");
   }
   sigaction(number, &earlier_handlers[number], nullptr);
   raise(number);
@@ -45,7 +46,8 @@ void ReportCrashesInLibraryOf(const void* address) {
   void* frame;
   backtrace(&frame, 1);
   struct sigaction action{};
-  action.sa_handler = OnFatalSignal;
+  action.sa_sigaction = OnFatalSignal;
+  action.sa_flags = SA_SIGINFO;
   for (int number : kFatalSignals) sigaction(number, &action, &earlier_handlers[number]);
 }
 

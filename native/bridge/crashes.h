@@ -2,8 +2,8 @@
 
 namespace tpucheck {
 
-// Says on standard error when a fatal signal comes from inside the library that holds `address`,
-// so that a crash of the CPU plugin is not charged to TorchTPU.
+// Tells the journal when a fatal signal comes from another process, or from inside the library that
+// holds `address`, so that neither is charged to TorchTPU.
 void ReportCrashesInLibraryOf(const void* address);
 
 }  // namespace tpucheck

@@ -4,6 +4,9 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "journal.h"
+#include "rewriter_client.h"
+
 namespace tpucheck {
 namespace {
 
@@ -57,8 +60,16 @@ void InstallErrorEntries(const PJRT_Api* plugin, PJRT_Api* bridge) {
   bridge->PJRT_Error_GetCode = GetCode;
 }
 
-PJRT_Error* BridgeError(const std::string& message) {
-  auto text = std::make_unique<std::string>("tpucheck bridge: " + message);
+std::string MessageOf(PJRT_Error* error) {
+  PJRT_Error_Message_Args args{PJRT_Error_Message_Args_STRUCT_SIZE, nullptr, error, nullptr, 0};
+  Message(&args);
+  return {args.message, args.message_size};
+}
+
+PJRT_Error* RewriterError(const std::exception& cause) {
+  const bool invalid = dynamic_cast<const InvalidProgram*>(&cause) != nullptr;
+  Note(invalid ? "invalid-program" : "rewriter-broke", cause.what());
+  auto text = std::make_unique<std::string>(std::string("tpucheck bridge: ") + cause.what());
   auto* error = reinterpret_cast<PJRT_Error*>(text.get());
   std::lock_guard lock(OwnErrors().mutex);
   OwnErrors().messages.emplace(error, std::move(text));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <string>
 
 #include "pjrt_c_api.h"
@@ -10,9 +11,10 @@ namespace tpucheck {
 // keeps a register of its own and forwards the rest.
 void InstallErrorEntries(const PJRT_Api* plugin, PJRT_Api* bridge);
 
-// The message starts with a marker, by which the runner tells our faults from
-// TorchTPU's.
-PJRT_Error* BridgeError(const std::string& message);
+// For an exchange with the rewriter that failed. The journal is told why.
+PJRT_Error* RewriterError(const std::exception& cause);
+
+std::string MessageOf(PJRT_Error* error);
 
 // Frees an error that the bridge has handled. Returns whether there was one.
 bool Discard(PJRT_Error* error);

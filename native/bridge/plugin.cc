@@ -16,6 +16,7 @@
 #include "compile.h"
 #include "crashes.h"
 #include "errors.h"
+#include "journal.h"
 #include "pjrt_c_api.h"
 #include "rewriter_client.h"
 
@@ -50,6 +51,7 @@ PJRT_Error* OutputMemoryKinds(PJRT_Executable_OutputMemoryKinds_Args* args) {
 }
 
 std::vector<int64_t> RewriterVersion() {
+  const RewriterWait wait;
   RewriterConnection rewriter;
   rewriter.Send(Tag::kAskVersion, {});
   const Frame reply = rewriter.Receive();
@@ -81,7 +83,7 @@ PJRT_Error* PluginAttributes(PJRT_Plugin_Attributes_Args* args) {
     args->attributes = attributes->data();
     return nullptr;
   } catch (const std::exception& cause) {
-    return BridgeError(cause.what());
+    return RewriterError(cause);
   }
 }
 
@@ -91,7 +93,6 @@ const PJRT_Api* LoadCpuPlugin() {
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   void* entry = library == nullptr ? nullptr : dlsym(library, "GetPjrtApi");
   if (entry == nullptr) throw std::runtime_error(dlerror());
-  ReportCrashesInLibraryOf(entry);
   return reinterpret_cast<const PJRT_Api* (*)()>(entry)();
 }
 
@@ -119,4 +120,13 @@ const PJRT_Api* MakeBridge() {
 extern "C" __attribute__((visibility("default"))) const PJRT_Api* GetPjrtApi() {
   static const PJRT_Api* bridge = tpucheck::MakeBridge();
   return bridge;
+}
+
+// Each runner calls this through ctypes, after Python has set its own signal handlers: ours must
+// come first, to see who sent a signal.
+extern "C" __attribute__((visibility("default"))) void TpucheckOpenJournal(const char* folder) {
+  tpucheck::OpenJournal(folder);
+  if (GetPjrtApi() == nullptr) return;
+  tpucheck::ReportCrashesInLibraryOf(
+      reinterpret_cast<const void*>(tpucheck::plugin_api->PJRT_Client_Compile));
 }

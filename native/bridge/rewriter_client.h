@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
@@ -14,12 +15,19 @@ enum class Tag : char {
   kStub = 's',
   kAnswer = 'a',
   kExecutable = 'x',
+  kInvalid = 'i',
   kFailure = 'f',
 };
 
 struct Frame {
   Tag tag;
   std::string payload;
+};
+
+// The rewriter's finding that TorchTPU emitted a program which breaks StableHLO's rules.
+class InvalidProgram : public std::runtime_error {
+ public:
+  using runtime_error::runtime_error;
 };
 
 // One exchange with the rewriter process. Every failure throws

@@ -40,6 +40,7 @@ function CellDetail({ cell }: { cell: Cell }): JSX.Element {
           ],
           [cell.flaky ? "Flaky: second attempt" : "Second attempt", second],
           [cell.status === "pass" ? "Passes, though listed" : "Known failure", cell.knownFailure],
+          ["Operator", cell.op],
           ["Signal", cell.signal],
           ["Path taken", path?.join(", ")],
           ["Reference", cell.reference],

@@ -76,6 +76,11 @@ export function Advice({ model: { advice } }: Props): JSX.Element | null {
         )}
       </p>
       <Table rows={advice.levels} columns={columns} class="tight" />
+      {advice.functionError !== undefined && (
+        <p class="message">
+          Each error allows {formatError(advice.functionError)} for a TPU's own exp, log and tanh.
+        </p>
+      )}
     </Card>
   );
 }

@@ -15,7 +15,7 @@ function outputNotes({ kind, defect, cosine, masked, tiedShare }: OutputStatisti
     kind === "exact" && "compared exactly",
     kind === "noise" && "zero but for rounding",
     typeof cosine === "number" && `cosine ${cosine.toFixed(6)}`,
-    masked && `${plural(masked.elements, "padded element")} left out`,
+    masked && `${plural(masked.elements, "undefined element")} left out`,
     tiedShare && `${formatShare(tiedShare, 1)} near ties`,
   ]
     .filter(Boolean)

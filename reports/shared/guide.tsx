@@ -17,7 +17,9 @@ export const MEASURES = {
   channels: "The same for groups of channels.",
   median: "The error of the median row or channel, where a few noisy ones drown the whole.",
   fill: "Positions that a mask filled with a huge value.",
-  ties: "Rows that hang on a near tie, such as the choice of an expert.",
+  ties: "Rows that hang on several near ties at once, held to how far tipping them moves the rows.",
+  candidates:
+    "Rows that hang on one near tie, such as the choice of an expert: the distance to the nearest candidate.",
 };
 
 const SECTIONS = {
@@ -33,10 +35,11 @@ const SECTIONS = {
     drift: "Error that has at least tripled since the earlier run, while the cell still passes.",
   },
   Statuses: {
-    pass: "It ran on the device, and every output is within its limit.",
+    pass: "It ran on the device, and every tensor that two calls return or change is within its limit.",
     fail: "The backend is at fault.",
-    error: "It could not be judged, for example because the model would not load.",
-    skip: "Left out on purpose, for example because it is gated or too large.",
+    error:
+      "It could not be judged, for example because the model would not load, or needs porting.",
+    skip: "Left out on purpose, for example because it is gated or too large; or blocked by a limit of the CPU plugin.",
     judged: "Passed or failed. Percentages count only these; errors and skips stand beside them.",
     known: "A failure on the known-failures list. It keeps the gate green and still counts here.",
     flaky: "It failed, and a second attempt disagreed.",

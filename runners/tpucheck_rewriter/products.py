@@ -1,6 +1,12 @@
-"""Replaces each matrix product by the 1, 3 or 6 bfloat16 passes that a TPU would make."""
+"""Replaces each matrix product by the bfloat16 passes that libtpu generates for it.
 
+docs/cpu-backend.md gives the recipe, and bench/arithmetic reads it from libtpu's machine code.
+"""
+
+import math
 import re
+from collections.abc import Callable
+from functools import cache, reduce
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
@@ -15,7 +21,20 @@ PRODUCT_OPS = frozenset(
         "chlo.ragged_dot",
     }
 )
-PARTS_BY_PRECISION = {"DEFAULT": 1, "HIGH": 2, "HIGHEST": 3}
+# The parts of the left and the right operand that each pass multiplies, in the order of the sum.
+PASSES = {
+    "DEFAULT": [("rounded", "rounded")],
+    "HIGH": [("rest", "first"), ("first", "rest"), ("first", "first")],
+    "HIGHEST": [
+        ("third", "first"),
+        ("first", "third"),
+        ("rest", "rest"),
+        ("second", "first"),
+        ("first", "second"),
+        ("first", "first"),
+    ],
+}
+_ON_VECTOR_UNIT = [("whole", "whole")]
 
 
 def emulate_passes(product: ir.Operation) -> None:
@@ -24,28 +43,24 @@ def emulate_passes(product: ir.Operation) -> None:
     left, right, *other_operands = product.operands
     if not (_is_split(left) or _is_split(right)):
         return
-    count = _part_count(product)
+    if not all(value.type.has_static_shape for value in (left, right)):
+        # The CPU plugin refuses such a program, in words that name the limit.
+        return
+    passes = _ON_VECTOR_UNIT if _is_vector_product(product) else PASSES[_precision(product)]
     attributes = {name: product.attributes[name] for name in _attribute_names(product)}
     with ir.InsertionPoint(product), product.location:
         right = _apply_window_reversal(right, attributes)
-        left_parts, right_parts = _split(_widen(left), count), _split(_widen(right), count)
-
-        def multiply(a: ir.Value, b: ir.Value) -> ir.Value:
-            results = [_widened_type(product.result.type)]
-            return ir.Operation.create(
-                product.name, results, [a, b, *other_operands], attributes
+        left_part, right_part = _parts_of(_widen(left)), _parts_of(_widen(right))
+        results = [_widened_type(product.result.type)]
+        *corrections, total = (
+            ir.Operation.create(
+                product.name, results, [left_part(a), right_part(b), *other_operands], attributes
             ).result
-
-        # Smallest terms first, as the hardware sums them. Only the leading term may see an
-        # infinity: elsewhere it would meet a zero part and turn into NaN.
-        terms = [
-            multiply(_finite(left_parts[i]), _finite(right_parts[order - i]))
-            for order in range(count - 1, 0, -1)
-            for i in range(order + 1)
-        ]
-        total, *later = [*terms, multiply(left_parts[0], right_parts[0])]
-        for term in later:
-            total = stablehlo.add(total, term)
+            for a, b in passes
+        )
+        if corrections:
+            # An infinite operand leaves NaN in its smaller parts. The leading product carries it.
+            total = stablehlo.add(_by_component(_finite, reduce(stablehlo.add, corrections)), total)
         if total.type != product.result.type:
             total = stablehlo.convert(product.result.type, total)
     product.result.replace_all_uses_with(total)
@@ -65,11 +80,35 @@ def _attribute_names(op: ir.Operation) -> list[str]:
     return [op.attributes[index].name for index in range(len(op.attributes))]
 
 
-def _part_count(product: ir.Operation) -> int:
-    if "precision_config" not in product.attributes:
-        return 1
-    levels = re.findall(r"DEFAULT|HIGHEST|HIGH", str(product.attributes["precision_config"]))
-    return max((PARTS_BY_PRECISION[level] for level in levels), default=1)
+def _precision(product: ir.Operation) -> str:
+    asked = (
+        str(product.attributes["precision_config"])
+        if "precision_config" in product.attributes
+        else ""
+    )
+    return max(
+        re.findall(r"DEFAULT|HIGHEST|HIGH", asked), key=list(PASSES).index, default="DEFAULT"
+    )
+
+
+def _is_vector_product(product: ir.Operation) -> bool:
+    """libtpu makes these a multiplication and a sum, in float32, whatever the precision."""
+    left, right = (ir.RankedTensorType(value.type).shape for value in list(product.operands)[:2])
+    if product.name == "stablehlo.convolution":
+        dimensions = stablehlo.ConvDimensionNumbers(product.attributes["dimension_numbers"])
+        groups = ir.IntegerAttr(product.attributes["feature_group_count"]).value
+        return bool(
+            1 < groups == right[dimensions.kernel_output_feature_dimension] == math.prod(right)
+        )
+    if product.name == "stablehlo.dot":
+        batch, depth = 1, left[-1]
+    elif product.name == "stablehlo.dot_general":
+        dimensions = stablehlo.DotDimensionNumbers(product.attributes["dot_dimension_numbers"])
+        batch = math.prod(left[axis] for axis in dimensions.lhs_batching_dimensions)
+        depth = math.prod(left[axis] for axis in dimensions.lhs_contracting_dimensions)
+    else:
+        return False
+    return depth == 1 or batch * depth in (math.prod(left), math.prod(right))
 
 
 def _element_name(value_type: ir.Type) -> str:
@@ -92,25 +131,47 @@ def _widen(value: ir.Value) -> ir.Value:
     return value if wide == value.type else stablehlo.convert(wide, value)
 
 
-def _is_complex(value: ir.Value) -> bool:
-    return _element_name(value.type).startswith("complex")
+def _parts_of(whole: ir.Value) -> Callable[[str], ir.Value]:
+    """Emits each part when it is first asked for."""
+    recipes: dict[str, Callable[[], ir.Value]] = {
+        "whole": lambda: whole,
+        "rounded": lambda: _by_component(_round, whole),
+        "first": lambda: _by_component(_truncate, whole),
+        "remainder": lambda: stablehlo.subtract(whole, part("first")),
+        "rest": lambda: _by_component(_round, part("remainder")),
+        "second": lambda: _by_component(_truncate, part("remainder")),
+        "third": lambda: _by_component(
+            _truncate, stablehlo.subtract(part("remainder"), part("second"))
+        ),
+    }
+
+    @cache
+    def part(name: str) -> ir.Value:
+        return recipes[name]()
+
+    return part
 
 
-def _split(value: ir.Value, count: int) -> list[ir.Value]:
-    if _is_complex(value):
-        real, imaginary = _split(stablehlo.real(value), count), _split(stablehlo.imag(value), count)
-        return [stablehlo.complex(*pair) for pair in zip(real, imaginary, strict=True)]
-    parts = [stablehlo.reduce_precision(value, 8, 7)]
-    while len(parts) < count:
-        value = stablehlo.subtract(value, parts[-1])
-        parts.append(stablehlo.reduce_precision(value, 8, 7))
-    return parts
+def _by_component(change: Callable[[ir.Value], ir.Value], value: ir.Value) -> ir.Value:
+    if not _element_name(value.type).startswith("complex"):
+        return change(value)
+    return stablehlo.complex(change(stablehlo.real(value)), change(stablehlo.imag(value)))
+
+
+def _round(value: ir.Value) -> ir.Value:
+    return stablehlo.reduce_precision(value, 8, 7)
+
+
+def _truncate(value: ir.Value) -> ir.Value:
+    words = ir.RankedTensorType.get(value.type.shape, ir.IntegerType.get_unsigned(32))
+    kept = stablehlo.and_(stablehlo.bitcast_convert(words, value), _filled(words, "0xFFFF0000"))
+    return stablehlo.bitcast_convert(value.type, kept)
 
 
 def _finite(value: ir.Value) -> ir.Value:
-    if _is_complex(value):
-        return stablehlo.complex(_finite(stablehlo.real(value)), _finite(stablehlo.imag(value)))
-    # Compared with itself, not with a constant, so that bounded dynamic shapes work too.
-    finite = stablehlo.is_finite(value)
-    zero = stablehlo.convert(value.type, stablehlo.xor(finite, finite))
-    return stablehlo.select(finite, value, zero)
+    return stablehlo.select(stablehlo.is_finite(value), value, _filled(value.type, "0.0"))
+
+
+def _filled(tensor_type: ir.Type, literal: str) -> ir.Value:
+    scalar = ir.Attribute.parse(f"dense<{literal}> : tensor<{tensor_type.element_type}>")
+    return stablehlo.broadcast_in_dim(tensor_type, stablehlo.constant(scalar), [])

@@ -10,8 +10,8 @@ from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, func, sdy, stablehlo
 
 from tpucheck_rewriter.products import PRODUCT_OPS, emulate_passes
-from tpucheck_rewriter.sorts import SORT_OPS, make_order_strict
 from tpucheck_rewriter.sums import REDUCE_OPS, separate_sums
+from tpucheck_rewriter.validity import SORT_OPS, require_strict_order, require_verified
 
 # The newest StableHLO that the pinned xla-cpu-pjrt reads.
 PLUGIN_VERSION = "1.13.3"
@@ -32,6 +32,7 @@ class Program:
 
 def rewrite(code: bytes) -> Program:
     with _parsed(code) as module:
+        require_verified(module)
         # The plugin is too old for composites, and their bodies say the same in plain ops.
         passmanager.PassManager.parse(
             "builtin.module(func.func(stablehlo-legalize-composite-to-call))"
@@ -40,10 +41,10 @@ def rewrite(code: bytes) -> Program:
         signature = ir.SymbolTable(module.operation)["main"].type
         types = [*signature.inputs, *signature.results, *(op.result.type for op in products)]
         loops = [*map(_elements, types), *map(_convolution_steps, products)]
+        for sort in sorts:
+            require_strict_order(sort)
         for product in products:
             emulate_passes(product)
-        for sort in sorts:
-            make_order_strict(sort)
         for reduction in reductions:
             separate_sums(reduction)
         return Program(_serialize(module), max(loops, default=0))

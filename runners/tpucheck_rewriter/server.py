@@ -8,7 +8,8 @@ A frame is a tag byte, a 64-bit length and a payload. The bridge sends:
     c            like `r`, but answered by `x` where the program was compiled before
     x            the executable that the last program compiled to, for the cache
 
-Any request may be answered by `f`, a failure, which fails the compilation.
+A program may be answered by `i`, where it is invalid, and any request by `f`, where the rewriter
+itself failed. Either fails the compilation.
 """
 
 import socketserver
@@ -19,6 +20,7 @@ from pathlib import Path
 from tpucheck_rewriter import program
 from tpucheck_rewriter.executables import ExecutableCache
 from tpucheck_rewriter.options import with_effort
+from tpucheck_rewriter.validity import InvalidProgramError
 
 HEADER = struct.Struct("=cQ")
 
@@ -48,6 +50,8 @@ class Exchange(socketserver.StreamRequestHandler):
                 return
             try:
                 replies = self.answer(tag, payload)
+            except InvalidProgramError as error:
+                replies = [(b"i", str(error).encode())]
             except Exception as error:
                 replies = [(b"f", f"cannot rewrite this program: {error}".encode())]
             for reply_tag, body in replies:

@@ -1,8 +1,9 @@
 """A runner's one model, and the cases that can be made of it."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,15 @@ import torch
 from safetensors.torch import load_file
 
 from tpucheck_runner import loading, messages
-from tpucheck_runner.placement import fingerprint
+from tpucheck_runner.objects import tensors_within
+from tpucheck_runner.placement import fingerprint, tied_weights
 from tpucheck_runner.subject import Batch, InputRequest, LoadRequest, ProblemError
-from tpucheck_runner.tensors import flatten, signature
-from tpucheck_runner.workloads.forward import Forward
+from tpucheck_runner.tensors import save, signature
+from tpucheck_runner.workloads.forward import Forward, Plan
 from tpucheck_runner.workloads.generate import Generate
 from tpucheck_runner.workloads.train import Train
 
-PREPARED_FILE = "prepared.safetensors"
+PREPARED_FILE, PLAN_FILE, DRAWS_FILE = "prepared.safetensors", "plan.json", "draws.safetensors"
 # Batch and length. `odd` is a multiple of no tile, and `long` is past 512 tokens.
 SHAPES = {"single": (1, 16), "odd": (3, 45), "long": (1, 520), "dynamic": (3, 24)}
 
@@ -58,7 +60,7 @@ class LoadedModel:
         subject = self.subject
         tensors = input_tensors(self.batch)
         return {
-            "fingerprint": fingerprint(subject.module, tensors.values()),
+            "fingerprint": fingerprint(subject, tensors.values()),
             "info": {
                 "architecture": subject.architecture,
                 "className": type(subject.module).__name__,
@@ -69,25 +71,26 @@ class LoadedModel:
                 "missingWeights": subject.missing_weights,
                 "unusedWeights": subject.unused_weights,
                 "inputs": {name: signature(tensor) for name, tensor in tensors.items()},
-                "notes": subject.notes,
+                "notes": subject.notes + _note_on_ties(subject.module),
             },
         }
 
     def new_case(self, key: messages.CaseKey) -> Forward:
+        seed = self.inputs.seed
         with failing_as("inputs"):
             if key.workload == "train":
-                return Train(self.subject, self.batch, self.inputs.seed)
+                return Train(self.subject, self.batch, seed)
             if key.workload == "generate":
-                return Generate(self.subject, self.batch)
+                return Generate(self.subject, self.batch, seed)
             if key.workload == "shapes":
-                return Forward(self.subject, self.resized(*SHAPES[key.variant]))
-            return Forward(self.subject, self.batch, bfloat16=key.workload == "bfloat16")
+                return Forward(self.subject, self.resized(*SHAPES[key.variant]), seed)
+            return Forward(self.subject, self.batch, seed, bfloat16=key.workload == "bfloat16")
 
     def prepared_case(self, key: messages.CaseKey) -> Forward:
         case = self.new_case(key)
-        if key.workload in ("train", "generate"):
-            with failing_as("environment"):
-                case.prepared = load_file(Path(key.folder, PREPARED_FILE))
+        with failing_as("environment"):
+            case.prepared = load_file(Path(key.folder, PREPARED_FILE))
+            case.plan = Plan(**json.loads(Path(key.folder, PLAN_FILE).read_text()))
         return case
 
     def resized(self, batch: int, length: int | None) -> Batch:
@@ -98,6 +101,19 @@ class LoadedModel:
         return self.subject.make_batch(replace(self.inputs, batch=batch, length=length, file=None))
 
 
+def save_preparation(case: Forward, folder: Path) -> None:
+    with failing_as("environment"):
+        save(case.prepared, folder / PREPARED_FILE)
+        (folder / PLAN_FILE).write_text(json.dumps(asdict(case.plan)))
+
+
+def _note_on_ties(module: torch.nn.Module) -> list[str]:
+    return [
+        f"{name} is tied to {first}. Module.to unties weights on a TPU: before you train, tie them "
+        "again after the move, as is done here"
+        for name, first in tied_weights(module)[:1]
+    ]
+
+
 def input_tensors(batch: Batch) -> dict[str, torch.Tensor]:
-    named = flatten({**{f"argument{i}": v for i, v in enumerate(batch.args)}, **batch.kwargs})
-    return {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}
+    return tensors_within({**{f"argument{i}": v for i, v in enumerate(batch.args)}, **batch.kwargs})

@@ -49,11 +49,24 @@ class ListDependencies(Message):
     type: Literal["dependencies"]
 
 
+class Prepare(Message):
+    type: Literal["prepare"]
+    case: CaseKey
+
+
+class RecordDraws(CellRequest):
+    type: Literal["recordDraws"]
+
+
 class Reference(Message):
     type: Literal["reference"]
     case: CaseKey
     precisions: list[Precision]
     function_errors: dict[str, float]
+    tpu_function_errors: dict[str, float]
+    rounds_vector_products: bool
+    # Whether the case's folder holds the random numbers that the device drew.
+    device_draws: bool
 
 
 class Execute(CellRequest):
@@ -63,12 +76,19 @@ class Execute(CellRequest):
     raised: dict[str, Precision] = Field(default_factory=dict)
 
 
-class Audit(Message):
+class Audit(CellRequest):
     type: Literal["audit"]
-    case: CaseKey
-    precision: Precision
     # Operators whose lowering is searched for matrix products.
     suspects: list[str]
+
+
+class Diagnose(CellRequest):
+    type: Literal["diagnose"]
+
+
+class TraceOnCpu(CellRequest):
+    type: Literal["traceOnCpu"]
+    output: str
 
 
 class Graph(Message):
@@ -97,6 +117,9 @@ class TimeOnCpu(Message):
 
 class ProbeModules(CellRequest):
     type: Literal["probeModules"]
+    # The tensor that mismatched, which says in which call and module to look.
+    output: str
+    rounds_vector_products: bool
     factor: float
     floor: float
 
@@ -145,9 +168,13 @@ class Probe(Message):
 Request = Annotated[
     Load
     | ListDependencies
+    | Prepare
+    | RecordDraws
     | Reference
     | Execute
     | Audit
+    | Diagnose
+    | TraceOnCpu
     | Graph
     | Reserve
     | Time
@@ -176,6 +203,8 @@ class Fork(Message):
     role: Literal["host", "device"]
     socket: str
     log: str
+    # Where the bridge notes what it does for this runner.
+    journal: str
     reuse_programs: bool
 
 
@@ -185,4 +214,10 @@ class Kill(Message):
     id: int
 
 
-CONTROL: TypeAdapter[Fork | Kill] = TypeAdapter(Annotated[Fork | Kill, Field(discriminator="type")])
+class KillRewriter(Message):
+    version: Literal[1]
+    type: Literal["killRewriter"]
+
+
+Control = Fork | Kill | KillRewriter
+CONTROL: TypeAdapter[Control] = TypeAdapter(Annotated[Control, Field(discriminator="type")])

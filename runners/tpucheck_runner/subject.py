@@ -8,7 +8,7 @@ import torch
 
 
 class ProblemError(Exception):
-    """A cause that the harness reports under its own reason, such as `load` or `inputs`."""
+    """A step before the device that could not be done, such as `load` or `inputs`."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
@@ -42,12 +42,12 @@ class InputRequest:
 
 @dataclass
 class Batch:
-    """Arguments for one call, on the CPU. Floating-point tensors are float32."""
+    """Arguments for one call, on the CPU."""
 
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
-    # Boolean [batch, length] masks, True at real positions. Each applies to the outputs whose
-    # leading dimensions it matches, so no two may have the same shape.
+    # Boolean [batch, length] masks, True at real positions. Each may apply to the outputs whose
+    # leading dimensions it matches, so no two have the same shape.
     padding_masks: list[torch.Tensor] = field(default_factory=list)
     # Further keyword arguments, such as `labels`, with which the model returns its own `loss`.
     targets: dict[str, Any] = field(default_factory=dict)
@@ -74,3 +74,5 @@ class Subject:
     # For a user's input file: tokenises texts or pairs of texts, and bounds the token ids.
     batch_from_texts: Callable[[list[tuple[str, str | None]], InputRequest], Batch] | None = None
     vocabulary: int | None = None
+    # The Python modules that are the model's own code, whose variables are part of its state.
+    own_modules: list[str] = field(default_factory=list)

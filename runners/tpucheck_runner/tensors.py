@@ -1,6 +1,7 @@
 """Finds every value in a model's output, however nested, and writes them as safetensors."""
 
 import dataclasses
+from collections import deque
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -45,21 +46,22 @@ def _walk(
 def _children(value: Any) -> tuple[bool, list[tuple[Any, Any]]]:
     if isinstance(value, Mapping):
         return True, list(value.items())
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | deque):
         return True, list(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     if dataclasses.is_dataclass(value):
-        return True, [
-            (field.name, getattr(value, field.name)) for field in dataclasses.fields(value)
-        ]
+        declared = {
+            field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)
+        }
+        return True, list({**declared, **getattr(value, "__dict__", {})}.items())
     names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
     return False, [(name, getattr(value, name, None)) for name in names if name[:2] != "__"]
 
 
 def to_host(leaves: Mapping[str, Any]) -> Outputs:
-    return {name: _as_tensor(leaf) for name, leaf in leaves.items()}
+    return {name: as_host_tensor(leaf) for name, leaf in leaves.items()}
 
 
-def _as_tensor(leaf: Any) -> torch.Tensor:
+def as_host_tensor(leaf: Any) -> torch.Tensor:
     if isinstance(leaf, str):
         return torch.tensor(list(leaf.encode()), dtype=torch.uint8)
     if not isinstance(leaf, torch.Tensor):
@@ -68,7 +70,7 @@ def _as_tensor(leaf: Any) -> torch.Tensor:
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
     # A copy, since the model may reuse the memory and safetensors refuses shared storage.
-    return tensor.resolve_conj().clone(memory_format=torch.contiguous_format)
+    return tensor.resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
 
 
 def dtype_name(dtype: torch.dtype) -> str:

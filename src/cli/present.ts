@@ -1,11 +1,11 @@
-import { oneLine } from "../compare/text.js";
+import { oneLine, plural } from "../compare/text.js";
 import { messageOf } from "../protocol/errors.js";
 import { closingTable } from "../report/terminal.js";
 import type { RunOptions } from "../run/options.js";
 import { planRun } from "../run/plan.js";
 import type { SessionHooks, SessionOutcome } from "../run/session.js";
 import { reading } from "../store/reading.js";
-import type { CliContext } from "./context.js";
+import { type CliContext, EXIT } from "./context.js";
 import { Display } from "./display.js";
 
 export async function printSelection(options: RunOptions, context: CliContext): Promise<void> {
@@ -13,6 +13,7 @@ export async function printSelection(options: RunOptions, context: CliContext): 
   for (const { id } of models) context.out(id);
 }
 
+/** A run that is partial, or that lost a model, sets the exit code. A gate may then set another. */
 export async function printOutcome(outcome: SessionOutcome, context: CliContext): Promise<void> {
   const { run, reports, dataDir, interruption } = outcome;
   const color = process.stdout.isTTY && process.stdout.hasColors();
@@ -23,6 +24,10 @@ export async function printOutcome(outcome: SessionOutcome, context: CliContext)
   if (run.state !== "complete") {
     context.log(`The run is partial. To finish it: tpucheck run --resume ${run.id}`);
   }
+  const summaries = await reading(dataDir, (store) => store.summaries(run.id));
+  const lost = summaries.filter(({ reason }) => reason === "lost").length;
+  if (lost > 0) context.log(`The run lost ${plural(lost, "model")}.`);
+  if (lost > 0 || run.state !== "complete") context.setExitCode(EXIT.unjudged);
 }
 
 /** Shows a session's progress while it lasts, then its closing table. */

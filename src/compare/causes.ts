@@ -29,12 +29,35 @@ function signature(message: string): string {
   return oneLine(general, 140);
 }
 
-/** The runtime stops at the first missing operator; the exported graph names the others. */
+/** The runtime stops at the first missing operator; an older result's graph names the others. */
 function missingOperators(cell: CellResult, result: ModelResult): string[] {
+  if (result.missingOperators)
+    return [
+      ...new Set([
+        ...operatorsIn(cell.message).slice(0, 1),
+        ...result.missingOperators.map(operatorName),
+      ]),
+    ];
   const inGraph = Object.entries(result.graph?.operators ?? {})
     .filter(([, use]) => use.support === "missing")
     .map(([op]) => operatorName(op));
   return [...operatorsIn(cell.message).slice(0, 1), ...inGraph];
+}
+
+/** The operators that this very cell's failure is charged to. */
+export function operatorsAtFault(cell: CellResult, result: ModelResult): string[] {
+  const missing = cell.reason === "unsupported-op" ? missingOperators(cell, result) : [];
+  if (missing.length > 0) return [...new Set(missing)];
+  if (cell.reason === "cpu-fallback") return operatorsIn(cell.message);
+  const op = cell.op ?? olderBlame(cell, result);
+  return op ? [operatorName(op)] : operatorsIn(cell.message).slice(0, 1);
+}
+
+/** Before each cell had its own operator, one blame stood for the cells that failed like its own. */
+function olderBlame(cell: CellResult, { blame, cells }: ModelResult): string | undefined {
+  const probed = cells.find((each) => cellId(each) === blame?.cell);
+  const alike = probed?.reason === cell.reason && probed?.workload === cell.workload;
+  return alike && probed.op === undefined ? blame?.op : undefined;
 }
 
 function mismatchCause({ blame, info }: ModelResult, probedMismatch: boolean): Cause {

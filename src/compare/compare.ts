@@ -1,6 +1,7 @@
 import { conditionDifferences, type Difference, verdictObstacle } from "./conditions.js";
 import {
   type CellSnapshot,
+  isBlockedCell,
   type ModelPair,
   type ModelSnapshot,
   pairModels,
@@ -8,7 +9,7 @@ import {
   type RunSnapshot,
 } from "./snapshot.js";
 
-/** Gravest first. `unjudged`: the cell had a verdict, and is now in error or skipped. */
+/** Gravest first. `unjudged`: the cell lost its verdict, or lacks one for a new cause. */
 export const CHANGES = [
   "regressed",
   "unjudged",
@@ -59,8 +60,14 @@ export interface Comparison {
   models: ModelChange[];
 }
 
-function hasVerdict(cell: CellSnapshot): boolean {
+export function hasVerdict(cell: CellSnapshot): boolean {
   return cell.status === "pass" || cell.status === "fail";
+}
+
+/** A lost job, or a broken machine, is never a state of the model that a baseline could accept. */
+function hasNewTrouble(before: CellSnapshot, after: CellSnapshot): boolean {
+  if (after.reason === "lost" || after.reason === "environment") return true;
+  return (after.status === "error" || isBlockedCell(after)) && after.reason !== before.reason;
 }
 
 export function classifyCell(
@@ -71,7 +78,8 @@ export function classifyCell(
   if (!comparable) return "not-comparable";
   if (!after) return "missing";
   if (!before) return "new";
-  if (!hasVerdict(before)) return hasVerdict(after) ? "new" : "unchanged";
+  if (!hasVerdict(before) && hasVerdict(after)) return "new";
+  if (!hasVerdict(before)) return hasNewTrouble(before, after) ? "unjudged" : "unchanged";
   if (!hasVerdict(after)) return "unjudged";
   if (before.status === "pass") return after.status === "pass" ? "unchanged" : "regressed";
   if (after.status === "pass") return "fixed";

@@ -46,7 +46,14 @@ function compareTimings(store: Store, was: RunTimings, is: RunTimings): Performa
 /** A failure outranks "could not judge". */
 export function combineGates(gates: readonly GateResult[]): GateResult {
   const exitCode = ([1, 3] as const).find((code) => gates.some((gate) => gate.exitCode === code));
-  return { exitCode: exitCode ?? 0, lines: gates.flatMap((gate) => gate.lines) };
+  const lines = gates.flatMap((gate) => gate.lines);
+  if (exitCode === undefined) return { exitCode: 0, lines };
+  // The last line is the conclusion, so a later gate's "Passed" must not have it.
+  const conclusion = gates.findLast((gate) => gate.exitCode === exitCode)?.lines.at(-1);
+  return {
+    exitCode,
+    lines: !conclusion || lines.at(-1) === conclusion ? lines : [...lines, conclusion],
+  };
 }
 
 export function gateTimings(store: Store, was: RunTimings, is: RunTimings): GateResult {

@@ -1,7 +1,19 @@
-import { type CellChange, type Comparison, compareRuns, type ModelChange } from "./compare.js";
+import {
+  type CellChange,
+  type Comparison,
+  compareRuns,
+  hasVerdict,
+  type ModelChange,
+} from "./compare.js";
 import { describeComparison, listCells } from "./describe.js";
-import type { CellSnapshot, ModelSnapshot, RunSnapshot } from "./snapshot.js";
-import { firstLines, oneLine, plural } from "./text.js";
+import { groupBy } from "./group.js";
+import {
+  type CellSnapshot,
+  isBlockedCell,
+  type ModelSnapshot,
+  type RunSnapshot,
+} from "./snapshot.js";
+import { firstLines, formatCount, oneLine, plural } from "./text.js";
 
 export interface GateResult {
   exitCode: 0 | 1 | 3;
@@ -17,7 +29,21 @@ function failsGate(cell: CellSnapshot | undefined): boolean {
 /** A known failure must not hide a cell of the same model that could not be judged. */
 function isUnjudged(model: ModelSnapshot): boolean {
   if (model.status === "error" || model.status === "skip") return true;
-  return model.cells.some((cell) => cell.status === "error");
+  return model.cells.some((cell) => cell.status === "error" || isBlockedCell(cell));
+}
+
+/** The end of the last line. A cell that does not apply to its model leaves nothing unchecked. */
+function unchecked(run: RunSnapshot): string {
+  const cells = run.models
+    .flatMap((model) => model.cells)
+    .filter((cell) => !hasVerdict(cell) && cell.reason !== "not-applicable");
+  const counts = groupBy(cells, (cell) => cell.reason ?? "").map((group) => {
+    const { reason, status } = group[0];
+    return `${formatCount(group.length)} ${reason === "backend-limit" ? `blocked by ${reason}` : (reason ?? status)}`;
+  });
+  return cells.length > 0
+    ? ` Not checked: ${plural(cells.length, "cell")} (${counts.join(", ")}).`
+    : "";
 }
 
 function cellNotes(
@@ -56,14 +82,15 @@ function gateAlone(run: RunSnapshot): GateResult {
   return { exitCode: 0, lines: [`Passed: ${run.models.length - known} of ${total}${rest}.`] };
 }
 
+/** Any failure that the baseline does not have, whatever it had in that place. */
 function gotWorse(model: ModelChange): boolean {
-  return model.cells.some(
-    (cell) => failsGate(cell.after) && (cell.change === "regressed" || model.isNew),
-  );
+  return model.cells.some((cell) => failsGate(cell.after) && cell.change !== "still-failing");
 }
 
-function lostPass(cell: CellChange): boolean {
-  return cell.before?.status === "pass" && ["unjudged", "missing"].includes(cell.change);
+function wentUnchecked({ change, before, after }: CellChange): boolean {
+  if (change === "missing") return before?.status === "pass";
+  if (!after || hasVerdict(after)) return false;
+  return before?.status === "pass" || after.status === "error" || isBlockedCell(after);
 }
 
 export function gateComparison(comparison: Comparison): GateResult {
@@ -73,12 +100,12 @@ export function gateComparison(comparison: Comparison): GateResult {
   const lines = describeComparison(comparison);
   const worse = comparison.models.filter(gotWorse).length;
   if (worse > 0) {
-    const verdict = `Failed: ${plural(worse, "model")} regressed or failed when new.`;
+    const verdict = `Failed: ${plural(worse, "model")} regressed, or failed in a new way.`;
     return { exitCode: 1, lines: [...lines, verdict] };
   }
-  const lost = comparison.models.flatMap((model) => model.cells.filter(lostPass)).length;
+  const lost = comparison.models.flatMap((model) => model.cells.filter(wentUnchecked)).length;
   if (lost > 0) {
-    const verdict = `Could not judge ${plural(lost, "cell")} that passed before.`;
+    const verdict = `Could not judge ${plural(lost, "cell")}, for a cause that the baseline does not excuse.`;
     return { exitCode: 3, lines: [...lines, verdict] };
   }
   return { exitCode: 0, lines: [...lines, "Passed: nothing got worse."] };
@@ -87,5 +114,6 @@ export function gateComparison(comparison: Comparison): GateResult {
 /** The verdict of `check`. The last line is the conclusion. */
 export function gate(current: RunSnapshot, baseline?: RunSnapshot): GateResult {
   const result = baseline ? gateComparison(compareRuns(baseline, current)) : gateAlone(current);
-  return { ...result, lines: [...expectationNotes(current), ...result.lines] };
+  const conclusion = `${result.lines.at(-1)}${unchecked(current)}`;
+  return { ...result, lines: [...expectationNotes(current), ...result.lines.with(-1, conclusion)] };
 }

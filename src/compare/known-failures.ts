@@ -11,7 +11,7 @@ import {
   Precision,
   Workload,
 } from "../protocol/vocabulary.js";
-import { operatorName, operatorsIn } from "./causes.js";
+import { operatorName, operatorsAtFault } from "./causes.js";
 import { parseEditedJson, parsePart } from "./json-file.js";
 import { type Named, plainId } from "./snapshot.js";
 import { oneLine } from "./text.js";
@@ -70,12 +70,19 @@ export function coversCell(entry: KnownFailure, cell: CellKey): boolean {
   );
 }
 
-/** An entry excuses only the failure that it describes. */
-export function explains(entry: KnownFailure, cell: CellResult, result: ModelResult): boolean {
-  if (entry.failure && entry.failure !== cell.reason) return false;
-  if (!entry.op) return true;
-  const blamed = result.blame?.op ? [operatorName(result.blame.op)] : [];
-  return [...blamed, ...operatorsIn(cell.message)].includes(operatorName(entry.op));
+/** The entry that excuses a failing cell. Between them, the entries must name each of its operators. */
+export function excuseFor(
+  entries: readonly KnownFailure[],
+  cell: CellResult,
+  result: ModelResult,
+): KnownFailure | undefined {
+  const fitting = entries.filter(
+    (entry) => coversCell(entry, cell) && (entry.failure ?? cell.reason) === cell.reason,
+  );
+  const named = operatorsAtFault(cell, result).map((op) =>
+    fitting.find((entry) => entry.op && operatorName(entry.op) === op),
+  );
+  return (named.every(Boolean) ? named[0] : undefined) ?? fitting.find((entry) => !entry.op);
 }
 
 /** Labels listed cells. No status changes: a known failure still counts as a failure. */
@@ -87,11 +94,9 @@ export function markKnownFailures(
   const entries = known.filter((entry) => coversModel(entry, result, backend));
   // A reused result may carry the labels of an older list.
   const cells = result.cells.map(({ knownFailure: _stale, ...cell }) => {
-    const match = entries.find(
-      (entry) =>
-        coversCell(entry, cell) &&
-        (cell.status === "pass" || (cell.status === "fail" && explains(entry, cell, result))),
-    );
+    const listed =
+      cell.status === "pass" ? entries.find((entry) => coversCell(entry, cell)) : undefined;
+    const match = cell.status === "fail" ? excuseFor(entries, cell, result) : listed;
     return match ? { ...cell, knownFailure: match.reason } : cell;
   });
   return { ...result, cells };

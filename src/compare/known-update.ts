@@ -7,17 +7,19 @@ import {
   BACKENDS,
   type Backend,
   type CellKey,
+  cellId,
   FAIL_REASONS,
   MODES,
   type Mode,
   PRECISIONS,
   type Precision,
 } from "../protocol/vocabulary.js";
+import { operatorsAtFault } from "./causes.js";
 import { groupBy } from "./group.js";
 import {
   coversCell,
   coversModel,
-  explains,
+  excuseFor,
   type KnownFailure,
   readKnownFailuresFile,
 } from "./known-failures.js";
@@ -77,21 +79,25 @@ function newEntries(
   backend: Backend,
   givenReason: string | undefined,
 ): KnownFailure[] {
-  return groupBy(cells, (cell) => cell.reason ?? "").flatMap((group) => {
+  const causeOf = (cell: CellResult): string => `${cell.reason} ${operatorsAtFault(cell, result)}`;
+  return groupBy(cells, causeOf).flatMap((group) => {
     const [first] = group;
     const failure = FAIL_REASONS.find((each) => each === first.reason);
-    const blame = failure === "mismatch" ? result.blame : undefined;
-    const reason =
-      givenReason ?? (oneLine(blame?.summary ?? first.message ?? "", 200) || "It fails.");
-    const op = blame?.kind === "op" ? blame.op : undefined;
-    return conditionsFor(group).map((where) => ({
-      model: result.id,
-      backend,
-      ...where,
-      failure,
-      op,
-      reason,
-    }));
+    const probed =
+      failure === "mismatch" && group.some((cell) => cellId(cell) === result.blame?.cell);
+    const cause = (probed ? result.blame?.summary : first.message) ?? "";
+    const reason = givenReason ?? (oneLine(cause, 200) || "It fails.");
+    const ops = operatorsAtFault(first, result);
+    return conditionsFor(group).flatMap((where) =>
+      (ops.length > 0 ? ops : [undefined]).map((op) => ({
+        model: result.id,
+        backend,
+        ...where,
+        failure,
+        op,
+        reason,
+      })),
+    );
   });
 }
 
@@ -106,9 +112,7 @@ export function updateKnownFailures(
   for (const result of results) {
     const entries = update.failures.filter((entry) => coversModel(entry, result, backend));
     const unlisted = result.cells.filter(
-      (cell) =>
-        cell.status === "fail" &&
-        !entries.some((entry) => coversCell(entry, cell) && explains(entry, cell, result)),
+      (cell) => cell.status === "fail" && !excuseFor(entries, cell, result),
     );
     for (const entry of entries) {
       const stale = result.cells.filter(

@@ -1,3 +1,4 @@
+import { isBlocked } from "../protocol/cells.js";
 import type { Conditions } from "../protocol/conditions.js";
 import type { InputSettings } from "../protocol/job.js";
 import type { Backend, Reason, Status } from "../protocol/vocabulary.js";
@@ -12,6 +13,10 @@ export interface CellSnapshot {
   limit?: number;
   known?: boolean;
   flaky?: boolean;
+}
+
+export function isBlockedCell({ id, reason }: CellSnapshot): boolean {
+  return isBlocked({ reason, variant: id.split("/")[1] ?? "" });
 }
 
 export interface ModelSnapshot {

@@ -4,7 +4,7 @@ import { EnvironmentError } from "../protocol/errors.js";
 import type { Job } from "../protocol/job.js";
 import type { Reply } from "../protocol/runner.js";
 import { PRECISIONS, type Precision } from "../protocol/vocabulary.js";
-import { budgetError } from "../verdict/advice.js";
+import { errorOnTpu } from "../verdict/advice.js";
 import { Device } from "./device.js";
 import type { Machine } from "./machine.js";
 import { obtainReference } from "./reference.js";
@@ -15,6 +15,8 @@ const MOST_TRIALS = 150;
 
 export interface Advice {
   levels: { precision: Precision; error: number }[];
+  /** What a TPU's own exp, log and tanh may add. Every error here includes it. */
+  functionError?: number;
   /** The cheapest level that meets the budget when the whole model runs at it. */
   precision?: Precision;
   /** Present where running only these modules at that level, and the rest at medium, is enough. */
@@ -62,10 +64,12 @@ export async function narrow(
 }
 
 async function search(device: Device, budget: number): Promise<Advice> {
-  const advice: Advice = { levels: [], problems: [] };
+  const functionError = await device.reference.functionError();
+  const advice: Advice = { levels: [], functionError, problems: [] };
   for (const precision of PRECISIONS) {
     const { status, message, outputs } = await device.run({ mode: "strict", precision });
-    if (status === "pass") advice.levels.push({ precision, error: budgetError(outputs) });
+    if (status === "pass")
+      advice.levels.push({ precision, error: errorOnTpu(outputs, functionError) });
     else advice.problems.push(`${precision}: ${status}. ${message}`);
   }
   if (advice.levels.length === 0)
@@ -76,7 +80,7 @@ async function search(device: Device, budget: number): Promise<Advice> {
   const errorOf = async (names: string[]): Promise<number> => {
     const raised = Object.fromEntries(names.map((name) => [name, level]));
     const { status, outputs } = await device.run({ mode: "strict", precision: "medium" }, raised);
-    return status === "pass" ? budgetError(outputs) : Number.POSITIVE_INFINITY;
+    return status === "pass" ? errorOnTpu(outputs, functionError) : Number.POSITIVE_INFINITY;
   };
   const all = await device.ask("listModules", { case: device.reference.key });
   const modules = await narrow(all, async (names) => (await errorOf(names)) <= budget);

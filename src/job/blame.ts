@@ -4,7 +4,7 @@ import { join } from "node:path";
 import type { Blame, CellResult } from "../protocol/results.js";
 import { type Reply, Site } from "../protocol/runner.js";
 import { cellId, MODES, type Mode, PRECISIONS } from "../protocol/vocabulary.js";
-import { judge } from "../verdict/judge.js";
+import { excess, judge } from "../verdict/judge.js";
 import { PROFILES } from "../verdict/limit.js";
 import type { Device } from "./device.js";
 import { keepReproducer } from "./reproducer.js";
@@ -16,6 +16,12 @@ type Culprit = NonNullable<Reply<"probeModules">["culprit"]>;
 /** Modules are compared with float32, not float64, so both sides bring their own rounding. */
 const FLOOR_MULTIPLE = 3;
 
+/** Errors that each stay within their own limit can pass the whole's, but not by more than this. */
+const MOST_ACCUMULATED_EXCESS = 3;
+/** Mismatches this close in size are taken for one fault. */
+const LIKE_ERROR_RATIO = 4;
+const MOST_PROBES = 4;
+
 const FINDINGS: Record<Culprit["finding"], (op?: string) => string> = {
   wrong: (op) => `${op} is wrong even when its inputs are right`,
   "ignores-precision": (op) => `${op} ignores the precision: its products are emitted without it`,
@@ -24,20 +30,48 @@ const FINDINGS: Record<Culprit["finding"], (op?: string) => string> = {
   "module-only": () => "its result is wrong even when it is fed the reference's inputs",
 };
 
-/** Blames the failure that is easiest to see: the earliest mode, at the highest precision. */
+/**
+ * Traces each distinct failure of a case to its operator, and notes that in the cells. Returns the
+ * blame for the one that is easiest to see: the earliest mode, at the highest precision.
+ */
 export async function investigate(
   device: Device,
   results: CellResult[],
+  withReproducer = true,
 ): Promise<Blame | undefined> {
   const order = (cell: CellResult): number =>
     Number(cell.flaky ?? false) * 100 +
     MODES.indexOf(cell.mode) * 10 -
     PRECISIONS.indexOf(cell.precision);
-  const [cell] = results
+  const failing = results
     .filter(({ status }) => status === "fail")
     .sort((a, b) => order(a) - order(b));
-  if (!cell) return undefined;
+  const probed = new Map<CellResult, Blame>();
+  for (const cell of failing) {
+    const twin = [...probed.keys()].find((other) => failsAlike(cell, other));
+    if (!twin && probed.size < MOST_PROBES) {
+      probed.set(cell, await blameCell(device, cell, results, withReproducer && probed.size === 0));
+    }
+    cell.op = probed.get(twin ?? cell)?.op;
+  }
+  return [...probed.values()][0];
+}
 
+function failsAlike(a: CellResult, b: CellResult): boolean {
+  if (a.reason !== b.reason) return false;
+  if (a.reason !== "mismatch") return a.message === b.message;
+  if (a.decidedBy?.limit === 0 || b.decidedBy?.limit === 0)
+    return a.decidedBy?.measure === b.decidedBy?.measure;
+  const errors = [a.error ?? 0, b.error ?? 0];
+  return Math.max(...errors) <= LIKE_ERROR_RATIO * Math.min(...errors);
+}
+
+async function blameCell(
+  device: Device,
+  cell: CellResult,
+  results: CellResult[],
+  withReproducer: boolean,
+): Promise<Blame> {
   const { factor, floor } = PROFILES[device.bench.settings.backend];
   const limits = { factor, floor: floor * FLOOR_MULTIPLE };
   const started = performance.now();
@@ -48,7 +82,7 @@ export async function investigate(
     ? `${finding.summary} Only ${onlyModes.join(", ")} fail.`
     : finding.summary;
   const blame = { ...finding, summary, onlyModes, cell: cellId(cell), durationMs };
-  await keepReproducer(device, cell, blame, limits);
+  if (withReproducer) await keepReproducer(device, cell, blame, limits);
   return blame;
 }
 
@@ -72,7 +106,9 @@ async function findCause(
   if (cell.reason === "cpu-fallback") return { kind: "unknown", summary: cell.message ?? "" };
   if (cell.reason !== "mismatch") return traceFailure(device, cell);
 
-  const request = { ...device.request(cell), ...limits };
+  const output = cell.decidedBy?.output ?? "";
+  const roundsVectorProducts = device.bench.machine.conditions.canary.roundsVectorProducts ?? false;
+  const request = { ...device.request(cell), ...limits, output, roundsVectorProducts };
   const probed = await unlessFailed(
     device.ask("probeModules", request, device.bench.onHost("execute")),
   );
@@ -96,6 +132,10 @@ async function findCause(
       summary: "The fault vanishes when the model is probed, or run eagerly.",
     };
   }
+  if (!cell.decidedBy || excess(cell.decidedBy) > MOST_ACCUMULATED_EXCESS) {
+    const summary = `The place was not found: no module is wrong by itself, and yet ${output} is far off.`;
+    return { kind: "unknown", layers, summary };
+  }
   return {
     kind: "accumulated",
     layers,
@@ -108,7 +148,7 @@ async function passesWhenProbed(device: Device, cell: CellResult): Promise<boole
   const file = join(bench.folder, "probed.safetensors");
   const reply = await unlessFailed(device.ask("executeProbed", { ...device.request(cell), file }));
   if (!reply) return false;
-  const outputs = await reference.measure(file, reply.outputs, cell.precision);
+  const outputs = await reference.measure(file, reply.outputs, { ...cell, mode: "strict" });
   return judge(outputs, bench.settings.backend).status !== "fail";
 }
 

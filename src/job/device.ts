@@ -1,24 +1,32 @@
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
+import type { Completion, Diagnosis } from "../protocol/facts.js";
 import type { CellRequest, Reply, Requests } from "../protocol/runner.js";
-import type { Mode, Precision } from "../protocol/vocabulary.js";
+import type { OutputStatistics } from "../protocol/statistics.js";
+import { isTraced, type Mode, type Precision } from "../protocol/vocabulary.js";
 import { type Runner, RunnerFailure } from "../runner/runner.js";
+import { attribute } from "../verdict/attribute.js";
 import { isWithinRounding, judge } from "../verdict/judge.js";
-import { type CellOutcome, deviceOutcome } from "./attribution.js";
+import { type CellOutcome, outcomeOf } from "./attribution.js";
 import { InvalidReference } from "./output-meter.js";
 import type { Reference } from "./reference.js";
-import { orFailure, unlessFailed, type Workbench } from "./workbench.js";
+import { tpuRefusalOf } from "./tpu-fit.js";
+import { orFailure, type Workbench } from "./workbench.js";
 
 export interface Cell {
   mode: Mode;
   precision: Precision;
 }
 
-/** Runs and judges the cells of one case, in a runner that is replaced whenever it breaks. */
+/** Below this, two ways to compute one thing in float32 differ by rounding alone. */
+const SMALLEST_TRACING_CHANGE = 1e-5;
+
+/** Runs the cells of one case and gathers their facts, in a runner that is replaced when it breaks. */
 export class Device {
+  /** All that the model lacks, as far as its failures have shown. */
+  readonly missingOperators = new Set<string>();
   private current?: Runner;
-  private hostOps?: string[];
-  private readonly unseenProducts: Partial<Record<Precision, string[]>> = {};
+  private readonly answers = new Map<string, unknown>();
 
   constructor(
     readonly bench: Workbench,
@@ -28,12 +36,15 @@ export class Device {
 
   async runner(): Promise<Runner> {
     if (this.current?.alive) return this.current;
+    await this.stop();
     const { runner, loaded } = await this.bench.start({ role: "device", cold: this.cold });
     if (loaded.fingerprint !== this.reference.fingerprint) {
       await runner.stop();
-      const message =
-        "Loading the model twice gave other weights or inputs. Seed or initialise them.";
-      throw new RunnerFailure({ reason: "unstable-reference", message }, "load", "");
+      const chain = [
+        "Loading the model twice gave other weights or inputs. Seed or initialise them.",
+      ];
+      const exception = { chain, declined: "unstable-reference" } as const;
+      throw RunnerFailure.raised(exception, "load", this.bench.settings.backend);
     }
     this.current = runner;
     return runner;
@@ -53,7 +64,8 @@ export class Device {
     try {
       return await (await this.runner()).request(type, body, options);
     } catch (error) {
-      const onlyUnexportable = error instanceof RunnerFailure && error.reason === "not-exportable";
+      const onlyUnexportable =
+        error instanceof RunnerFailure && error.exception?.untraceable === "export";
       if (!onlyUnexportable) await this.stop();
       throw error;
     }
@@ -63,82 +75,127 @@ export class Device {
     return { case: this.reference.key, mode, precision };
   }
 
+  /** Trouble of ours, or of the machine's, gets one more try in a new process. */
   async run(cell: Cell, raised?: Record<string, Precision>): Promise<CellOutcome> {
+    const outcome = await this.attempt(cell, raised);
+    return outcome.reason === "environment" ? this.attempt(cell, raised) : outcome;
+  }
+
+  private async attempt(cell: Cell, raised?: Record<string, Precision>): Promise<CellOutcome> {
     try {
       await this.reference.metersAt(cell.precision);
     } catch (error) {
       if (!(error instanceof InvalidReference)) throw error;
-      const { message } = error;
-      return {
-        status: "error",
-        reason: "invalid-reference",
-        stage: "reference",
-        message,
-        outputs: [],
-      };
+      const exception = { chain: [error.message] };
+      return outcomeOf(
+        RunnerFailure.raised(exception, "reference", this.bench.settings.backend),
+        "host",
+      );
     }
     const runner = await orFailure(this.runner());
-    if (runner instanceof RunnerFailure) return deviceOutcome(runner);
+    if (runner instanceof RunnerFailure) return outcomeOf(runner, "device");
 
     const started = performance.now();
     const file = join(this.bench.folder, "outputs.safetensors");
     const reply = await orFailure(this.ask("execute", { ...this.request(cell), file, raised }));
-    const outcome =
-      reply instanceof RunnerFailure ? deviceOutcome(reply) : await this.judged(cell, reply, file);
-    const durationMs = Math.round(performance.now() - started);
+    const durationMs = (): number => Math.round(performance.now() - started);
+    if (reply instanceof RunnerFailure) {
+      return { durationMs: durationMs(), ...(await this.explained(reply, cell)) };
+    }
+    const outputs = await this.reference.measure(file, reply.outputs, cell);
     await rm(file, { force: true });
-    return { ...(await this.audited(outcome, cell.precision)), durationMs };
+    return { durationMs: durationMs(), ...(await this.judged(cell, reply, outputs)) };
   }
 
-  private async judged(cell: Cell, reply: Reply<"execute">, file: string): Promise<CellOutcome> {
-    const { proof } = reply;
-    const outputs = await this.reference.measure(file, reply.outputs, cell.precision);
-    const verdict = judge(outputs, this.bench.settings.backend);
-    const outcome = { ...verdict, outputs, proof, reference: this.reference.manifest.kind };
-    if (proof.graphs === 0) {
-      const message = "Dynamo captured no graph, so nothing was compiled.";
-      return {
-        status: "skip",
-        reason: "not-compiled",
-        stage: "compile",
-        message,
-        proof,
-        outputs: [],
-      };
+  /** Before TorchTPU is blamed or let off, asks for the evidence that could change that. */
+  private async explained(failure: RunnerFailure, cell: Cell): Promise<CellOutcome> {
+    const outcome = outcomeOf(failure, "device");
+    if (outcome.reason === "inconclusive") {
+      const tpuRefusal = await tpuRefusalOf(this.bench, failure.programs);
+      return outcomeOf(failure, "device", { tpuRefusal });
     }
-    if (verdict.status !== "pass") return outcome;
-    if (proof.executions === 0) return onHost(outcome, "The device executed nothing.");
-    if (reply.fallbackEnabled)
-      return onHost(outcome, "The model switches TorchTPU's CPU fallback on.");
-    return outcome;
+    if (outcome.status !== "fail" || !failure.exception) return outcome;
+    const eager = { ...this.request(cell), mode: "strict" } as const;
+    const diagnosis: Diagnosis | RunnerFailure = await orFailure(this.askOnce("diagnose", eager));
+    await this.stop();
+    if (diagnosis instanceof RunnerFailure) {
+      const broken = outcomeOf(diagnosis, "device");
+      if (broken.reason === "environment") return broken;
+      return outcomeOf(failure, "device", { eagerRefusal: diagnosis.facts.bridge.pluginRefused });
+    }
+    for (const op of diagnosis.missingOperators) this.missingOperators.add(op);
+    return outcomeOf(failure, "device", { diagnosis });
+  }
+
+  private async judged(
+    cell: Cell,
+    { proof, fallbackEnabled }: Reply<"execute">,
+    outputs: OutputStatistics[],
+  ): Promise<CellOutcome> {
+    const { draws, manifest } = this.reference;
+    const judgement = judge(outputs, this.bench.settings.backend);
+    const facts: Completion = {
+      kind: "completion",
+      mode: cell.mode,
+      judgement,
+      proof,
+      fallbackEnabled,
+      draws,
+    };
+    const audit = await orFailure(this.audit(facts, cell, outputs));
+    const verdict =
+      audit instanceof RunnerFailure
+        ? outcomeOf(audit, "audit")
+        : attribute({ ...facts, ...audit });
+    if (verdict.status === "skip") return { ...verdict, proof, outputs: [] };
+    const { error, limit, decidedBy } = judgement;
+    return { ...verdict, error, limit, decidedBy, outputs, proof, reference: manifest.kind };
   }
 
   /** A right answer must come from the device, and a wrong one must not be the yardstick's fault. */
-  private async audited(outcome: CellOutcome, precision: Precision): Promise<CellOutcome> {
-    if (outcome.status === "pass") {
-      this.hostOps ??= (await this.audit([], precision))?.hostOps ?? [];
-      if (this.hostOps.length === 0) return outcome;
-      return onHost(
-        outcome,
-        `The host computes ${this.hostOps.join(", ")} on the device's activations.`,
-      );
+  private async audit(
+    facts: Completion,
+    cell: Cell,
+    outputs: OutputStatistics[],
+  ): Promise<Partial<Completion>> {
+    const { mode, precision } = cell;
+    const { key, manifest } = this.reference;
+    const { judgement } = facts;
+    if (attribute(facts).status === "pass") {
+      return { hostOps: (await this.watch(cell, [])).hostOps };
     }
-    if (outcome.reason !== "mismatch" || !isWithinRounding(outcome, precision)) return outcome;
-    const { opaqueOps } = this.reference.manifest;
-    this.unseenProducts[precision] ??= (await this.audit(opaqueOps, precision))?.productOps ?? [];
-    const unseen = this.unseenProducts[precision];
-    if (unseen.length === 0) return outcome;
-    const cause = `The yardstick cannot see the products in ${unseen.join(", ")}`;
-    const message = `${cause}, so this may be honest rounding: ${outcome.message}`;
-    return { ...outcome, status: "error", reason: "inconclusive", message };
+    if (judgement.reason !== "mismatch") return {};
+    const worst = outputs.find(({ name }) => name === judgement.decidedBy?.output);
+    const isExpected = manifest.outputs.some(({ name }) => name === worst?.name);
+    if (worst && isExpected && worst.kind !== "noise" && isTraced(mode)) {
+      const request = { case: key, mode, precision: "highest", output: worst.name } as const;
+      const { difference } = await this.askOnce("traceOnCpu", request);
+      const error = worst.measurements.find(({ measure }) => measure === "rms")?.value ?? 1;
+      if (difference > Math.max(SMALLEST_TRACING_CHANGE, Math.min(error, 1) / 2))
+        return { tracingChangesIt: true };
+    }
+    if (!isWithinRounding(judgement, precision)) return {};
+    return { unseenProducts: (await this.watch(cell, manifest.opaqueOps)).productOps };
   }
 
-  private audit(suspects: string[], precision: Precision): Promise<Reply<"audit"> | undefined> {
-    const request = { case: this.reference.key, precision, suspects };
-    return unlessFailed(this.ask("audit", request, this.bench.onHost("execute")));
+  /** One eager run serves every mode, unless the model runs only once it is traced. */
+  private async watch(cell: Cell, suspects: string[]): Promise<Reply<"audit">> {
+    const request = { ...this.request(cell), suspects };
+    const eager = await orFailure(this.askOnce("audit", { ...request, mode: "strict" }));
+    if (!(eager instanceof RunnerFailure)) return eager;
+    if (eager.exception && isTraced(cell.mode)) return this.askOnce("audit", request);
+    throw eager;
   }
-}
 
-function onHost(outcome: CellOutcome, message: string): CellOutcome {
-  return { ...outcome, status: "fail", reason: "cpu-fallback", stage: "execute", message };
+  /** For questions about the case that several cells would ask in the same words. */
+  private async askOnce<Type extends keyof Requests>(
+    type: Type,
+    body: Requests[Type],
+  ): Promise<Reply<Type>> {
+    const question = JSON.stringify([type, body]);
+    if (!this.answers.has(question)) {
+      this.answers.set(question, await this.ask(type, body, this.bench.onHost("execute")));
+    }
+    return this.answers.get(question) as Reply<Type>;
+  }
 }

@@ -12,7 +12,7 @@ import { adviseOnPrecision } from "../verdict/advice.js";
 import type { Machine } from "./machine.js";
 import { keepResult, type Recalled, recallResult } from "./result-cache.js";
 import { compileWeightless } from "./tpu-fit.js";
-import { type Findings, Validation } from "./validation.js";
+import { Validation } from "./validation.js";
 import { Workbench } from "./workbench.js";
 
 const RUNNER_BYTES = 1.5 * 1024 ** 3;
@@ -114,7 +114,12 @@ class ModelJob {
 
   private async assemble(model: LocalModel, work: Recalled, reused: boolean): Promise<ModelResult> {
     const { id, key, downloads, task } = this.job.model;
-    const findings: Findings = work.findings;
+    const { functionError, ...findings } = work.findings;
+    const porting = new Map(
+      findings.cells.flatMap(({ porting }) =>
+        porting ? [[`${porting.file}:${porting.line}`, porting]] : [],
+      ),
+    );
     const artifacts: Artifact[] = [];
     for (const { kind, name, path } of work.artifacts) {
       const saved = await this.context.saveArtifact(path).catch((cause) => {
@@ -126,7 +131,8 @@ class ModelJob {
       ...{ id, key, downloads, task, weights: model.weights, revision: model.revision },
       ...modelVerdict(findings.cells),
       ...findings,
-      advice: adviseOnPrecision(findings.cells, this.job.settings.errorBudget),
+      advice: adviseOnPrecision(findings.cells, this.job.settings.errorBudget, functionError),
+      porting: porting.size > 0 ? [...porting.values()] : undefined,
       ...{ reused, artifacts, attempts: [], durationMs: 0 },
     };
   }

@@ -10,25 +10,27 @@ import {
   type Comparison,
   cosine,
   errorSpread,
+  isAllZeros,
   medianReading,
   noiseReadings,
   type Reading,
   rootMeanSquare,
   signalReadings,
   sum,
-  tiedRows,
 } from "../verdict/measures.js";
 import { type Layout, layoutOf, without } from "../verdict/rows.js";
+import { findTiedRows, type TieFiles } from "./ties.js";
 
 /** Paths of safetensors files, for one case at one precision. */
 export interface Standards {
   reference: string;
   float32: string;
   samples: string[];
-  tipped?: string;
+  ties: TieFiles;
   /** Leaves out the measures of single elements, rows and channels. */
   wholeOnly: boolean;
-  paddingMasks: number[][][];
+  /** For each row, where PyTorch's own runs disagree in some. */
+  undefinedMarks?: Float64Array;
   backend: Backend;
 }
 
@@ -40,48 +42,53 @@ export class InvalidReference extends Error {}
 const NOISE_RATIO = 100;
 
 export function openMeter(header: OutputHeader, standards: Standards): Promise<OutputMeter> {
-  const layout = layoutOf(header, standards.paddingMasks);
+  const layout = layoutOf(header, standards.undefinedMarks);
   const open = /float|complex/.test(header.dtype) ? openFloatMeter : openExactMeter;
   return open(header, layout, standards);
 }
 
 async function openExactMeter(
   header: OutputHeader,
-  { rowWidth, realRows }: Layout,
-  { reference, float32, samples, tipped }: Standards,
+  { rowWidth }: Layout,
+  { reference, float32, samples, ties, backend }: Standards,
 ): Promise<OutputMeter> {
-  const view = { name: header.name, rowWidth, rowMask: realRows };
-  const excusedBy = [float32, ...samples, ...(tipped ? [tipped] : [])];
+  const view = { name: header.name, rowWidth };
+  // Rounding that moves an integer other than through a choice leaves no list of candidates.
+  const mixtures = [float32, ...samples, ...ties.mixtures];
+  const allowed = { alternatives: ties.alternatives, mixtures, factor: PROFILES[backend].factor };
   const { zeros } = await profileTensor({ ...view, file: reference });
   return async (candidate) => {
-    const seen = await compareExact({ ...view, reference, candidate, excusedBy });
+    const seen = await compareExact({ ...view, ...allowed, reference, candidate });
     const detail = `${seen.differing} of ${seen.compared} values differ, first at ${seen.firstDiffering}`;
     return {
       ...header,
       kind: zeros === seen.compared ? "noise" : "exact",
       defect: seen.differing > 0 ? { kind: "exact", count: seen.differing, detail } : undefined,
       measurements: [],
-      tiedShare: seen.excused > 0 ? seen.excused / seen.compared : undefined,
+      ...(seen.tied > 0 && {
+        tiedShare: seen.tied / seen.compared,
+        looseShare: seen.loose / seen.compared,
+      }),
     };
   };
 }
 
 async function openFloatMeter(
   header: OutputHeader,
-  { rowWidth, realRows, columns }: Layout,
+  { rowWidth, definedRows, finiteRows, columns }: Layout,
   standards: Standards,
 ): Promise<OutputMeter> {
   const { reference, backend } = standards;
   const view = { name: header.name, rowWidth };
-  const profile = await profileTensor({ ...view, file: reference, rowMask: realRows });
+  const profile = await profileTensor({ ...view, file: reference, rowMask: definedRows });
   if (profile.nan > 0) throw new InvalidReference(`${header.name} has NaN on PyTorch's own CPU.`);
-  const options = {
-    ...view,
-    reference,
-    fillThreshold: fillThreshold(profile.octaves, OCTAVE_BIAS),
-  };
-  const compare = (candidate: string, rowMask?: Uint8Array): ReturnType<typeof compareTensors> =>
-    compareTensors({ ...options, candidate, rowMask, columns });
+  const options = { ...view, columns, fillThreshold: fillThreshold(profile.octaves, OCTAVE_BIAS) };
+  const compare = (
+    candidate: string,
+    rowMask?: Uint8Array,
+    against = reference,
+  ): ReturnType<typeof compareTensors> =>
+    compareTensors({ ...options, reference: against, candidate, rowMask });
   const honestRuns = (rowMask?: Uint8Array): Promise<Comparison[]> =>
     Promise.all(
       [standards.float32, ...standards.samples].map(async (file) => {
@@ -91,18 +98,22 @@ async function openFloatMeter(
       }),
     );
 
-  let honest = await honestRuns(realRows);
-  const elements = sum(first(honest).rows.count);
-  const noiseScale = noiseScaleOf(honest);
-  const ties = await findTies(
-    standards.tipped,
-    honest,
-    noiseScale,
-    (file) => compare(file, realRows),
-    backend,
+  const whole = await honestRuns(definedRows);
+  const elements = sum(first(whole).rows.count);
+  const noiseScale = noiseScaleOf(whole);
+  const ties = await findTiedRows(
+    standards.ties,
+    {
+      honest: whole,
+      untipped: standards.samples[0] ?? reference,
+      noiseScale,
+      factor: PROFILES[backend].factor,
+    },
+    (file, against) => compare(file, definedRows, against),
   );
-  const steadyRows = ties ? without(realRows, ties.rows) : realRows;
-  if (ties) honest = await honestRuns(steadyRows);
+  const neverZeros = noiseScale === undefined && !whole.some(isAllZeros) && !ties?.mayBeAllZeros;
+  const steadyRows = ties ? without(definedRows, ties.rows) : definedRows;
+  const honest = ties ? await honestRuns(steadyRows) : whole;
   const steadyScale = noiseScaleOf(honest);
   const read = (comparison: Comparison): Reading[] => {
     if (steadyScale !== undefined) return noiseReadings(comparison, steadyScale);
@@ -112,9 +123,11 @@ async function openFloatMeter(
   const [float32 = [], ...yardsticks] = honest.map(read);
   const sampleRows = honest.slice(1).map((run) => run.rows);
   const [spread, centredSpread] = [errorSpread(sampleRows, true), errorSpread(sampleRows, false)];
+  let medians: ReturnType<typeof honestMedians> | undefined;
 
   return async (file) => {
-    const comparison = await compare(file, steadyRows);
+    const everyRow = await compare(file, definedRows);
+    const comparison = ties ? await compare(file, steadyRows) : everyRow;
     const measurements = read(comparison).map((reading, index) => ({
       ...reading,
       elements: Math.min(reading.elements, reading.measure === "centred" ? centredSpread : spread),
@@ -122,25 +135,37 @@ async function openFloatMeter(
       yardstick: Math.max(...yardsticks.map((sample) => sample[index]?.value ?? 0)),
       zeroValue: zeroValueOf(reading, steadyScale !== undefined),
     }));
-    if (needsMedian(measurements, backend)) measurements.push(...medianOf(comparison, honest));
-    let { nonFinite } = comparison;
-    if (ties) {
-      const tied = await compare(file, ties.rows);
-      nonFinite += tied.nonFinite;
-      measurements.push({ ...ties.measurement, value: errorOf(tied) / ties.size });
+    const median = needsMedian(measurements, backend) && medianReading(comparison);
+    if (median) {
+      medians ??= honestMedians(honest);
+      measurements.push({ ...median, ...medians, zeroValue: 1 });
     }
-    const detail = `${nonFinite} values are NaN or infinite where the reference is not`;
+    measurements.push(...((await ties?.measure(file)) ?? []));
+    const masked = finiteRows && (await compare(file, finiteRows));
+    const nonFinite = everyRow.nonFinite + (masked?.nonFinite ?? 0);
     return {
       ...header,
       kind: noiseScale === undefined ? "signal" : "noise",
-      defect: nonFinite > 0 ? { kind: "non-finite", count: nonFinite, detail } : undefined,
+      defect: floatDefect(nonFinite, neverZeros && isAllZeros(everyRow) ? elements : 0),
       // The sums leave those values out, so they no longer line up with the yardstick's.
       measurements: nonFinite > 0 ? [] : worstOfEachMeasure(measurements, backend),
       cosine: noiseScale === undefined ? cosine(comparison.rows) : undefined,
-      masked: realRows && describeMasked(await compare(file, without(undefined, realRows))),
-      tiedShare: ties && ties.measurement.elements / elements,
+      masked: masked && definedRows && describeMasked(masked, definedRows, rowWidth),
+      ...(ties && {
+        tiedShare: ties.elements / elements,
+        looseShare: ties.looseElements / elements,
+      }),
     };
   };
+}
+
+function floatDefect(nonFinite: number, zeros: number): OutputStatistics["defect"] {
+  if (nonFinite > 0) {
+    const detail = `${nonFinite} values are NaN or infinite where the reference is not`;
+    return { kind: "non-finite", count: nonFinite, detail };
+  }
+  const detail = "it is all zeros, which no correct arithmetic gives";
+  return zeros > 0 ? { kind: "zeros", count: zeros, detail } : undefined;
 }
 
 function first(runs: Comparison[]): Comparison {
@@ -159,45 +184,14 @@ function noiseScaleOf(honest: Comparison[]): number | undefined {
   return Math.max(...honest.map(errorOf)) || 1;
 }
 
-function medianOf(comparison: Comparison, honest: Comparison[]): Measurement[] {
-  const reading = medianReading(comparison);
-  if (!reading) return [];
+function honestMedians(honest: Comparison[]): Pick<Measurement, "float32" | "yardstick"> {
   const [float32 = 0, ...samples] = honest.map((run) => medianReading(run)?.value ?? 0);
-  return [{ ...reading, float32, yardstick: Math.max(...samples), zeroValue: 1 }];
+  return { float32, yardstick: Math.max(...samples) };
 }
 
 function zeroValueOf({ measure, floorScale }: Reading, isNoise: boolean): number {
   if (measure === "max") return floorScale;
   return isNoise && measure !== "fill" ? 0 : 1;
-}
-
-interface Ties {
-  rows: Uint8Array;
-  size: number;
-  measurement: Measurement;
-}
-
-async function findTies(
-  tippedFile: string | undefined,
-  honest: Comparison[],
-  noiseScale: number | undefined,
-  compare: (file: string) => Promise<Comparison>,
-  backend: Backend,
-): Promise<Ties | undefined> {
-  if (!tippedFile) return undefined;
-  const tipped = (await compare(tippedFile)).rows;
-  const rows = tiedRows(
-    tipped,
-    honest.map((run) => run.rows),
-    PROFILES[backend].factor / 2,
-  );
-  const within = (values: Float64Array): number => sum(values.filter((_, row) => rows[row]));
-  const elements = within(tipped.count);
-  if (elements === 0) return undefined;
-  const moved = Math.sqrt(within(tipped.errorSquares) / elements);
-  const size = noiseScale ?? (Math.sqrt(within(tipped.referenceSquares) / elements) || moved);
-  const measurement = { value: 0, float32: 0, floorScale: 1, zeroValue: 1, elements };
-  return { rows, size, measurement: { ...measurement, measure: "ties", yardstick: moved / size } };
 }
 
 function worstOfEachMeasure(measurements: Measurement[], backend: Backend): Measurement[] {
@@ -213,7 +207,12 @@ function worstOfEachMeasure(measurements: Measurement[], backend: Backend): Meas
   );
 }
 
-function describeMasked(comparison: Comparison): OutputStatistics["masked"] {
+function describeMasked(
+  comparison: Comparison,
+  definedRows: Uint8Array,
+  rowWidth: number,
+): OutputStatistics["masked"] {
   const error = errorOf(comparison) / sizeOf(comparison);
-  return { elements: sum(comparison.rows.count), error: Number.isFinite(error) ? error : null };
+  const elements = definedRows.filter((defined) => !defined).length * rowWidth;
+  return { elements, error: Number.isFinite(error) ? error : null };
 }

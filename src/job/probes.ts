@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { ProbeResult } from "../protocol/results.js";
 import { Runner, RunnerFailure } from "../runner/runner.js";
-import { deviceOutcome } from "./attribution.js";
+import { outcomeOf } from "./attribution.js";
 import type { Machine } from "./machine.js";
 
 const TIMEOUT_SECONDS = 300;
@@ -27,7 +27,8 @@ export async function runProbes(
   signal: AbortSignal,
 ): Promise<ProbeResult[]> {
   const { cache, conditions, runtime } = machine;
-  const known = reuse ? await cache.get("probes", conditions, ProbeResult.array()) : undefined;
+  const key = [conditions, runtime.identity()];
+  const known = reuse ? await cache.get("probes", key, ProbeResult.array()) : undefined;
   if (known) return known.value;
 
   const results: ProbeResult[] = [];
@@ -45,7 +46,8 @@ export async function runProbes(
         results.push({ name, title, status: passed ? "pass" : "fail", message });
       } catch (error) {
         if (!(error instanceof RunnerFailure)) throw error;
-        results.push({ name, title, status: deviceOutcome(error).status, message: error.message });
+        const { status, message = error.message } = outcomeOf(error, "device");
+        results.push({ name, title, status, message });
         brokeOff = true;
         await runner.stop();
       }
@@ -53,6 +55,6 @@ export async function runProbes(
   } finally {
     await runner?.stop();
   }
-  if (!brokeOff) await cache.put("probes", conditions, results);
+  if (!brokeOff) await cache.put("probes", key, results);
   return results;
 }

@@ -1,22 +1,35 @@
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
-import type { z } from "zod";
+import { z } from "zod";
+import { listTensors, readTensor } from "../native/statistics.js";
+import type { Completion } from "../protocol/facts.js";
 import type { ModelInfo } from "../protocol/results.js";
 import { type CaseKey, type OutputHeader, Replies, type Reply } from "../protocol/runner.js";
 import type { OutputStatistics } from "../protocol/statistics.js";
-import type { Backend, Precision } from "../protocol/vocabulary.js";
-import { injectedFunctionErrors } from "../verdict/limit.js";
-import { type OutputMeter, openMeter } from "./output-meter.js";
-import type { Workbench } from "./workbench.js";
+import type { Backend, Mode, Precision } from "../protocol/vocabulary.js";
+import { runtimeVariables } from "../runner/environment.js";
+import { budgetError } from "../verdict/advice.js";
+import { injectedFunctionErrors, TPU_FUNCTION_ERRORS } from "../verdict/limit.js";
+import { isIntact, Seal } from "./dependencies.js";
+import { InvalidReference, type OutputMeter, openMeter } from "./output-meter.js";
+import { unlessFailed, type Workbench } from "./workbench.js";
 
-const Written = Replies.load.extend({ manifest: Replies.reference });
+const Written = Replies.load.extend({
+  manifest: Replies.reference,
+  draws: z.enum(["device", "own"]).optional(),
+});
 type Written = z.infer<typeof Written>;
+const Kept = z.object({ written: Written, seal: Seal });
+
+/** An exported graph keeps its buffers, and none of the Python around them. */
+const OUTSIDE_THE_GRAPH = /^(second:)?(attribute|global):/;
 
 /** The reference and yardsticks of one case, and the means to measure a cell against them. */
 export class Reference {
   readonly fingerprint: string;
   readonly info: ModelInfo;
   readonly manifest: Reply<"reference">;
+  readonly draws: Completion["draws"];
   private readonly meters = new Map<Precision, Promise<OutputMeter[]>>();
 
   constructor(
@@ -24,7 +37,12 @@ export class Reference {
     written: Written,
     private readonly backend: Backend,
   ) {
-    ({ fingerprint: this.fingerprint, info: this.info, manifest: this.manifest } = written);
+    ({
+      fingerprint: this.fingerprint,
+      info: this.info,
+      manifest: this.manifest,
+      draws: this.draws,
+    } = written);
   }
 
   /** Rejects with InvalidReference, which is best known before the device does any work. */
@@ -37,46 +55,76 @@ export class Reference {
   async measure(
     file: string,
     produced: OutputHeader[],
-    precision: Precision,
+    { mode, precision }: { mode: Mode; precision: Precision },
   ): Promise<OutputStatistics[]> {
     const meters = await this.metersAt(precision);
     const unclaimed = new Map(produced.map((header) => [header.name, header]));
-    const statistics = this.manifest.outputs.map((expected, index) => {
+    const statistics = this.manifest.outputs.flatMap((expected, index) => {
       const defect = defectOf(expected, unclaimed.get(expected.name));
       unclaimed.delete(expected.name);
+      if (mode === "export" && OUTSIDE_THE_GRAPH.test(expected.name)) return [];
       const meter = meters[index];
       return defect || !meter ? unmeasured(expected, defect) : meter(file);
     });
     const extra = {
       kind: "shape",
       count: 1,
-      detail: "only the device returns this output",
+      detail: "only the device returns or changes it",
+    } as const;
+    const skewed = {
+      kind: "draws",
+      count: 1,
+      detail: "its numbers do not follow their distribution",
     } as const;
     return Promise.all([
       ...statistics,
-      ...[...unclaimed.values()].map((h) => unmeasured(h, extra)),
+      ...[...unclaimed.values()].map((header) => unmeasured(header, extra)),
+      ...this.manifest.implausibleDraws.map((op) =>
+        unmeasured({ name: `draws:${op}`, dtype: "", shape: [] }, skewed),
+      ),
     ]);
   }
 
-  private openMeters(precision: Precision): Promise<OutputMeter[]> {
-    const { reference, float32, yardsticks, paddingMasks, outputs, kinked } = this.manifest;
-    const path = (name: string): string => join(this.key.folder, name);
-    const { samples = [], further, tipped } = yardsticks[precision] ?? {};
-    // Any of countless kinks may tip, and move any row of a gradient, so none can be set apart.
-    const jumps = kinked && tipped ? [tipped] : [];
-    const standards = {
-      reference: path(reference),
-      float32: path(float32),
-      tipped: tipped && !kinked ? path(tipped) : undefined,
-      wholeOnly: jumps.length > 0,
-      paddingMasks,
-      backend: this.backend,
-    };
-    const meters = outputs.map((header) => {
-      const more = further?.outputs.includes(header.name) ? further.samples : [];
+  /** The error that a TPU's own exp, log and tanh would cause by themselves. */
+  async functionError(): Promise<number | undefined> {
+    const { tpuFunctions, yardsticks, outputs } = this.manifest;
+    const [precision] = Object.keys(yardsticks) as Precision[];
+    if (!tpuFunctions || !precision) return undefined;
+    try {
+      return budgetError(
+        await this.measure(this.path(tpuFunctions), outputs, { mode: "strict", precision }),
+      );
+    } catch (error) {
+      if (error instanceof InvalidReference) return undefined;
+      throw error;
+    }
+  }
+
+  private path(name: string): string {
+    return join(this.key.folder, name);
+  }
+
+  private async openMeters(precision: Precision): Promise<OutputMeter[]> {
+    const { reference, float32, yardsticks, outputs, kinked } = this.manifest;
+    const paths = (names: string[]): string[] => names.map((name) => this.path(name));
+    const { samples = [], further, tipped, ties } = yardsticks[precision] ?? {};
+    const marksFile = this.path(this.manifest.undefined);
+    const marked = new Set((await listTensors(marksFile)).map(({ name }) => name));
+    const meters = outputs.map(async (header) => {
+      const { name, dtype } = header;
+      // Any of countless kinks may tip, and move any row of a gradient, so none can be set apart.
+      const jumps = kinked && tipped && /float|complex/.test(dtype) ? [tipped] : [];
+      const more = further?.outputs.includes(name) ? further.samples : [];
+      const { candidates = [], mixtures = [] } = ties?.outputs.includes(name) ? ties : {};
+      const alternatives = tipped && jumps.length === 0 ? [tipped, ...candidates] : [];
       return openMeter(header, {
-        ...standards,
-        samples: [...samples, ...more, ...jumps].map(path),
+        reference: this.path(reference),
+        float32: this.path(float32),
+        samples: paths([...samples, ...more, ...jumps]),
+        ties: { alternatives: paths(alternatives), mixtures: paths(mixtures) },
+        wholeOnly: jumps.length > 0,
+        undefinedMarks: marked.has(name) ? await readTensor({ file: marksFile, name }) : undefined,
+        backend: this.backend,
       });
     });
     return Promise.all(meters);
@@ -88,7 +136,7 @@ function unmeasured(header: OutputHeader, defect: OutputStatistics["defect"]): O
 }
 
 function defectOf(expected: OutputHeader, actual?: OutputHeader): OutputStatistics["defect"] {
-  if (!actual) return { kind: "missing", count: 1, detail: "the device did not return it" };
+  if (!actual) return { kind: "missing", count: 1, detail: "the device did not give it" };
   if (actual.shape.join() !== expected.shape.join()) {
     return {
       kind: "shape",
@@ -111,37 +159,69 @@ export async function obtainReference(
   { workload, variant }: Omit<CaseKey, "folder">,
   onLoaded: (info: ModelInfo) => void,
 ): Promise<Reference> {
-  const { cache, conditions } = bench.machine;
+  const { cache, conditions, toolchain } = bench.machine;
   const { model, settings } = bench;
   const { backend, precisions, inputs, fresh } = settings;
-  const functionErrors = injectedFunctionErrors(conditions.canary.functionErrors, backend);
+  const arithmetic = {
+    precisions,
+    functionErrors: injectedFunctionErrors(conditions.canary.functionErrors, backend),
+    tpuFunctionErrors: backend === "cpu" && workload === "forward" ? TPU_FUNCTION_ERRORS : {},
+    roundsVectorProducts: conditions.canary.roundsVectorProducts ?? false,
+  };
   // A reference never touches TorchTPU, so it outlives a change to it.
   const { "torch-tpu": _runtime, libtpu: _compiler, ...packages } = conditions.packages;
   const cacheKey = [
-    [conditions.harness, conditions.python, conditions.machine.cpu, packages, functionErrors],
-    [bench.job.model.key, model.kind, model.revision, settings.allowRemoteCode],
-    [workload, variant, precisions, inputs],
+    [conditions.harness, conditions.python, conditions.machine.cpu, packages],
+    [toolchain.installationStamp, runtimeVariables()],
+    [
+      bench.job.model.key,
+      model.kind,
+      model.revision,
+      settings.allowRemoteCode,
+      settings.allowPickle,
+    ],
+    [workload, variant, arithmetic, inputs],
   ];
-  // A script's revision does not cover what it imports or reads.
+  // A script's revision does not cover what it imports or reads, and it is being edited.
   const cacheable = model.kind !== "script";
-  const known = cacheable && !fresh ? await cache.get("references", cacheKey, Written) : undefined;
-  if (known) {
-    onLoaded(known.value.info);
-    return new Reference({ workload, variant, folder: known.folder }, known.value, backend);
+  const known = cacheable && !fresh ? await cache.get("references", cacheKey, Kept) : undefined;
+  if (known && (await isIntact(known.value.seal))) {
+    const { written, seal } = known.value;
+    bench.dependencies.add({ ...seal, modules: [], inherited: [] });
+    onLoaded(written.info);
+    return new Reference({ workload, variant, folder: known.folder }, written, backend);
   }
 
   const key = { workload, variant, folder: await bench.newFolder() };
-  const written = await bench.using({ role: "host" }, async ({ runner, loaded }) => {
-    onLoaded(loaded.info);
-    const request = { case: key, precisions, functionErrors };
-    return {
-      ...loaded,
-      manifest: await runner.request("reference", request, bench.onHost("reference")),
-    };
-  });
-  if (cacheable) {
+  const written = await bench.using(
+    { role: "host" },
+    async ({ runner, loaded }): Promise<Written> => {
+      onLoaded(loaded.info);
+      const prepared = await runner.request("prepare", { case: key }, bench.onHost("reference"));
+      const draws = prepared.draws ? await recordDraws(bench, key) : undefined;
+      const request = { case: key, ...arithmetic, deviceDraws: draws === "device" };
+      const manifest = await runner.request("reference", request, bench.onHost("reference"));
+      return { ...loaded, manifest, draws };
+    },
+  );
+  // The device's draws are TorchTPU's work.
+  const seal = cacheable && !written.draws ? await bench.dependencies.seal() : undefined;
+  if (seal) {
     const files = (await readdir(key.folder)).map((name) => [name, join(key.folder, name)]);
-    await cache.put("references", cacheKey, written, Object.fromEntries(files));
+    await cache.put("references", cacheKey, { written, seal }, Object.fromEntries(files));
   }
   return new Reference(key, written, backend);
+}
+
+/** Where the device cannot finish, the reference draws its own, and each cell meets the cause. */
+async function recordDraws(bench: Workbench, key: CaseKey): Promise<Completion["draws"]> {
+  const [precision = "medium"] = bench.settings.precisions;
+  const recording = bench.using({ role: "device" }, ({ runner }) =>
+    runner.request(
+      "recordDraws",
+      { case: key, mode: "strict", precision },
+      bench.onHost("execute"),
+    ),
+  );
+  return (await unlessFailed(recording)) ? "device" : "own";
 }

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import type { Blame, CellResult } from "../protocol/results.js";
 import type { Reply } from "../protocol/runner.js";
 import { Runner, RunnerFailure } from "../runner/runner.js";
-import { deviceOutcome } from "./attribution.js";
+import { outcomeOf } from "./attribution.js";
 import type { Device } from "./device.js";
 import type { Machine } from "./machine.js";
 import { orFailure, unlessFailed, type Workbench } from "./workbench.js";
@@ -21,7 +21,7 @@ export async function keepReproducer(
   if (cell.reason !== "cpu-fallback") {
     const what = {
       module: blame.module ?? "",
-      sources: [...bench.read.modules],
+      sources: [...bench.dependencies.modules],
       lower: cell.reason === "mismatch",
     };
     const request = { ...device.request(cell), ...limits, ...what, folder };
@@ -99,6 +99,6 @@ export async function runReproducer(
   );
   await runner.stop();
   if (!(reply instanceof RunnerFailure)) return reply;
-  if (deviceOutcome(reply).status !== "fail") throw reply;
+  if (outcomeOf(reply, "device").status !== "fail") throw reply;
   return { passed: false, message: reply.message };
 }

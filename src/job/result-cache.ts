@@ -1,23 +1,22 @@
 // Whole results, reused only while nothing that could change them has changed.
-import { stat } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
 import type { LocalModel } from "../hub/materialize.js";
 import type { Job } from "../protocol/job.js";
 import { Artifact, ModelResult } from "../protocol/results.js";
-import { digest, fileDigest } from "./content-cache.js";
+import { runtimeVariables } from "../runner/environment.js";
+import { isIntact, Seal } from "./dependencies.js";
 import type { Machine } from "./machine.js";
 import { isSettled } from "./tpu-fit.js";
 import type { Findings } from "./validation.js";
 import type { Workbench } from "./workbench.js";
 
 const Entry = z.object({
-  findings: ModelResult.pick({ info: true, graph: true, tpuCompile: true, cells: true }),
+  findings: ModelResult.pick({ info: true, graph: true, tpuCompile: true, cells: true }).extend({
+    functionError: z.number().optional(),
+  }),
   artifacts: z.array(Artifact.pick({ kind: true, name: true })),
-  files: z.array(z.string()),
-  variables: z.array(z.string()),
-  /** Of those files and variables. */
-  state: z.string(),
+  seal: Seal,
 });
 
 export interface Recalled {
@@ -26,25 +25,39 @@ export interface Recalled {
 }
 
 function keyOf(
-  { conditions }: Machine,
+  { conditions, toolchain }: Machine,
   { model: spec, settings }: Job,
   model: LocalModel,
 ): unknown {
-  const { modes, precisions, workloads, inputs, tpuTargets, allowRemoteCode, timeoutSeconds } =
-    settings;
+  const {
+    modes,
+    precisions,
+    workloads,
+    inputs,
+    tpuTargets,
+    allowRemoteCode,
+    allowPickle,
+    timeoutSeconds,
+  } = settings;
   return [
-    conditions,
-    [spec.key, model.kind, model.revision, model.kind === "script" ? model.location : ""],
-    [modes, precisions, workloads, inputs, tpuTargets, allowRemoteCode, timeoutSeconds],
+    [conditions, toolchain.installationStamp, runtimeVariables()],
+    [
+      spec.key,
+      model.kind,
+      model.revision,
+      model.kind === "script" ? [model.location, process.cwd()] : "",
+    ],
+    [
+      modes,
+      precisions,
+      workloads,
+      inputs,
+      tpuTargets,
+      allowRemoteCode,
+      allowPickle,
+      timeoutSeconds,
+    ],
   ];
-}
-
-async function stateOf(files: string[], variables: string[]): Promise<string> {
-  const contents = files.map(async (path) => {
-    const status = await stat(path).catch(() => undefined);
-    return status?.isFile() ? fileDigest(path).catch(() => "unreadable") : status !== undefined;
-  });
-  return digest([await Promise.all(contents), variables.map((name) => process.env[name])]);
 }
 
 export async function recallResult(
@@ -55,8 +68,8 @@ export async function recallResult(
   if (job.settings.fresh || !job.settings.reuseResults) return undefined;
   const known = await machine.cache.get("results", keyOf(machine, job, model), Entry);
   if (!known) return undefined;
-  const { findings, artifacts, files, variables, state } = known.value;
-  if (state !== (await stateOf(files, variables))) return undefined;
+  const { findings, artifacts, seal } = known.value;
+  if (!(await isIntact(seal))) return undefined;
   const located = artifacts.map((artifact, index) => ({
     ...artifact,
     path: join(known.folder, String(index)),
@@ -67,25 +80,16 @@ export async function recallResult(
 /** A failure is never kept, so that each is confirmed by a run of its own. */
 export async function keepResult(
   bench: Workbench,
-  { info, graph, tpuCompile, cells }: Findings,
+  { info, graph, tpuCompile, cells, functionError }: Findings,
 ): Promise<void> {
-  // A skip with a signal is a crash or a timeout inside the CPU plugin.
-  const settled = cells.every(
-    ({ status, signal }) => status === "pass" || (status === "skip" && !signal),
-  );
-  if (!settled || !tpuCompile.every(isSettled)) return;
+  const settled = cells.every(({ status }) => status === "pass" || status === "skip");
+  const seal = settled && tpuCompile.every(isSettled) && (await bench.dependencies.seal());
+  if (!seal) return;
   const artifacts = bench.artifacts.filter(({ kind }) => kind !== "profile");
-  const [files, variables] = [[...bench.read.files], [...bench.read.variables]];
-  // A file that changed while the model ran may not be the one that it read.
-  const changes = files.map((path) => stat(path).catch(() => undefined));
-  if ((await Promise.all(changes)).some((now) => now?.isFile() && now.mtimeMs > bench.openedMs))
-    return;
   const entry: z.infer<typeof Entry> = {
-    findings: { info, graph, tpuCompile, cells },
+    findings: { info, graph, tpuCompile, cells, functionError },
     artifacts: artifacts.map(({ kind, name }) => ({ kind, name })),
-    files,
-    variables,
-    state: await stateOf(files, variables),
+    seal,
   };
   const sources = Object.fromEntries(artifacts.map(({ path }, index) => [String(index), path]));
   await bench.machine.cache.put(

@@ -5,7 +5,7 @@ import { z } from "zod";
 import { Conditions } from "../protocol/conditions.js";
 import { EnvironmentError } from "../protocol/errors.js";
 import type { Backend } from "../protocol/vocabulary.js";
-import { machineMemoryBytes, runtimeSettings } from "../runner/environment.js";
+import { machineMemoryBytes, runtimeSettings, runtimeVariables } from "../runner/environment.js";
 import { ForkServer } from "../runner/fork-server.js";
 import { Runner, RunnerFailure } from "../runner/runner.js";
 import { contentHash } from "../setup/content-hash.js";
@@ -136,9 +136,16 @@ export class Runtime {
     };
   }
 
-  /** A TPU comes or goes only with a reboot. */
-  private identity(): unknown {
-    return [this.installation(), this.requested, readOrEmpty("/proc/sys/kernel/random/boot_id")];
+  /** All that the canary and the probes depend on. A TPU comes or goes only with a reboot. */
+  identity(): unknown {
+    const boot = readOrEmpty("/proc/sys/kernel/random/boot_id");
+    return [
+      this.installation(),
+      this.toolchain.installationStamp,
+      runtimeVariables(),
+      this.requested,
+      boot,
+    ];
   }
 
   /** Not keyed by TorchTPU: what it changes shows in the programs themselves. */
@@ -149,7 +156,10 @@ export class Runtime {
     );
     const instructions = readOrEmpty("/proc/cpuinfo").match(/^(flags|Features).*/m)?.[0];
     const plugin = await contentHash([this.toolchain.cpuPlugin]);
-    const key = [ours, plugin, packages.jaxlib, process.env.XLA_FLAGS, instructions];
+    const compilerFlags = Object.entries(runtimeVariables()).filter(([name]) =>
+      /XLA|MLIR/.test(name),
+    );
+    const key = [ours, plugin, packages.jaxlib, compilerFlags, instructions];
     return join(this.cache.root, `programs-${digest(key).slice(0, 16)}`);
   }
 }

@@ -3,12 +3,16 @@ import { join } from "node:path";
 import { TpuCompile } from "../protocol/performance.js";
 import type { CaseKey, Reply } from "../protocol/runner.js";
 import type { TpuTarget, Workload } from "../protocol/vocabulary.js";
+import { runtimeVariables } from "../runner/environment.js";
 import { type Runner, RunnerFailure } from "../runner/runner.js";
 import { CHIPS } from "../tpu/chips.js";
 import { compileForTpu } from "../tpu/compile.js";
-import { deviceOutcome } from "./attribution.js";
+import { outcomeOf } from "./attribution.js";
 import { fileDigest } from "./content-cache.js";
 import { orFailure, type Workbench } from "./workbench.js";
+
+/** TorchTPU tries a program that was refused again and again, in smaller pieces. */
+const MOST_PROGRAMS_ASKED_ABOUT = 3;
 
 export interface Lowered {
   workload: Workload;
@@ -67,11 +71,12 @@ export async function compileLowered(
   const failure =
     reply instanceof RunnerFailure
       ? reply
-      : reply.notLowered && new RunnerFailure(reply.notLowered, "export", "");
+      : reply.notLowered &&
+        RunnerFailure.raised(reply.notLowered, "export", bench.settings.backend);
   const results: TpuCompile[] = [];
   for (const target of bench.settings.tpuTargets) {
     if (failure) {
-      const { status, reason, message } = deviceOutcome(failure);
+      const { status, reason, message } = outcomeOf(failure, "device");
       // The compiler never saw the graph, so this says nothing of the target.
       const outcome = { status: status === "fail" ? "skip" : status, reason, message } as const;
       results.push({ target, ...holdsFor, ...outcome, hbmCapacityBytes: CHIPS[target].hbmBytes });
@@ -89,8 +94,15 @@ async function compileOnce(
   holdsFor: Pick<TpuCompile, "workload" | "shape" | "dtype">,
 ): Promise<TpuCompile[]> {
   const { cache, conditions, toolchain } = bench.machine;
-  const { harness, packages, environment } = conditions;
-  const key = [harness, packages.libtpu, environment, await fileDigest(program), target, holdsFor];
+  const { harness, packages } = conditions;
+  const key = [
+    harness,
+    packages.libtpu,
+    runtimeVariables(),
+    await fileDigest(program),
+    target,
+    holdsFor,
+  ];
   // Compile time is a cold measurement, which no cache may serve.
   const reuse = !bench.settings.fresh && !bench.settings.performance;
   const known = reuse ? await cache.get("tpu-compiles", key, TpuCompile.array()) : undefined;
@@ -108,6 +120,21 @@ async function compileOnce(
   );
   if (results.every(isSettled)) await cache.put("tpu-compiles", key, results);
   return results;
+}
+
+/** What the real TPU compiler says against any of these programs, which the CPU plugin could not take. */
+export async function tpuRefusalOf(
+  bench: Workbench,
+  programs: string[],
+): Promise<string | undefined> {
+  const [target = "v6e"] = bench.settings.tpuTargets;
+  const holdsFor = { workload: "forward", shape: "", dtype: "" } as const;
+  for (const program of programs.slice(0, MOST_PROGRAMS_ASKED_ABOUT)) {
+    const [result] = await compileOnce(bench, program, target, holdsFor);
+    // A larger chip may hold what this one cannot.
+    if (result?.status === "fail" && result.reason !== "too-large") return result.message;
+  }
+  return undefined;
 }
 
 /** Whether the same compilation would end in the same way. */

@@ -2,10 +2,12 @@
 import { rm } from "node:fs/promises";
 import { plannedCells } from "../protocol/cells.js";
 import type { JobProgress } from "../protocol/engine.js";
+import { messageOf } from "../protocol/errors.js";
 import type { CellResult, ModelResult } from "../protocol/results.js";
-import type { CellKey } from "../protocol/vocabulary.js";
+import { type CellKey, cellId } from "../protocol/vocabulary.js";
 import { RunnerFailure } from "../runner/runner.js";
-import { type CellOutcome, hostOutcome } from "./attribution.js";
+import { describeLimit } from "../verdict/backend-limits.js";
+import { type CellOutcome, outcomeOf } from "./attribution.js";
 import { investigate } from "./blame.js";
 import { Device } from "./device.js";
 import { obtainReference, type Reference } from "./reference.js";
@@ -15,8 +17,13 @@ import { orFailure, type Workbench } from "./workbench.js";
 
 export type Findings = Pick<
   ModelResult,
-  "info" | "graph" | "blame" | "tpuCompile" | "cells" | "performance"
->;
+  "info" | "graph" | "blame" | "tpuCompile" | "cells" | "performance" | "missingOperators"
+> & {
+  /** What a TPU's own functions would add to the forward pass's error. */
+  functionError?: number;
+};
+
+const CALLED_ONCE = "a second call fails on PyTorch's own CPU, so only the first is checked";
 
 type Case = Pick<CellKey, "workload" | "variant">;
 
@@ -29,20 +36,34 @@ export class Validation {
   ) {}
 
   async run(): Promise<void> {
-    for (const [which, cells] of byCase(plannedCells(this.bench.settings))) {
-      const runnable = cells.filter((cell) => !this.skipReason(cell));
-      const results = runnable.length > 0 ? await this.validateCase(which, runnable) : [];
-      const resultOf = (cell: CellKey): CellResult | undefined => results[runnable.indexOf(cell)];
-      this.findings.cells.push(
-        ...cells.flatMap((cell) => {
-          const skipped = this.skipReason(cell);
-          return skipped ? { ...cell, ...skipped } : (resultOf(cell) ?? []);
-        }),
-      );
+    const planned = plannedCells(this.bench.settings);
+    let unreached: CellOutcome | undefined;
+    try {
+      for (const [which, cells] of byCase(planned)) {
+        const runnable = cells.filter((cell) => !this.skipReason(cell));
+        if (runnable.length > 0) await this.validateCase(which, runnable);
+      }
+      if (this.wantsTpuCompile && this.bench.model.kind === "config") {
+        this.findings.tpuCompile = await compileWeightless(this.bench);
+      }
+    } catch (error) {
+      // Our own trouble must not erase a failure that was seen before it.
+      if (this.bench.signal.aborted || !this.findings.cells.some(({ status }) => status === "fail"))
+        throw error;
+      unreached = {
+        status: "error",
+        reason: "environment",
+        stage: "execute",
+        message: messageOf(error),
+        outputs: [],
+      };
+      this.bench.artifacts.length = 0;
     }
-    if (this.wantsTpuCompile && this.bench.model.kind === "config") {
-      this.findings.tpuCompile = await compileWeightless(this.bench);
-    }
+    const results = new Map(this.findings.cells.map((cell) => [cellId(cell), cell]));
+    this.findings.cells = planned.flatMap((cell) => {
+      const unrun = this.skipReason(cell) ?? unreached;
+      return results.get(cellId(cell)) ?? (unrun ? { ...cell, ...unrun } : []);
+    });
   }
 
   /** For verdicts that were reused: timings never are. */
@@ -72,12 +93,12 @@ export class Validation {
     return {
       ...skip,
       reason: "backend-limit",
-      message: "The CPU plugin has no bounded dynamic shapes.",
+      message: describeLimit("bounded-shapes"),
     };
   }
 
-  private progress(stage: JobProgress["stage"], detail: string, done = 0): void {
-    this.onProgress({ stage, detail, cellsDone: this.findings.cells.length + done });
+  private progress(stage: JobProgress["stage"], detail: string): void {
+    this.onProgress({ stage, detail, cellsDone: this.findings.cells.length });
   }
 
   private reference(which: Case): Promise<Reference> {
@@ -87,18 +108,33 @@ export class Validation {
     });
   }
 
-  private async validateCase(which: Case, cells: CellKey[]): Promise<CellResult[]> {
+  private async validateCase(which: Case, cells: CellKey[]): Promise<void> {
     this.progress("reference", which.workload);
     const reference = await orFailure(this.reference(which));
-    if (reference instanceof RunnerFailure)
-      return cells.map((cell) => ({ ...cell, ...hostOutcome(reference) }));
+    if (reference instanceof RunnerFailure) {
+      this.findings.cells.push(
+        ...cells.map((cell) => ({ ...cell, ...outcomeOf(reference, "host") })),
+      );
+      return;
+    }
+    const { info } = this.findings;
+    if (reference.manifest.calls === 1 && !info?.notes.includes(CALLED_ONCE))
+      info?.notes.push(CALLED_ONCE);
 
     const device = new Device(this.bench, reference);
     const results: CellResult[] = [];
     for (const cell of cells) {
-      this.progress("execute", `${cell.mode} ${cell.precision}`, results.length);
-      results.push({ ...cell, ...(await device.run(cell)) });
+      this.progress("execute", `${cell.mode} ${cell.precision}`);
+      const result = { ...cell, ...(await device.run(cell)) };
+      results.push(result);
+      this.findings.cells.push(result);
     }
+    const missing = new Set([
+      ...(this.findings.missingOperators ?? []),
+      ...device.missingOperators,
+    ]);
+    if (missing.size > 0) this.findings.missingOperators = [...missing];
+    this.findings.functionError ??= await reference.functionError();
     chargeExport(results);
     await this.captureGraph(device, results);
     await this.followUp(reference, results);
@@ -106,7 +142,6 @@ export class Validation {
     // A training step's references take gigabytes.
     if (reference.key.folder.startsWith(this.bench.folder))
       await rm(reference.key.folder, { recursive: true });
-    return results;
   }
 
   private async captureGraph(device: Device, results: CellResult[]): Promise<void> {
@@ -116,7 +151,7 @@ export class Validation {
     const worthKeeping = exports.length > 0 || results.some(({ status }) => status === "fail");
     if (!forTpu && (this.findings.graph || !worthKeeping)) return device.stop();
 
-    this.progress("export", "StableHLO", results.length);
+    this.progress("export", "StableHLO");
     const lowered = await lower(this.bench, device.runner(), key);
     await device.stop();
     const { reply, file } = lowered;
@@ -128,23 +163,25 @@ export class Validation {
     if (forTpu) this.findings.tpuCompile.push(...(await compileLowered(this.bench, lowered)));
   }
 
-  /** Runs each failure again in a fresh process, and looks for the cause of the model's first. */
+  /** Runs each failure again in a fresh process, and looks for its cause. */
   private async followUp(reference: Reference, results: CellResult[]): Promise<void> {
     const device = new Device(this.bench, reference, true);
     for (const cell of results.filter(({ status }) => status === "fail")) {
-      this.progress("execute", `confirming ${cell.mode} ${cell.precision}`, results.length);
+      this.progress("execute", `confirming ${cell.mode} ${cell.precision}`);
       const { status, reason, stage, message, error } = await device.run(cell);
       cell.confirmation = { status, reason, stage, message, error };
-      if (status === "pass") cell.flaky = true;
+      // A second attempt that our own trouble cut short says nothing.
+      if (reason !== cell.reason && reason !== "environment") cell.flaky = true;
     }
-    this.findings.blame ??= await investigate(device, results);
+    const blame = await investigate(device, results, !this.findings.blame);
+    this.findings.blame ??= blame;
     await device.stop();
   }
 
   private async time(reference: Reference, results: CellResult[]): Promise<void> {
     const cells = cellsToTime(results);
     if (cells.length === 0) return;
-    this.progress("execute", "timing", results.length);
+    this.progress("execute", "timing");
     const compiled = this.findings.tpuCompile.find(
       (c) => c.workload === reference.key.workload && c.estimates,
     );

@@ -6,6 +6,7 @@ import type { Artifact } from "../protocol/results.js";
 import type { Reply, Requests } from "../protocol/runner.js";
 import type { Stage } from "../protocol/vocabulary.js";
 import { type RequestOptions, Runner, RunnerFailure } from "../runner/runner.js";
+import { Dependencies } from "./dependencies.js";
 import type { Machine } from "./machine.js";
 
 /** A short --timeout is meant for a cell, not for reading weights from disk. */
@@ -26,13 +27,6 @@ export interface RunnerChoice {
 /** One job's scratch folder, runners and artifacts. Closing it leaves nothing behind. */
 export class Workbench {
   readonly artifacts: (Pick<Artifact, "kind" | "name"> & { path: string })[] = [];
-  /** What a `.py` model read, in any of its runners. */
-  readonly read = {
-    modules: new Set<string>(),
-    files: new Set<string>(),
-    variables: new Set<string>(),
-  };
-  readonly openedMs = Date.now();
   private readonly runners = new Set<Runner>();
   private folders = 0;
 
@@ -42,6 +36,7 @@ export class Workbench {
     readonly model: LocalModel,
     readonly folder: string,
     readonly signal: AbortSignal,
+    readonly dependencies: Dependencies,
   ) {}
 
   static async open(
@@ -50,8 +45,10 @@ export class Workbench {
     model: LocalModel,
     signal: AbortSignal,
   ): Promise<Workbench> {
-    const { scratch } = await machine.runtime.server();
-    return new Workbench(machine, job, model, await mkdtemp(join(scratch, "job-")), signal);
+    const { scratch, startedMs } = await machine.runtime.server();
+    const dependencies = new Dependencies({ jobMs: Date.now(), serverMs: startedMs });
+    const folder = await mkdtemp(join(scratch, "job-"));
+    return new Workbench(machine, job, model, folder, signal, dependencies);
   }
 
   get settings(): JobSettings {
@@ -87,18 +84,15 @@ export class Workbench {
       const request = { ...this.loadRequest(), weightless };
       return { runner, loaded: await runner.request("load", request, this.onHost("load")) };
     } catch (error) {
-      await runner.stop();
+      await this.retire(runner);
       throw error;
     }
   }
 
   async retire(runner: Runner): Promise<void> {
-    if (this.model.kind === "script" && runner.alive && !this.signal.aborted) {
-      const read = await unlessFailed(runner.request("dependencies", {}, this.onHost("load")));
-      for (const kind of ["modules", "files", "variables"] as const) {
-        for (const name of read?.[kind] ?? []) this.read[kind].add(name);
-      }
-    }
+    const canAnswer = runner.alive && !this.signal.aborted;
+    const asking = canAnswer ? runner.request("dependencies", {}, this.onHost("load")) : undefined;
+    this.dependencies.add(asking && (await unlessFailed(asking)));
     await runner.stop();
     this.runners.delete(runner);
   }

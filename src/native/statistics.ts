@@ -63,10 +63,13 @@ export interface TensorComparison {
 }
 
 export interface ExactComparison {
-  /** Positions in unmasked rows, excused ones included. */
+  /** Positions in unmasked rows, tied ones included. */
   compared: number;
   differing: number;
-  excused: number;
+  /** Positions at which a near tie allows more than one value. */
+  tied: number;
+  /** Of those, the ones whose candidates could not be listed. */
+  loose: number;
   /** An index into the flattened tensor. */
   firstDiffering: number | null;
 }
@@ -91,7 +94,9 @@ interface Addon {
     rows: Rows,
     reference: StoredTensor,
     candidate: StoredTensor,
-    excusedBy: StoredTensor[],
+    alternatives: StoredTensor[],
+    mixtures: StoredTensor[],
+    factor: number,
   ): Promise<ExactComparison>;
 }
 
@@ -149,16 +154,22 @@ export async function compareTensors(
 }
 
 /**
- * Exact on 64-bit integers too. A position is excused, and never differing, where the tensor in any
- * `excusedBy` file differs from the reference.
+ * Exact on 64-bit integers too. A position may hold the reference's value, or that of any of the
+ * `alternatives`. Where one of the `mixtures` has yet another, the list is not whole, and it may
+ * lie up to `factor` times as far from the reference as any of them does.
  */
 export async function compareExact(
-  options: RowView & FilePair & { excusedBy: string[] },
+  options: RowView & FilePair & { alternatives: string[]; mixtures: string[]; factor: number },
 ): Promise<ExactComparison> {
   const reference = await findTensor(options.reference, options.name);
-  const candidate = await findCounterpart(options.candidate, reference);
-  const excusedBy = await Promise.all(
-    options.excusedBy.map((file) => findCounterpart(file, reference)),
+  const within = (files: string[]): Promise<StoredTensor[]> =>
+    Promise.all(files.map((file) => findCounterpart(file, reference)));
+  return (await addon()).compareExact(
+    rowsOf(reference, options),
+    reference,
+    await findCounterpart(options.candidate, reference),
+    await within(options.alternatives),
+    await within(options.mixtures),
+    options.factor,
   );
-  return (await addon()).compareExact(rowsOf(reference, options), reference, candidate, excusedBy);
 }

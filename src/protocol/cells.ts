@@ -23,19 +23,28 @@ export function plannedCells(
   );
 }
 
-const PRECEDENCE: readonly Status[] = ["fail", "error", "pass", "skip"];
+/**
+ * The CPU plugin could not run it, so nobody knows what a TPU would do. The `dynamic` variant is
+ * never attempted there.
+ */
+export function isBlocked(cell: Pick<CellResult, "reason" | "variant">): boolean {
+  return cell.reason === "backend-limit" && cell.variant !== "dynamic";
+}
 
 type ModelVerdict = Pick<ModelResult, "status" | "reason" | "stage" | "message">;
 
-/** A model takes the verdict of its first cell with the gravest status. */
-export function modelVerdict(cells: readonly CellResult[]): ModelVerdict {
-  for (const status of PRECEDENCE) {
-    const cell = cells.find((candidate) => candidate.status === status);
-    if (!cell) continue;
-    if (status === "pass") return { status };
-    return { status, reason: cell.reason, stage: cell.stage, message: cell.message };
-  }
-  return { status: "error", reason: "lost", stage: "queue", message: "No cell has a result." };
+/** A model takes the verdict of its gravest cell. A blocked one outranks a pass. */
+export function modelVerdict(
+  cells: readonly (ModelVerdict & Pick<CellKey, "variant">)[],
+): ModelVerdict {
+  const first = (status: Status): ModelVerdict | undefined =>
+    cells.find((cell) => cell.status === status);
+  const cell =
+    first("fail") ?? first("error") ?? cells.find(isBlocked) ?? first("pass") ?? cells[0];
+  if (!cell)
+    return { status: "error", reason: "lost", stage: "queue", message: "No cell has a result." };
+  const { status, reason, stage, message } = cell;
+  return status === "pass" ? { status } : { status, reason, stage, message };
 }
 
 /** The result of a model that never reached the device: every planned cell says why. */

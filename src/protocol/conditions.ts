@@ -6,6 +6,8 @@ export const Canary = z.object({
   products: z.array(z.object({ precision: Precision, error: z.number(), expected: z.number() })),
   /** Error of exp, tanh, erf and the like on the device. The yardstick injects as much. */
   functionErrors: z.record(z.string(), z.number()),
+  /** Whether a matrix times a vector is rounded like any product, as on v7x. */
+  roundsVectorProducts: z.boolean().optional(),
 });
 export type Canary = z.infer<typeof Canary>;
 
@@ -22,7 +24,7 @@ export const Conditions = z.object({
   node: z.string(),
   python: z.string(),
   packages: z.record(z.string(), PackageIdentity),
-  /** The `TORCH_TPU_*`, `XLA_FLAGS` and `LIBTPU_INIT_ARGS` variables that the user set. */
+  /** The variables that the user set, of those that change what PyTorch, TorchTPU or XLA do. */
   environment: z.record(z.string(), z.string()),
   machine: z.object({ cpu: z.string(), cores: z.int(), memoryBytes: z.number(), os: z.string() }),
   verdictRule: z.object({ version: z.int(), calibrated: z.boolean() }),

@@ -6,7 +6,7 @@ import { OutputStatistics } from "./statistics.js";
 import { Backend, CellKey, Mode, Precision, Reason, Sha256, Stage, Status } from "./vocabulary.js";
 
 export const Blame = z.object({
-  /** `op`: one operator is wrong. `accumulated`: none is, but their rounding adds up.
+  /** `op`: one operator is wrong. `accumulated`: none is, and the excess is slight.
    *  `vanished`: probing made the fault go away. `unknown`: probing found nothing. */
   kind: z.enum(["op", "accumulated", "vanished", "unknown"]),
   /** Dotted path from the model's root; empty for the root itself. */
@@ -28,6 +28,16 @@ export const Blame = z.object({
   durationMs: z.number(),
 });
 export type Blame = z.infer<typeof Blame>;
+
+/** A line that would fail on any accelerator. */
+export const Porting = z.object({
+  file: z.string(),
+  line: z.int(),
+  /** `mixed-devices`, `cuda` or `cpu-only`. */
+  kind: z.string(),
+  message: z.string(),
+});
+export type Porting = z.infer<typeof Porting>;
 
 const Verdict = z.object({
   status: Status,
@@ -57,12 +67,15 @@ export const CellResult = CellKey.extend({
     .optional(),
   /** `float64`, or else the best that the model allows. */
   reference: z.enum(["float64", "mixed", "float32"]).optional(),
+  /** The operator that this cell's failure was traced to. */
+  op: z.string().optional(),
+  porting: Porting.optional(),
   signal: z.string().optional(),
   logTail: z.string().optional(),
   durationMs: z.number().optional(),
   /** The second attempt at a failure, in a fresh process. */
   confirmation: Verdict.extend({ error: z.number().optional() }).optional(),
-  /** The two attempts disagreed. The cell keeps its failure. */
+  /** The second attempt did not repeat the failure. The cell keeps it. */
   flaky: z.boolean().optional(),
   /** The reason given in the known-failures file. On a passing cell: an unexpected pass. */
   knownFailure: z.string().optional(),
@@ -126,12 +139,17 @@ export const ModelResult = z.object({
     })
     .optional(),
   blame: Blame.optional(),
+  /** Every operator that the model calls and TorchTPU lacks. */
+  missingOperators: z.array(z.string()).optional(),
+  porting: z.array(Porting).optional(),
   /** The cheapest precision whose centred error meets the budget; null when none does. */
   advice: z
     .object({
       budget: z.number(),
       precision: Precision.nullable(),
       levels: z.array(z.object({ precision: Precision, error: z.number(), cosine: z.number() })),
+      /** What a TPU's own exp, log and tanh may add. Each level's error includes it. */
+      functionError: z.number().optional(),
     })
     .optional(),
   tpuCompile: z.array(TpuCompile),

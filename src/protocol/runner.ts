@@ -1,8 +1,9 @@
 // Messages to and from Python. runners/tpucheck_runner/messages.py holds the other side.
 import { z } from "zod";
 import { Canary } from "./conditions.js";
+import { Diagnosis, RaisedException } from "./facts.js";
 import { ModelInfo, ModelResult } from "./results.js";
-import { Backend, type Mode, Precision, Reason, Stage, type Workload } from "./vocabulary.js";
+import { Backend, type Mode, Precision, Stage, type Workload } from "./vocabulary.js";
 
 export const RUNNER_PROTOCOL = 1;
 const version = z.literal(RUNNER_PROTOCOL);
@@ -21,14 +22,12 @@ export const ForkServerEvent = z.discriminatedUnion("type", [
 ]);
 export type ForkServerEvent = z.infer<typeof ForkServerEvent>;
 
-const Problem = z.object({ reason: Reason, message: z.string() });
-
 export const RunnerEvent = z.discriminatedUnion("type", [
   /** Starts, or restarts, the request's clock. */
   z.object({ version, type: z.literal("started") }),
   z.object({ version, type: z.literal("stage"), stage: Stage }),
   z.object({ version, type: z.literal("reply"), value: z.unknown() }),
-  z.object({ version, type: z.literal("problem"), ...Problem.shape }),
+  z.object({ version, type: z.literal("raised"), exception: RaisedException }),
 ]);
 
 export interface CaseKey {
@@ -58,14 +57,30 @@ export interface Requests {
     inputsFile?: string;
   };
   dependencies: object;
-  reference: { case: CaseKey; precisions: Precision[]; functionErrors: Record<string, number> };
+  prepare: { case: CaseKey };
+  recordDraws: CellRequest;
+  reference: {
+    case: CaseKey;
+    precisions: Precision[];
+    functionErrors: Record<string, number>;
+    tpuFunctionErrors: Record<string, number>;
+    roundsVectorProducts: boolean;
+    deviceDraws: boolean;
+  };
   execute: CellRequest & { file: string; raised?: Record<string, Precision> };
-  audit: { case: CaseKey; precision: Precision; suspects: string[] };
+  audit: CellRequest & { suspects: string[] };
+  diagnose: CellRequest;
+  traceOnCpu: CellRequest & { output: string };
   graph: { case: CaseKey; precision: Precision; file: string };
   reserve: { alone: boolean };
   time: CellRequest & { changeShape: boolean; profileFile?: string };
   timeOnCpu: { case: CaseKey };
-  probeModules: CellRequest & { factor: number; floor: number };
+  probeModules: CellRequest & {
+    factor: number;
+    floor: number;
+    output: string;
+    roundsVectorProducts: boolean;
+  };
   executeProbed: CellRequest & { file: string };
   trace: CellRequest & { trailFile: string };
   reproduce: CellRequest & {
@@ -102,9 +117,17 @@ export const Replies = {
   load: z.object({ fingerprint: z.string(), info: ModelInfo }),
   dependencies: z.object({
     modules: z.array(z.string()),
+    /** Those of the modules that the fork server had imported. */
+    inherited: z.array(z.string()),
     files: z.array(z.string()),
+    /** Whose entries the model listed. */
+    folders: z.array(z.string()),
     variables: z.array(z.string()),
+    /** Why the model may depend on more than this. */
+    untraceable: z.string().optional(),
   }),
+  prepare: z.object({ draws: z.boolean() }),
+  recordDraws: z.object({}),
   /** Files are named relative to the case's folder. */
   reference: z.object({
     reference: z.string(),
@@ -112,7 +135,14 @@ export const Replies = {
     kind: z.enum(["float64", "mixed", "float32"]),
     outputs: z.array(OutputHeader),
     inputs: z.string(),
-    paddingMasks: z.array(z.array(z.array(z.int()))),
+    /** 1 where the model cannot be called a second time. */
+    calls: z.int(),
+    /** Marks the rows, of each output that has any, on which PyTorch's own runs disagree. */
+    undefined: z.string(),
+    /** With a TPU's own exp, log and tanh, where the model uses any. */
+    tpuFunctions: z.string().nullable(),
+    /** Operators whose draws on the device do not follow their distribution. */
+    implausibleDraws: z.array(z.string()),
     yardsticks: z.partialRecord(
       Precision,
       z.object({
@@ -120,6 +150,12 @@ export const Replies = {
         /** More samples, which hold only the small outputs. */
         further: z.object({ samples: z.array(z.string()), outputs: z.array(z.string()) }),
         tipped: z.string().nullable(),
+        /** More ways for near ties to go, which hold only the outputs that they move. */
+        ties: z.object({
+          outputs: z.array(z.string()),
+          candidates: z.array(z.string()),
+          mixtures: z.array(z.string()),
+        }),
       }),
     ),
     /** A backward pass through ReLUs or max pools, whose gradients jump. */
@@ -137,10 +173,12 @@ export const Replies = {
     }),
   }),
   audit: z.object({ hostOps: z.array(z.string()), productOps: z.array(z.string()) }),
+  diagnose: Diagnosis,
+  traceOnCpu: z.object({ difference: z.number() }),
   graph: z.object({
     graph: ModelResult.shape.graph.unwrap(),
     inputs: z.string(),
-    notLowered: Problem.optional(),
+    notLowered: RaisedException.optional(),
   }),
   reserve: z.object({}),
   time: z.object({

@@ -9,6 +9,7 @@ export const MEASURES = [
   "median",
   "fill",
   "ties",
+  "candidates",
 ] as const;
 
 /** One way to size an output's error, relative to the reference's own size. */
@@ -28,7 +29,18 @@ export const Measurement = z.object({
 export type Measurement = z.infer<typeof Measurement>;
 
 /** Faults that need no limit to be judged. */
-export const DEFECTS = ["missing", "shape", "dtype", "non-finite", "exact"] as const;
+export const DEFECTS = [
+  "missing",
+  "shape",
+  "dtype",
+  "non-finite",
+  "exact",
+  "zeros",
+  "draws",
+] as const;
+
+/** What the names of the second call's tensors start with. */
+export const SECOND_CALL = "second:";
 
 /** All that the verdict reads about one output, so that a stored run can be judged again. */
 export const OutputStatistics = z.object({
@@ -40,9 +52,11 @@ export const OutputStatistics = z.object({
   defect: z.object({ kind: z.enum(DEFECTS), count: z.number(), detail: z.string() }).optional(),
   measurements: z.array(Measurement),
   cosine: z.number().optional(),
-  /** Padded positions, which decide nothing. */
+  /** Positions that the model does not define: PyTorch's own runs disagree there. */
   masked: z.object({ elements: z.number(), error: z.number().nullable() }).optional(),
   /** The share of elements that hang on a near tie, and are judged apart. */
   tiedShare: z.number().optional(),
+  /** The share whose candidates could not be listed, and which are held only loosely. */
+  looseShare: z.number().optional(),
 });
 export type OutputStatistics = z.infer<typeof OutputStatistics>;

@@ -41,6 +41,7 @@ export const ERROR_REASONS = [
   "invalid-reference",
   "unstable-reference",
   "inconclusive",
+  "needs-porting",
   "environment",
   "lost",
 ] as const;
@@ -82,8 +83,15 @@ export type Unjudged =
   | { status: "error"; reason: (typeof ERROR_REASONS)[number] }
   | { status: "skip"; reason: (typeof SKIP_REASONS)[number] };
 
-export type Outcome =
-  { status: "pass" } | { status: "fail"; reason: (typeof FAIL_REASONS)[number] } | Unjudged;
+/** The other modes run the model's own Python, operator by operator. */
+export function isTraced(mode: Mode): boolean {
+  return mode === "compile" || mode === "export";
+}
+
+export function statusOf(reason: Reason): Status {
+  if ((FAIL_REASONS as readonly Reason[]).includes(reason)) return "fail";
+  return (ERROR_REASONS as readonly Reason[]).includes(reason) ? "error" : "skip";
+}
 
 export const CellKey = z.object({
   workload: Workload,

@@ -26,8 +26,9 @@ export function backoffMs(firstMs: number, tries: number): number {
   return firstMs * 2 ** (tries - 1);
 }
 
-/** Why another try could go better, if it could. A verdict on the backend is never retried. */
+/** Why another try could go better, if it could. One that would replace a failure is never made. */
 export function environmentFault(result: ModelResult): string | undefined {
+  if (result.status === "fail") return undefined;
   const cell = result.cells.find(({ reason }) => reason === "environment" || reason === "download");
   return cell && (cell.message ?? cell.reason);
 }

@@ -1,5 +1,5 @@
 import { oneLine, printable } from "../compare/text.js";
-import { plannedCells } from "../protocol/cells.js";
+import { isBlocked, plannedCells } from "../protocol/cells.js";
 import type { Run } from "../protocol/results.js";
 import { cellId, type Status } from "../protocol/vocabulary.js";
 import type { CoverageModel, Tally } from "./formats.js";
@@ -38,6 +38,7 @@ function decidingCell({ cells }: CoverageModel): Cell | undefined {
   return (
     cells.find((cell) => caseStatus(cell) === "fail") ??
     cells.find((cell) => cell.status === "error") ??
+    cells.find(isBlocked) ??
     cells.find((cell) => cell.status === "fail") ??
     cells.find((cell) => cell.status === "pass") ??
     cells[0]

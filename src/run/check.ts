@@ -1,7 +1,9 @@
 import { loadBaseline, loadTimings, snapshotOfRun, timingsOfRun } from "../compare/baseline.js";
 import { combineGates, gateTimings } from "../compare/diff.js";
+import { gateCompilations, gateProbes } from "../compare/further-gates.js";
 import { type GateResult, gate } from "../compare/gate.js";
 import { UsageError } from "../protocol/errors.js";
+import { DEFAULT_SETTINGS } from "../protocol/job.js";
 import { reading } from "../store/reading.js";
 import { type CheckOptions, DEFAULT_DATA } from "./options.js";
 import { type SessionHooks, type SessionOutcome, startRun } from "./session.js";
@@ -18,15 +20,17 @@ export function withCheckDefaults(options: CheckOptions): CheckOptions {
   if (gatePerformance && !performance) {
     throw new UsageError("--gate-performance cannot be used with --no-performance.");
   }
+  const { probes = options.gateProbes ?? false } = options;
+  const { tpuTargets = options.gateCompile ? DEFAULT_SETTINGS.tpuTargets : [] } = options;
+  if (options.gateProbes && !probes)
+    throw new UsageError("--gate-probes cannot be used with --no-probes.");
+  if (options.gateCompile && tpuTargets.length === 0) {
+    throw new UsageError("--gate-compile cannot be used with --tpu-targets none.");
+  }
   if (!options.models?.length && !options.suite && !options.list && !options.top) {
     throw new UsageError("check needs a model: a Hub id, a folder, a .py file or arch:TYPE.");
   }
-  return {
-    ...options,
-    performance,
-    probes: options.probes ?? false,
-    tpuTargets: options.tpuTargets ?? [],
-  };
+  return { ...options, performance, probes, tpuTargets };
 }
 
 export async function checkModels(given: CheckOptions, hooks: SessionHooks): Promise<CheckOutcome> {
@@ -42,10 +46,12 @@ export async function checkModels(given: CheckOptions, hooks: SessionHooks): Pro
   const { run } = outcome;
   const verdicts = await reading(outcome.dataDir, (store): GateResult[] => {
     if (run.plannedModels === 0) return [{ exitCode: 0, lines: ["This shard has no model."] }];
-    const coverage = gate(snapshotOfRun(store, run.id), before.baseline);
-    return before.timings
-      ? [coverage, gateTimings(store, before.timings, timingsOfRun(store, run.id))]
-      : [coverage];
+    return [
+      gate(snapshotOfRun(store, run.id), before.baseline),
+      before.timings && gateTimings(store, before.timings, timingsOfRun(store, run.id)),
+      options.gateCompile && gateCompilations(store.results(run.id)),
+      options.gateProbes && gateProbes(run.probes),
+    ].flatMap((verdict) => verdict || []);
   });
   if (run.state !== "complete") {
     verdicts.push({ exitCode: 3, lines: ["The run stopped before every model had a result."] });

@@ -79,6 +79,8 @@ export type RunOptions = z.infer<typeof RunOptions>;
 export const CheckOptions = RunOptions.extend({
   baseline: Text.optional(),
   gatePerformance: z.boolean().optional(),
+  gateCompile: z.boolean().optional(),
+  gateProbes: z.boolean().optional(),
 });
 export type CheckOptions = z.infer<typeof CheckOptions>;
 

@@ -8,7 +8,7 @@ import { ForkServerEvent, RUNNER_PROTOCOL } from "../protocol/runner.js";
 import type { Backend } from "../protocol/vocabulary.js";
 import type { Toolchain } from "../setup/toolchain.js";
 import { runnerEnvironment } from "./environment.js";
-import { pluginIsAtWork } from "./plugin-threads.js";
+import { type Activity, activityOf } from "./threads.js";
 
 const START_DEADLINE_MS = 600_000;
 const STOP_DEADLINE_MS = 10_000;
@@ -37,9 +37,12 @@ export interface ForkServerOptions {
 export interface Slot {
   /** The runner connects here, so it must be listening by the time `start` is called. */
   socket: string;
-  start(options: ForkOptions): Promise<Exit>;
+  /** `journal` is an empty folder for the bridge's notes. */
+  start(options: ForkOptions & { journal: string }): Promise<Exit>;
   kill(): void;
-  waitsForCpuPlugin(): Promise<boolean>;
+  /** For a rewriter that is stuck. The next runner gets a new one. */
+  killRewriter(): void;
+  activity(): Promise<Activity>;
 }
 
 interface Child {
@@ -51,6 +54,7 @@ interface Child {
 export class ForkServer {
   /** Removed when the server ends, however the harness does. */
   readonly scratch = mkdtempSync(join(tmpdir(), "tpucheck-"));
+  readonly startedMs = Date.now();
   readonly ready: Promise<{ backend: Backend; chips: number }>;
   private readonly process: ChildProcessWithoutNullStreams;
   private readonly ended: Promise<void>;
@@ -94,9 +98,10 @@ export class ForkServer {
           else this.abandonChildren();
         }),
       kill: () => this.send({ type: "kill", id }),
-      waitsForCpuPlugin: async () => {
+      killRewriter: () => this.send({ type: "killRewriter" }),
+      activity: async () => {
         const pid = this.children.get(id)?.pid;
-        return pid !== undefined && (await this.ready).backend === "cpu" && pluginIsAtWork(pid);
+        return pid === undefined ? "itself" : activityOf(pid);
       },
     };
   }

@@ -1,8 +1,14 @@
 import { once } from "node:events";
-import { statSync } from "node:fs";
+import { mkdtempSync, statSync } from "node:fs";
 import { createServer, type Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { messageOf } from "../protocol/errors.js";
+import {
+  type Breakdown,
+  describeIncident,
+  type Incident,
+  type RaisedException,
+} from "../protocol/facts.js";
 import {
   Replies,
   type Reply,
@@ -10,32 +16,49 @@ import {
   RUNNER_PROTOCOL,
   RunnerEvent,
 } from "../protocol/runner.js";
-import type { Reason, Stage } from "../protocol/vocabulary.js";
+import type { Backend, Stage } from "../protocol/vocabulary.js";
 import type { Exit, ForkOptions, ForkServer, Slot } from "./fork-server.js";
+import { Journal } from "./journal.js";
 import { logTail } from "./log-tail.js";
 
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
-
-interface Cause {
-  reason: Reason;
-  message: string;
-  signal?: string;
-}
+/** A short --timeout is meant for TorchTPU, and says nothing of how long our rewriter may take. */
+const SHORTEST_REWRITER_TIMEOUT_MS = 30_000;
+/** Programs that still arrive in this last share of the time show slow progress, and no hang. */
+const RECENT_SHARE = 0.1;
+const MS_BETWEEN_LOOKS = 100;
 
 /** What went wrong with one request. Whose fault that is depends on what was asked. */
 export class RunnerFailure extends Error {
   override readonly name = "RunnerFailure";
-  readonly reason: Reason;
-  readonly signal?: string;
 
   constructor(
-    cause: Cause,
-    readonly stage: Stage,
-    readonly logTail: string,
+    readonly facts: Pick<Breakdown, "backend" | "stage" | "incident" | "bridge">,
+    readonly logTail = "",
+    /** Files with the programs that the CPU plugin was working on. */
+    readonly programs: string[] = [],
   ) {
-    super(cause.message);
-    this.reason = cause.reason;
-    this.signal = cause.signal;
+    super(describeIncident(facts.incident, facts.stage));
+  }
+
+  static raised(exception: RaisedException, stage: Stage, backend: Backend): RunnerFailure {
+    return new RunnerFailure({
+      backend,
+      stage,
+      incident: { kind: "raised", exception },
+      bridge: {},
+    });
+  }
+
+  get exception(): RaisedException | undefined {
+    const { incident } = this.facts;
+    return incident.kind === "raised" ? incident.exception : undefined;
+  }
+
+  get signal(): string | undefined {
+    const { incident } = this.facts;
+    if (incident.kind === "overdue") return "SIGKILL";
+    return incident.kind === "died" ? (incident.signal ?? undefined) : undefined;
   }
 }
 
@@ -47,15 +70,15 @@ export interface RequestOptions {
 
 interface Pending extends RequestOptions {
   timer?: NodeJS.Timeout;
-  settle(outcome: { value: unknown } | Cause): void;
+  settle(outcome: { value: unknown } | Incident): void;
 }
 
 /** One forked Python process, which answers one request at a time. */
 export class Runner {
   private pending?: Pending;
-  private death?: Cause;
+  private death?: Incident;
   /** Set when we end the process ourselves, since the exit would then only say SIGKILL. */
-  private killedFor?: Cause;
+  private killedFor?: Incident;
   private readonly exited: Promise<void>;
 
   private constructor(
@@ -63,6 +86,8 @@ export class Runner {
     exit: Promise<Exit>,
     private readonly slot: Slot,
     private readonly log: string,
+    private readonly journal: Journal,
+    private readonly backend: Backend,
     private readonly abort: AbortSignal,
   ) {
     abort.addEventListener("abort", slot.kill);
@@ -76,7 +101,7 @@ export class Runner {
     this.exited = exit.then((how) => {
       abort.removeEventListener("abort", slot.kill);
       void connection.then((socket) => socket.destroy());
-      this.death = this.killedFor ?? causeOfExit(how);
+      this.death = this.killedFor ?? incidentOf(how);
       this.pending?.settle(this.death);
     });
   }
@@ -87,13 +112,15 @@ export class Runner {
     abort: AbortSignal,
   ): Promise<Runner> {
     abort.throwIfAborted();
+    const { backend } = await server.ready;
+    const journal = new Journal(mkdtempSync(`${options.log}-`));
     const slot = server.allocate();
     const listener = createServer().listen(slot.socket);
     await once(listener, "listening");
     const connection = new Promise<Socket>((resolve) => listener.once("connection", resolve));
-    const exit = slot.start(options);
+    const exit = slot.start({ ...options, journal: journal.folder });
     void Promise.race([connection, exit]).then(() => listener.close());
-    return new Runner(connection, exit, slot, options.log, abort);
+    return new Runner(connection, exit, slot, options.log, journal, backend, abort);
   }
 
   get alive(): boolean {
@@ -109,7 +136,7 @@ export class Runner {
     this.abort.throwIfAborted();
     const logOffset = statSync(this.log, { throwIfNoEntry: false })?.size ?? 0;
     const pending: Pending = { ...options, settle: () => {} };
-    const outcome = await new Promise<{ value: unknown } | Cause>((settle) => {
+    const outcome = await new Promise<{ value: unknown } | Incident>((settle) => {
       if (this.death) return settle(this.death);
       this.pending = Object.assign(pending, { settle });
       const line = JSON.stringify({ version: RUNNER_PROTOCOL, request: { type, ...body } });
@@ -119,21 +146,26 @@ export class Runner {
     this.pending = undefined;
     this.abort.throwIfAborted();
 
+    const bridge = this.journal.read().facts;
+    this.journal.turnPage();
     const reply = "value" in outcome ? Replies[type].safeParse(outcome.value) : undefined;
-    if (reply?.success) return reply.data as Reply<Type>;
-    const cause = "value" in outcome ? malformed(reply?.error) : outcome;
-    throw new RunnerFailure(cause, pending.stage, await logTail(this.log, logOffset));
+    const refused = bridge.rewriterBroke ?? bridge.invalidProgram ?? bridge.pluginRefused;
+    if (reply?.success && !refused) return reply.data as Reply<Type>;
+    const answered: Incident = reply?.error ? malformed(reply.error) : { kind: "unnoticed" };
+    const incident = "value" in outcome ? answered : outcome;
+    const facts = { backend: this.backend, stage: pending.stage, incident, bridge };
+    throw new RunnerFailure(facts, await logTail(this.log, logOffset), this.journal.programs());
   }
 
   /** Resolves once the process, and all that it started, has ended. */
   stop(): Promise<void> {
-    this.end({ reason: "environment", message: "The runner was stopped." });
+    this.end({ kind: "harness", message: "The runner was stopped." });
     return this.exited;
   }
 
-  private end(cause: Cause): void {
+  private end(incident: Incident): void {
     if (!this.alive) return;
-    this.killedFor = cause;
+    this.killedFor = incident;
     this.slot.kill();
   }
 
@@ -144,41 +176,53 @@ export class Runner {
       const event = RunnerEvent.parse(JSON.parse(line));
       if (event.type === "started") this.restartClock(pending);
       else if (event.type === "stage") pending.stage = event.stage;
-      else pending.settle(event.type === "reply" ? { value: event.value } : event);
+      else
+        pending.settle(
+          event.type === "reply"
+            ? { value: event.value }
+            : { kind: "raised", exception: event.exception },
+        );
     } catch (error) {
       this.end(malformed(error));
     }
   }
 
+  /** Time spent waiting for our rewriter has a clock of its own. */
   private restartClock(pending: Pending): void {
-    clearTimeout(pending.timer);
+    const [startedMs, seconds] = [Date.now(), pending.timeoutSeconds];
+    const allowedMs = seconds * 1000;
+    const rewriterAllowedMs = Math.max(allowedMs, SHORTEST_REWRITER_TIMEOUT_MS);
+    const wait = (ms: number): void => {
+      clearTimeout(pending.timer);
+      pending.timer = setTimeout(expire, Math.min(ms, LONGEST_TIMER_MS));
+    };
     const expire = async (): Promise<void> => {
       const { timer } = pending;
-      const slowPlugin = await this.slot.waitsForCpuPlugin();
-      if (this.pending === pending && pending.timer === timer)
-        this.end(overdue(pending, slowPlugin));
+      const { rewriterMs, waitsForRewriter, lastProgramAtMs } = this.journal.read();
+      const leftMs = allowedMs - (Date.now() - startedMs - rewriterMs);
+      if (waitsForRewriter && rewriterMs > rewriterAllowedMs) {
+        this.end({ kind: "overdue", seconds, waitingFor: "rewriter" });
+        this.slot.killRewriter();
+      } else if (leftMs > 0 || waitsForRewriter) {
+        wait(Math.max(leftMs, MS_BETWEEN_LOOKS));
+      } else {
+        const progressing = Date.now() - lastProgramAtMs < RECENT_SHARE * allowedMs;
+        const activity = await this.slot.activity();
+        const waitingFor = activity === "itself" && progressing ? "plugin" : activity;
+        if (this.pending === pending && pending.timer === timer)
+          this.end({ kind: "overdue", seconds, waitingFor });
+      }
     };
-    pending.timer = setTimeout(expire, Math.min(pending.timeoutSeconds * 1000, LONGEST_TIMER_MS));
+    wait(allowedMs);
   }
 }
 
-/** What takes a TPU a moment can take the CPU plugin hours, which is no fault of TorchTPU's. */
-function overdue({ timeoutSeconds, stage }: Pending, slowPlugin: boolean): Cause {
-  const message = slowPlugin
-    ? `OpenXLA's CPU plugin was still at work after ${timeoutSeconds} s. --timeout gives it longer.`
-    : `No result after ${timeoutSeconds} s, in the ${stage} stage.`;
-  return { reason: slowPlugin ? "backend-limit" : "timeout", message, signal: "SIGKILL" };
-}
-
-function malformed(error: unknown): Cause {
+function malformed(error: unknown): Incident {
   const detail = messageOf(error).replace(/\s+/g, " ").slice(0, 300);
-  return { reason: "environment", message: `The runner sent a malformed message: ${detail}` };
+  return { kind: "harness", message: `The runner sent a malformed message: ${detail}` };
 }
 
-function causeOfExit({ code, signal, outOfMemory, orphaned }: Exit): Cause {
-  if (orphaned) return { reason: "environment", message: "The runners' parent process died." };
-  if (!signal) return { reason: "crash", message: `The runner exited with code ${code}.` };
-  if (outOfMemory)
-    return { reason: "out-of-memory", message: "The runner ran out of memory.", signal };
-  return { reason: "crash", message: `The runner was killed by ${signal}.`, signal };
+function incidentOf({ code, signal, outOfMemory, orphaned }: Exit): Incident {
+  if (orphaned) return { kind: "harness", message: "The runners' parent process died." };
+  return { kind: "died", code, signal, outOfMemory };
 }

@@ -53,6 +53,19 @@ async function remember(file: string, text: string): Promise<void> {
   }
 }
 
+/** Changes when any file in these folders does. It reads none, so it holds on this machine only. */
+export function changeStamp(roots: readonly string[]): string {
+  const entries: Entry[] = [];
+  for (const root of roots) collect(root, root, [], entries);
+  return stampOf(entries);
+}
+
+function stampOf(entries: Entry[]): string {
+  return digestOf(
+    entries.map(({ name, stats }) => `${name} ${stats.ino} ${stats.size} ${stats.ctimeMs}`),
+  );
+}
+
 /**
  * SHA-256 of the names and contents of these files and folders; absent ones add nothing. Gigabytes
  * are read again only when a file's inode, size or change time differs, which no edit can avoid.
@@ -61,9 +74,7 @@ export async function contentHash(roots: readonly string[]): Promise<string> {
   const entries: Entry[] = [];
   const settledBefore = Date.now() - SETTLING_MS;
   for (const root of roots) collect(root, basename(root), [], entries);
-  const fingerprint = digestOf(
-    entries.map(({ name, stats }) => `${name} ${stats.ino} ${stats.size} ${stats.ctimeMs}`),
-  );
+  const fingerprint = stampOf(entries);
   const memo = join(cacheHome(), "hashes", digestOf(roots));
   const remembered = readIfPresent(memo)?.match(`^${fingerprint} ([0-9a-f]{64})$`)?.[1];
   if (remembered) return remembered;

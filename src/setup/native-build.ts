@@ -68,6 +68,12 @@ export function ensureTpuClient(pjrtHeaders: string, log: Log): Promise<string> 
   return ensureLibrary({ file: "tpu.node", folder: "addon/tpu", includeDirs, flags }, log);
 }
 
+export function ensureOpensLibrary(log: Log): Promise<string> {
+  // Preloaded, so it must not choose the C++ library before PyTorch's own packages do.
+  const flags = ["-O2", "-fno-exceptions", "-fno-threadsafe-statics", "-Wl,--as-needed"];
+  return ensureLibrary({ file: "opens.so", folder: "opens", includeDirs: [], flags }, log);
+}
+
 export function ensureBridge(pjrtHeaders: string, log: Log): Promise<string> {
   const includeDirs = [pjrtHeaders];
   return ensureLibrary({ file: "bridge.so", folder: "bridge", includeDirs, flags: ["-O2"] }, log);

@@ -3,9 +3,14 @@ import { dirname, join } from "node:path";
 import type { Conditions } from "../protocol/conditions.js";
 import { EnvironmentError, messageOf, UsageError } from "../protocol/errors.js";
 import type { Log } from "./bootstrap/base.js";
-import { contentHash } from "./content-hash.js";
+import { changeStamp, contentHash } from "./content-hash.js";
 import { describePython, findUserPython, type Interpreter } from "./interpreter.js";
-import { ensureBridge, ensureStatisticsAddon, ensureTpuClient } from "./native-build.js";
+import {
+  ensureBridge,
+  ensureOpensLibrary,
+  ensureStatisticsAddon,
+  ensureTpuClient,
+} from "./native-build.js";
 import { ensureCompleted } from "./overlay.js";
 import { cacheHome, PACKAGE_ROOT } from "./paths.js";
 import { ensurePinnedPython } from "./pinned-environment.js";
@@ -24,7 +29,10 @@ export interface Toolchain {
   pythonVersion: string;
   packages: Conditions["packages"];
   harness: Conditions["harness"];
+  /** Changes when any installed package does, pinned or not, by an upgrade or by an edit. */
+  installationStamp: string;
   bridgeLibrary: string;
+  opensLibrary: string;
   cpuPlugin: string;
   libtpu: string;
   /** The addon through which `compileForTpu` drives libtpu. */
@@ -80,6 +88,8 @@ async function assemble({ log, ...options }: ToolchainOptions): Promise<Toolchai
     cpuPlugin: fileIn(interpreter, "xla_plugins.xla_cpu_pjrt", "xla_cpu_pjrt.so"),
     libtpu: fileIn(interpreter, "libtpu", "libtpu.so"),
     bridgeLibrary: await ensureBridge(dirname(pjrtHeader), log),
+    opensLibrary: await ensureOpensLibrary(log),
+    installationStamp: changeStamp(interpreter.siteDirs),
     tpuClient: await ensureTpuClient(dirname(pjrtHeader), log),
     packages: await identifyPackages(interpreter),
     harness: await identifyHarness(),

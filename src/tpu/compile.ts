@@ -9,7 +9,7 @@ import { type Finished, runCommand } from "../setup/bootstrap/command.js";
 import { PACKAGE_ROOT } from "../setup/paths.js";
 import type { ChildRequest } from "./child.js";
 import { CHIPS } from "./chips.js";
-import { Outcome, ourFault } from "./outcome.js";
+import { ChildReply, type Outcome, outcomeOfEnd } from "./outcome.js";
 
 export interface TpuCompileOptions extends Pick<TpuCompile, "workload" | "shape" | "dtype"> {
   /** A file of StableHLO, as text or as a portable artifact. */
@@ -24,7 +24,6 @@ export interface TpuCompileOptions extends Pick<TpuCompile, "workload" | "shape"
 }
 
 const CHILD = join(PACKAGE_ROOT, "dist/tpu/child.js");
-const CRASH_SIGNALS = ["SIGABRT", "SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP"];
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** These override the user's own, on a TPU host too: this process only compiles. */
@@ -40,9 +39,7 @@ const LIBTPU_ENV = {
 
 function outcomeOfDeath({ code, signal, tail }: Finished, started: boolean): Outcome {
   const message = `The TPU compiler ended with ${signal ?? `exit code ${code}`}:\n${tail}`;
-  // SIGKILL means that the host ran out of memory, and an exit code that a flag was wrong.
-  const crashed = started && CRASH_SIGNALS.includes(signal ?? "");
-  return crashed ? { status: "fail", reason: "crash", message } : ourFault(message);
+  return outcomeOfEnd({ kind: "died", signal, started, message });
 }
 
 async function runChild(
@@ -59,7 +56,9 @@ async function runChild(
     const env = { ...LIBTPU_ENV, TPU_LOG_DIR: scratch };
     const finished = await runCommand(argv, { env, signal });
     if (!existsSync(outcomeFile)) return outcomeOfDeath(finished, existsSync(startedFile));
-    return Outcome.parse(JSON.parse(await readFile(outcomeFile, "utf8")));
+    const reply = ChildReply.parse(JSON.parse(await readFile(outcomeFile, "utf8")));
+    if (reply.kind !== "compiled") return outcomeOfEnd(reply);
+    return { status: "pass", hbmBytes: reply.hbmBytes, estimates: reply.estimates };
   } finally {
     await rm(scratch, { recursive: true, force: true });
   }
@@ -71,8 +70,11 @@ async function compileOne(options: TpuCompileOptions, target: TpuTarget): Promis
     return await runChild(options, target, AbortSignal.any([options.signal, deadline]));
   } catch (error) {
     options.signal.throwIfAborted();
-    if (!deadline.aborted) return ourFault(messageOf(error));
-    return ourFault(`The TPU compiler gave no answer in ${options.timeoutMs / 1000} s.`, "timeout");
+    if (!deadline.aborted) return outcomeOfEnd({ kind: "harness", message: messageOf(error) });
+    return outcomeOfEnd({
+      kind: "overdue",
+      message: `The TPU compiler gave no answer in ${options.timeoutMs / 1000} s.`,
+    });
   }
 }
 

@@ -14,8 +14,17 @@ export function budgetError(outputs: OutputStatistics[]): number {
   return Math.max(0, ...errors);
 }
 
+/** The error to expect on a TPU, whose functions add theirs to that of the products. */
+export function errorOnTpu(outputs: OutputStatistics[], functionError = 0): number {
+  return Math.hypot(budgetError(outputs), functionError);
+}
+
 /** The cheapest level at which the forward pass is right in every mode, and within the budget. */
-export function adviseOnPrecision(cells: CellResult[], budget: number): ModelResult["advice"] {
+export function adviseOnPrecision(
+  cells: CellResult[],
+  budget: number,
+  functionError?: number,
+): ModelResult["advice"] {
   const levels = PRECISIONS.flatMap((precision) => {
     const judged = cells.filter(
       (c) => c.workload === "forward" && c.precision === precision && c.status !== "skip",
@@ -23,12 +32,13 @@ export function adviseOnPrecision(cells: CellResult[], budget: number): ModelRes
     if (judged.length === 0 || judged.some(({ status }) => status !== "pass")) return [];
     const outputs = judged.flatMap((cell) => cell.outputs);
     const cosine = Math.min(1, ...outputs.flatMap((output) => output.cosine ?? []));
-    return [{ precision, error: budgetError(outputs), cosine }];
+    return [{ precision, error: errorOnTpu(outputs, functionError), cosine }];
   });
   if (levels.length === 0) return undefined;
   return {
     budget,
     precision: levels.find(({ error }) => error <= budget)?.precision ?? null,
     levels,
+    functionError,
   };
 }

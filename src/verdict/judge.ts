@@ -1,12 +1,8 @@
+import type { Judgement } from "../protocol/facts.js";
 import type { CellResult } from "../protocol/results.js";
-import type { Measurement, OutputStatistics } from "../protocol/statistics.js";
+import { type Measurement, type OutputStatistics, SECOND_CALL } from "../protocol/statistics.js";
 import type { Backend, Precision } from "../protocol/vocabulary.js";
 import { limitFor } from "./limit.js";
-
-export type Judgement = Pick<
-  CellResult,
-  "status" | "reason" | "stage" | "message" | "error" | "limit" | "decidedBy"
->;
 
 type Check = NonNullable<CellResult["decidedBy"]>;
 
@@ -19,10 +15,11 @@ const WORDS: Record<Measurement["measure"], string> = {
   median: "error of the median row or channel",
   fill: "error at mask-fill positions",
   ties: "error in rows with near ties",
+  candidates: "distance of tied rows from every one of their candidates",
 };
 /** An output that mostly hangs on near ties is not vouched for by the rest of it. */
 const MOST_TIED_SHARE = 0.5;
-const BROAD_MEASURES: Measurement["measure"][] = ["rms", "centred", "median"];
+const BROAD_MEASURES: Measurement["measure"][] = ["rms", "centred", "median", "candidates"];
 /** A hundred times the ratio of each level's rounding to float32's, which every limit covers. */
 const MOST_HIDDEN_EXCESS = { medium: 100 * 2 ** 16, high: 100 * 2 ** 8, highest: 100 };
 
@@ -57,7 +54,8 @@ function checks(output: OutputStatistics, backend: Backend): Check[] {
 function isConclusive(output: OutputStatistics, backend: Backend): boolean {
   const catches = (m: Measurement): boolean => m.zeroValue > limitFor(m, backend);
   const ties = output.measurements.find(({ measure }) => measure === "ties");
-  if ((output.tiedShare ?? 0) > MOST_TIED_SHARE) return ties !== undefined && catches(ties);
+  if ((output.looseShare ?? output.tiedShare ?? 0) > MOST_TIED_SHARE)
+    return ties !== undefined && catches(ties);
   // The other measures can catch zeros by one outlier, and still be blind to everything else.
   const broad = output.measurements.filter((m) => BROAD_MEASURES.includes(m.measure));
   return output.kind === "exact" || broad.some(catches);
@@ -79,7 +77,9 @@ function headline(
   const plain = outputs
     .filter(({ kind }) => kind === "signal")
     .flatMap((output) => {
-      const measure = (output.tiedShare ?? 0) > MOST_TIED_SHARE ? "ties" : "rms";
+      const { tiedShare = 0, looseShare = tiedShare } = output;
+      const tied = looseShare > tiedShare / 2 ? "ties" : "candidates";
+      const measure = tiedShare > MOST_TIED_SHARE ? tied : "rms";
       return checks(output, backend).find((check) => check.measure === measure) ?? [];
     });
   const largest = worst(plain, ({ value }) => value);
@@ -92,6 +92,15 @@ function inconclusive(message: string): Judgement {
 
 /** The verdict on one cell's outputs. It reads only what the store keeps. */
 export function judge(outputs: OutputStatistics[], backend: Backend): Judgement {
+  // What is wrong from the start is named there, though the second call repeats it.
+  const first = judgeTogether(
+    outputs.filter(({ name }) => !name.startsWith(SECOND_CALL)),
+    backend,
+  );
+  return first.status === "fail" ? first : judgeTogether(outputs, backend);
+}
+
+function judgeTogether(outputs: OutputStatistics[], backend: Backend): Judgement {
   const decidedBy = worst(
     outputs.flatMap((output) => checks(output, backend)),
     excess,

@@ -14,7 +14,7 @@ export interface Profile {
 }
 
 const CPU: Profile = {
-  version: 1,
+  version: 2,
   calibrated: true,
   factor: 4,
   floor: 1e-6,
@@ -31,6 +31,18 @@ export function limitFor(measurement: Measurement, backend: Backend): number {
   const chance = 1 + 3 / Math.max(1, elements);
   return factor * chance * Math.max(yardstick, float32) + floor * floorScale;
 }
+
+/**
+ * The relative errors that TorchTPU's own operator tests allow on hardware, in float32. The `cpu`
+ * backend's functions are far more exact, so precision advice adds these.
+ */
+export const TPU_FUNCTION_ERRORS = {
+  exp: 5e-6,
+  log: 8e-5,
+  sigmoid: 3e-5,
+  tanh: 5e-5,
+  lgamma: 1e-2,
+};
 
 /** Errors below one float32 rounding are no larger than those of PyTorch's own CPU functions. */
 export function injectedFunctionErrors(

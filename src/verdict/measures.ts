@@ -158,9 +158,20 @@ export function errorSpread(samples: RowSums[], withOffsets: boolean): number {
   return peaks > 0 ? Math.round(total / peaks) : Number.POSITIVE_INFINITY;
 }
 
+/** Whether the tensor is zero wherever it was compared: its error is then minus the reference. */
+export function isAllZeros({ rows }: Comparison): boolean {
+  return rows.referenceSquares.every(
+    (squares, row) => rows.errorSquares[row] === squares && rows.crossSum[row] === -squares,
+  );
+}
+
 /** Marks the rows that tipping a near tie moves further than rounding does. */
-export function tiedRows(tipped: RowSums, samples: RowSums[], factor: number): Uint8Array {
-  return Uint8Array.from(tipped.errorSquares, (moved, row) => {
+export function tiedRows(
+  errorSquares: Float64Array,
+  samples: RowSums[],
+  factor: number,
+): Uint8Array {
+  return Uint8Array.from(errorSquares, (moved, row) => {
     const noise = Math.max(...samples.map((sample) => sample.errorSquares[row] ?? 0));
     return Number(moved > factor ** 2 * noise);
   });

@@ -5,41 +5,38 @@ export interface Layout {
   rowWidth: number;
   /** Whether sums are kept for each column too. */
   columns: boolean;
-  /** 0 for each row at a padded position. Absent where no padding applies. */
-  realRows?: Uint8Array;
+  /** 1 for each row that the model defines. Absent where it defines all. */
+  definedRows?: Uint8Array;
+  /** 1 for each undefined row that is at least finite in all of PyTorch's own runs. */
+  finiteRows?: Uint8Array;
 }
 
 /** The sums of each row or column take memory, so there is a limit to how many there are. */
 const MOST_LINES = 1 << 20;
 /** Beyond this many rows, only wide ones are kept apart: a kernel's rows of three are not. */
 const [MANY_ROWS, WIDE_ROW] = [1 << 12, 32];
+/** From runners/tpucheck_runner/yardstick/undefined.py. */
+const [DEFINED, UNDEFINED] = [0, 1];
 
 const product = (sizes: number[]): number => sizes.reduce((a, b) => a * b, 1);
 
-export function layoutOf({ shape, dtype }: OutputHeader, paddingMasks: number[][][]): Layout {
-  // In two dimensions, a hidden size that equals the length would pass for positions.
-  const mask = paddingMasks.find(
-    (rows) => shape.length > 2 && rows.length === shape[0] && rows[0]?.length === shape[1],
-  );
+/** `marks` has an entry for each row, where PyTorch's own runs disagree in some. */
+export function layoutOf({ shape, dtype }: OutputHeader, marks?: ArrayLike<number>): Layout {
+  if (marks) {
+    const marked = (kind: number): Uint8Array =>
+      Uint8Array.from(marks, (mark) => Number(mark === kind));
+    const rowWidth = product(shape) / marks.length;
+    return { rowWidth, columns: true, definedRows: marked(DEFINED), finiteRows: marked(UNDEFINED) };
+  }
   const stored = dtype.startsWith("complex") ? [...shape, 2] : shape;
-  const firstFoldable = mask ? 2 : 0;
   let split = Math.max(stored.length - 1, 0);
   const isTooFine = (): boolean => {
     const [rows, width] = [product(stored.slice(0, split)), product(stored.slice(split))];
     return width === 1 || rows > (width < WIDE_ROW ? MANY_ROWS : MOST_LINES);
   };
-  while (split > firstFoldable && isTooFine()) split--;
-
+  while (split > 0 && isTooFine()) split--;
   const rowWidth = product(stored.slice(split));
-  const layout = { rowWidth, columns: rowWidth <= MOST_LINES };
-  const positions = mask?.flat() ?? [];
-  if (!positions.includes(0) || !positions.includes(1) || product(stored) === 0) return layout;
-  const rowsEach = product(stored.slice(2, split));
-  const realRows = new Uint8Array(positions.length * rowsEach);
-  return {
-    ...layout,
-    realRows: realRows.map((_, row) => positions[Math.floor(row / rowsEach)] ?? 1),
-  };
+  return { rowWidth, columns: rowWidth <= MOST_LINES };
 }
 
 /** The rows of `rows`, or all rows, that `removed` does not mark. */

@@ -45,6 +45,13 @@ TensorLocation ToLocation(const Napi::Value& value, const Rows& rows) {
   return location;
 }
 
+std::vector<TensorLocation> ToLocations(const Napi::Value& value, const Rows& rows) {
+  const auto list = value.As<Napi::Array>();
+  std::vector<TensorLocation> locations;
+  for (uint32_t i = 0; i < list.Length(); ++i) locations.push_back(ToLocation(list.Get(i), rows));
+  return locations;
+}
+
 Napi::Value ToValue(Napi::Env env, const std::vector<double>& values) {
   auto array = Napi::Float64Array::New(env, values.size());
   std::copy(values.begin(), values.end(), array.Data());
@@ -103,7 +110,8 @@ Napi::Value ToValue(Napi::Env env, const ExactComparison& comparison) {
   auto object = Napi::Object::New(env);
   object["compared"] = comparison.compared;
   object["differing"] = comparison.differing;
-  object["excused"] = comparison.excused;
+  object["tied"] = comparison.tied;
+  object["loose"] = comparison.loose;
   object["firstDiffering"] = first ? Napi::Value::From(env, *first) : env.Null();
   return object;
 }
@@ -165,10 +173,9 @@ Napi::Value StartCompareExact(const Napi::CallbackInfo& info) {
   const Rows rows = ToRows(info[0]);
   const TensorLocation reference = ToLocation(info[1], rows);
   const TensorLocation candidate = ToLocation(info[2], rows);
-  const auto list = info[3].As<Napi::Array>();
-  std::vector<TensorLocation> excused_by;
-  for (uint32_t i = 0; i < list.Length(); ++i) excused_by.push_back(ToLocation(list.Get(i), rows));
-  return Start(info.Env(), [=] { return CompareExact(reference, candidate, excused_by, rows); });
+  const Ties ties{ToLocations(info[3], rows), ToLocations(info[4], rows),
+                  info[5].As<Napi::Number>()};
+  return Start(info.Env(), [=] { return CompareExact(reference, candidate, ties, rows); });
 }
 
 Napi::Object Init(Napi::Env env, Napi::Object exports) {

@@ -41,10 +41,17 @@ struct Comparison {
   std::optional<ColumnSums> columns;
 };
 
+struct Ties {
+  std::vector<TensorLocation> alternatives;
+  std::vector<TensorLocation> mixtures;
+  double factor;
+};
+
 struct ExactComparison {
   size_t compared = 0;
   size_t differing = 0;
-  size_t excused = 0;
+  size_t tied = 0;
+  size_t loose = 0;
   std::optional<size_t> first_differing;
 };
 
@@ -54,6 +61,6 @@ Comparison CompareTensors(const TensorLocation& reference, const TensorLocation&
                           const Rows& rows, double fill_threshold, bool with_columns);
 
 ExactComparison CompareExact(const TensorLocation& reference, const TensorLocation& candidate,
-                             const std::vector<TensorLocation>& excused_by, const Rows& rows);
+                             const Ties& ties, const Rows& rows);
 
 }  // namespace tpucheck

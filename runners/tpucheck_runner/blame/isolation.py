@@ -11,24 +11,22 @@ from tpucheck_runner.blame.repro import (
     WHOLLY_WRONG,
     errors_between,
     in_mode,
+    is_inexact,
     map_tensors,
     results_of,
 )
 from tpucheck_runner.blame.taps import Call
 from tpucheck_runner.device.cell import DeviceCase, device_settings
 from tpucheck_runner.messages import Mode, Precision
-from tpucheck_runner.placement import Placement
+from tpucheck_runner.placement import HOST
 from tpucheck_runner.tensors import Outputs
 from tpucheck_runner.yardstick.arithmetic import Arithmetic
 from tpucheck_runner.yardstick.products import MatrixUnit
 
 
 class IsolatedCall:
-    def __init__(
-        self, device: DeviceCase, host: Placement, name: str, call: Call, backward: bool
-    ) -> None:
+    def __init__(self, device: DeviceCase, name: str, call: Call, backward: bool) -> None:
         self.device = device
-        self.host = host
         self.name = name
         self.module = device.case.module.get_submodule(name)
         self.inputs = call.inputs
@@ -38,7 +36,7 @@ class IsolatedCall:
     def on_host(self) -> Iterator[Any]:
         with (
             device_settings(self.device.backend, "strict", "highest"),
-            self.device.case.placed(self.host),
+            self.device.case.installed(HOST),
         ):
             yield map_tensors(self.inputs, lambda _, tensor: tensor.detach().clone())
 
@@ -60,9 +58,11 @@ class IsolatedCall:
         """The results on the CPU, and how far from them an honest device may be."""
         with self.on_host() as inputs:
             expected = {path: tensor.clone() for path, tensor in self.results(inputs).items()}
-        with self.on_host() as inputs, Arithmetic(matrix_unit=MatrixUnit(precision, 0)).applied():
+        # The looser of the two ways that TPUs multiply by a vector, so that it serves on any.
+        arithmetic = Arithmetic(matrix_unit=MatrixUnit(precision, 0, rounds_vectors=True))
+        with self.on_host() as inputs, arithmetic.applied():
             yardstick = self.results(inputs)
-        expected = {path: t for path, t in expected.items() if t.is_floating_point() and t.numel()}
+        expected = {path: t for path, t in expected.items() if is_inexact(t) and t.numel()}
         return expected, {
             path: [factor * error + floor for error in errors_between(yardstick[path], tensor)]
             for path, tensor in expected.items()

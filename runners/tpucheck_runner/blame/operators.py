@@ -5,32 +5,31 @@ import json
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from tpucheck_runner.blame.repro import copied_to, errors_between, tensors_of
+from tpucheck_runner.blame.repro import errors_between, is_inexact, tensors_of
 from tpucheck_runner.device.audit import (
     carry_precision,
     computes,
+    copied_to_host,
     lowered_products,
     on_device,
-    tensors_in,
 )
+from tpucheck_runner.dispatch import OperatorWatch, tensors_in
 from tpucheck_runner.kernels import has_kernel
 from tpucheck_runner.messages import Precision
+from tpucheck_runner.sources import source_line
 from tpucheck_runner.tensors import signature
 
 # The RMS error that one honest operator stays well under.
 PLAIN_ALLOWANCE, HALF_ALLOWANCE = 2e-5, 3e-2
 PRODUCT_ALLOWANCE = {"medium": 3e-2, "high": 1e-4, "highest": PLAIN_ALLOWANCE}
-_NOT_THE_MODEL = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<")
-_LAYERS = str(Path(torch.nn.modules.__file__).parent)
 
 
 @dataclass
@@ -53,18 +52,6 @@ class OpCall:
         return site if self.source is None else {**site, "source": self.source}
 
 
-def source_line(frames: Iterable[tuple[str, int | None]]) -> str | None:
-    """The innermost line of the model's own code, or else of one of PyTorch's layers."""
-    for file, line in frames:
-        if "/torch_tpu/" in file or file.endswith(("module.py", "container.py")):
-            continue
-        if file.startswith(_LAYERS) or not file.startswith(_NOT_THE_MODEL):
-            # Reports are published, and this machine's folders mean nothing to their readers.
-            short = file.rpartition("site-packages/")[2].removeprefix(f"{Path.cwd()}/")
-            return f"{short}:{line}"
-    return None
-
-
 def _current_source() -> str | None:
     stack = (
         (frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())
@@ -77,16 +64,7 @@ def _current_source() -> str | None:
     return source_line(stack if is_custom or not noted else reversed(noted))
 
 
-def _to_host(value: Any) -> Any:
-    def move(leaf: Any) -> Any:
-        if isinstance(leaf, torch.Tensor):
-            return copied_to(leaf.detach(), "cpu")
-        return torch.device("cpu") if isinstance(leaf, torch.device) else leaf
-
-    return pytree.tree_map(move, value)
-
-
-class OpWatch(TorchDispatchMode):
+class OpWatch(OperatorWatch):
     """Lists the operators that run. Give `around` to `wrapped_calls` to know their modules."""
 
     def __init__(self) -> None:
@@ -105,8 +83,7 @@ class OpWatch(TorchDispatchMode):
     def moved(self) -> None:
         """Called whenever a module is entered or left."""
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+    def dispatch(self, op: Any, args: Any, kwargs: Any) -> Any:
         settings = [
             v for v in pytree.tree_leaves((args, kwargs)) if isinstance(v, int | float | str)
         ]
@@ -143,17 +120,15 @@ class OpCheck(OpWatch):
         is_own = call.backward or call.module == self._module
         if not (is_own and computes(op) and repeatable and on_device(args, kwargs)):
             return op(*args, **kwargs)
-        inputs = _to_host((args, kwargs))
+        inputs = copied_to_host((args, kwargs))
         result, products = lowered_products(op, args, kwargs)
         try:
-            host_args, host_kwargs = _to_host(inputs)
+            host_args, host_kwargs = copied_to_host(inputs)
             expected = tensors_of(op(*host_args, **host_kwargs))
         except (RuntimeError, NotImplementedError):
             return result
         actual = tensors_of(result)
-        floats = {
-            p: t for p, t in expected.items() if t.is_floating_point() and t.numel() and p in actual
-        }
+        floats = {p: t for p, t in expected.items() if is_inexact(t) and t.numel() and p in actual}
         error = max((errors_between(actual[p], t)[0] for p, t in floats.items()), default=0.0)
         allowance = PRODUCT_ALLOWANCE[self._precision] if products else PLAIN_ALLOWANCE
         if any(tensor.element_size() < 4 for tensor in floats.values()):
@@ -211,7 +186,7 @@ class Trail(OpWatch):
             result = call.op(*args, **kwargs)
         except Exception:
             self.raised = call
-            call.inputs, call.expected = _to_host((args, kwargs)), {}
+            call.inputs, call.expected = copied_to_host((args, kwargs)), {}
             raise
         self.raised = None
         self.moved()

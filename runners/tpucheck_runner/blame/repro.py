@@ -6,6 +6,7 @@ Without one:  tpucheck reproduce .
 
 import contextlib
 import copy
+import dataclasses
 import importlib
 import json
 import sys
@@ -31,7 +32,24 @@ def map_tensors(value: Any, change: Callable[[str, torch.Tensor], Any], path: st
         return changed
     if type(value) in (list, tuple):
         return type(value)(map_tensors(v, change, f"{path}.{i}") for i, v in enumerate(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        twin = copy.copy(value)
+        for key, item in getattr(value, "__dict__", {}).items():
+            vars(twin)[key] = map_tensors(item, change, f"{path}.{key}")
+        return twin
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        # A PackedSequence keeps its batch sizes on the CPU.
+        return type(value)(
+            *(
+                item if key == "batch_sizes" else map_tensors(item, change, f"{path}.{key}")
+                for key, item in zip(value._fields, value, strict=True)
+            )
+        )
     return value
+
+
+def is_inexact(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def tensors_of(value: Any) -> dict[str, torch.Tensor]:
@@ -52,7 +70,7 @@ def errors_between(actual: torch.Tensor, expected: torch.Tensor) -> list[float]:
     """The RMS error, and the largest, each relative to the same measure of `expected`."""
     if actual.shape != expected.shape:
         return [WHOLLY_WRONG] * 2
-    actual, expected = actual.detach().cpu(), expected.detach()
+    actual, expected = actual.detach().cpu().resolve_conj(), expected.detach().resolve_conj()
     if torch.equal(actual, expected):
         return [0.0, 0.0]
     if not expected.is_complex() and expected.element_size() < 8:
@@ -79,23 +97,26 @@ def in_mode(module: Any, mode: str, args: Any, kwargs: Any) -> Any:
 
 
 def results_of(call: Any, args: Any, kwargs: Any, gradients: dict[str, torch.Tensor]) -> Any:
-    """The outputs or, given the gradients that flow into them, those of the inputs and weights."""
+    """What the call leaves or, given its outputs' gradients, those of the inputs and weights."""
     with torch.set_grad_enabled(bool(gradients)):
         inputs = {
             path: tensor.requires_grad_(bool(gradients))
             for path, tensor in tensors_of((args, kwargs)).items()
-            if tensor.is_floating_point()
+            if is_inexact(tensor)
         }
         if gradients:
             args, kwargs = map_tensors((args, kwargs), lambda _, tensor: tensor.clone())
         outputs = tensors_of(call(*args, **kwargs))
+    if not gradients and isinstance(call, torch.nn.Module):
+        buffers = {f".{n.removeprefix('_orig_mod.')}": t for n, t in call.named_buffers()}
+        return {**outputs, **{f".input{path}": t for path, t in inputs.items()}, **buffers}
     if not gradients:
         return outputs
     paths = [path for path in gradients if path in outputs and outputs[path].requires_grad]
     torch.autograd.backward(
         [outputs[path] for path in paths], [gradients[p].to(outputs[p].device) for p in paths]
     )
-    leaves = {**inputs, **dict(call.named_parameters())}
+    leaves = {**inputs, **{n.removeprefix("_orig_mod."): w for n, w in call.named_parameters()}}
     return {path: leaf.grad for path, leaf in leaves.items() if leaf.grad is not None}
 
 

@@ -12,7 +12,8 @@ from tpucheck_runner import messages, torchtpu
 from tpucheck_runner.blame import repro
 from tpucheck_runner.blame.isolation import IsolatedCall
 from tpucheck_runner.blame.operators import OpCall
-from tpucheck_runner.device.audit import on_device, tensors_in
+from tpucheck_runner.device.audit import on_device
+from tpucheck_runner.dispatch import tensors_in
 
 # A reproducer must stay small enough to attach to a bug report.
 LARGEST_BYTES = 48 * 1024**2
@@ -34,6 +35,11 @@ def write_reproducer(
         case["op"] = str(op.op)
         limits = dict.fromkeys(op.expected, (op.allowance, repro.WHOLLY_WRONG))
         saved = {"inputs": op.inputs, "gradients": {}, "expected": op.expected, "limits": limits}
+    elif request.lower and not isolated.is_wrong(
+        request.mode, request.precision, request.factor, request.floor
+    ):
+        # One call of this module does not show the mismatch, so it would reproduce nothing.
+        return
     else:
         expected, module_limits = isolated.standard(
             request.precision, request.factor, request.floor

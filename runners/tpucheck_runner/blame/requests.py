@@ -2,7 +2,6 @@
 
 import traceback
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +15,15 @@ from tpucheck_runner.blame.operators import (
     OpWatch,
     Trail,
     first_difference,
-    source_line,
 )
 from tpucheck_runner.blame.repro import errors_between
 from tpucheck_runner.blame.reproducer import write_reproducer
 from tpucheck_runner.blame.taps import CallId, Reading, Record, Taps
 from tpucheck_runner.blame.wrapping import Around, wrapped_calls
-from tpucheck_runner.device.cell import DeviceCase, device_settings
-from tpucheck_runner.placement import Placement
+from tpucheck_runner.device.cell import DEVICE, DeviceCase, device_settings
+from tpucheck_runner.placement import HOST
+from tpucheck_runner.sources import source_line
+from tpucheck_runner.workloads.forward import CALL_PREFIXES
 from tpucheck_runner.yardstick.arithmetic import Arithmetic
 from tpucheck_runner.yardstick.products import MatrixUnit
 
@@ -41,7 +41,8 @@ class Investigation:
         self.device = device
         self.case = device.case
         self.model = model
-        self.host = Placement(self.case.module, self.case.cast)
+        self._call = 0
+        self._record: Record | None = None
         self._weight_gradients: tensors.Outputs = {}
         self._culprit: IsolatedCall | None = None
         self._op: OpCall | None = None
@@ -77,15 +78,17 @@ class Investigation:
             weights = self.case.module.named_parameters()
             return {name: weight.grad.cpu() for name, weight in weights if weight.grad is not None}
 
-    @cached_property
+    @property
     def record(self) -> Record:
-        taps = Taps()
-        with device_settings(self.device.backend, "strict", "highest"):
-            self._weight_gradients = self.run(self.case.placed(self.host), taps.around)
-        return taps.record
+        if self._record is None:
+            taps = Taps()
+            with device_settings(self.device.backend, "strict", "highest"):
+                self._weight_gradients = self.run(self.case.placed(HOST, self._call), taps.around)
+            self._record = taps.record
+        return self._record
 
     def isolate(self, call: CallId, backward: bool = False) -> IsolatedCall:
-        return IsolatedCall(self.device, self.host, call.module, self.record[call], backward)
+        return IsolatedCall(self.device, call.module, self.record[call], backward)
 
     def read(
         self,
@@ -102,12 +105,18 @@ class Investigation:
                 taps.readings["weight", name] = Reading(CallId(owner, 0), "backward", errors)
 
     def probe_modules(self, request: messages.ProbeModules) -> dict[str, Any]:
+        output = request.output.removeprefix(CALL_PREFIXES[1])
+        if (call_number := int(output != request.output)) != self._call:
+            self._call, self._record = call_number, None
+        self._culprit = self._op = None
         device = Taps(self.record)
-        self.read(device, self.device.placed(request.mode, request.precision))
+        self.read(device, self.device.placed(request.mode, request.precision, self._call))
         # A fused layer calls no children on the device, so neither may the yardstick force them.
         honest = Taps(self.record, only=device.called)
-        arithmetic = Arithmetic(matrix_unit=MatrixUnit(request.precision, 0))
-        self.read(honest, self.case.placed(self.host), arithmetic.applied())
+        arithmetic = Arithmetic(
+            matrix_unit=MatrixUnit(request.precision, 0, request.rounds_vector_products)
+        )
+        self.read(honest, self.case.placed(HOST, self._call), arithmetic.applied())
 
         measured: list[tuple[Reading, float, float]] = []
         for place, reading in device.readings.items():
@@ -128,10 +137,26 @@ class Investigation:
         if (guilty := _first_guilty(measured)) is not None:
             self._culprit = self.isolate(guilty.owner, guilty.direction == "backward")
             reply["culprit"] = self.find_op(self._culprit, request)
+        elif holder := self.wrong_holder(output, request):
+            self._culprit = holder
+            reply["culprit"] = self.find_op(holder, request)
         elif request.mode in ("compile", "export") and (call := self.descend(None, request)):
             self._culprit = self.isolate(call)
             reply["culprit"] = _module_only(self._culprit)
         return reply
+
+    def wrong_holder(self, output: str, request: messages.ProbeModules) -> IsolatedCall | None:
+        """Taps see only what passes between modules, and not what one writes into its state."""
+        kind, _, name = output.partition(":")
+        if kind not in ("buffer", "argument"):
+            return None
+        holder = CallId(name.rpartition(".")[0] if kind == "buffer" else "", 0)
+        with suppress(Exception):
+            limits = request.factor, request.floor
+            if self.isolate(holder).is_wrong("strict", request.precision, *limits):
+                eager = request.model_copy(update={"mode": "strict"})
+                return self.isolate(self.descend(holder, eager) or holder)
+        return None
 
     def descend(self, parent: CallId | None, request: messages.ProbeModules) -> CallId | None:
         """Taps run eagerly, so a fault of compiling or exporting is sought module by module."""
@@ -182,15 +207,16 @@ class Investigation:
             tensors.to_host(tensors.flatten(output))
             return output
 
-        placed = self.device.placed(request.mode, request.precision)
-        with placed as inputs, wrapped_calls(self.case.module, around):
-            outputs = tensors.to_host(self.case.finish(self.case.step()(inputs)))
+        settings = device_settings(self.device.backend, request.mode, request.precision)
+        with settings, wrapped_calls(self.case.module, around):
+            outputs = self.case.observe(DEVICE)
         tensors.save(outputs, Path(request.file))
         return {"outputs": tensors.describe(outputs)}
 
     def trace(self, request: messages.Trace) -> None:
         """Debug mode waits for each op, so an error surfaces at the op that caused it."""
         trail = Trail(Path(request.trail_file))
+        self._culprit = self._op = None
         try:
             self.run(self.device.placed("debug", request.precision), trail.around, trail)
         except Exception as error:

@@ -12,7 +12,13 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
-from tpucheck_runner.blame.repro import WHOLLY_WRONG, errors_between, map_tensors, tensors_of
+from tpucheck_runner.blame.repro import (
+    WHOLLY_WRONG,
+    errors_between,
+    is_inexact,
+    map_tensors,
+    tensors_of,
+)
 
 Pass = Literal["forward", "backward"]
 
@@ -136,7 +142,7 @@ class Taps:
         """Returns whether the recorded tensor can stand in for this one."""
         if not self.recording:
             errors = errors_between(actual, recorded)
-            exact = not recorded.is_floating_point()
+            exact = not is_inexact(recorded)
             self.readings[*place, direction] = Reading(owner, direction, errors, exact)
         return actual.shape == recorded.shape and actual.dtype == recorded.dtype
 

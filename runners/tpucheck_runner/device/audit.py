@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tpucheck_runner import torchtpu
+from tpucheck_runner.blame.repro import copied_to
+from tpucheck_runner.dispatch import OperatorWatch, tensors_in
 from tpucheck_runner.messages import Precision
 
 _PRODUCT = re.compile(
@@ -20,10 +21,6 @@ _MOVES = frozenset({"_to_copy", "copy_", "clone", "_local_scalar_dense", "detach
 
 def computes(op: Any) -> bool:
     return not op.is_view and op.overloadpacket.__name__ not in _MOVES
-
-
-def tensors_in(*values: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(values) if isinstance(leaf, torch.Tensor)]
 
 
 def lowered_products(op: Any, args: Any, kwargs: Any) -> tuple[Any, list[str]]:
@@ -47,7 +44,18 @@ def on_device(*values: Any) -> list[torch.Tensor]:
     return [tensor for tensor in tensors_in(*values) if tensor.device.type == torchtpu.DEVICE]
 
 
-class Audit(TorchDispatchMode):
+def copied_to_host(value: Any) -> Any:
+    """An operator's arguments, as the CPU would be given them."""
+
+    def move(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            return copied_to(leaf.detach(), "cpu")
+        return torch.device("cpu") if isinstance(leaf, torch.device) else leaf
+
+    return pytree.tree_map(move, value)
+
+
+class Audit(OperatorWatch):
     def __init__(self, suspects: Collection[str], precision: Precision) -> None:
         super().__init__()
         self._suspects = suspects
@@ -58,10 +66,7 @@ class Audit(TorchDispatchMode):
         self.host_ops: set[str] = set()
         self.product_ops: set[str] = set()
 
-    def __torch_dispatch__(
-        self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
+    def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name, inputs = op._schema.name, on_device(args, kwargs)
         call = f"{op}{[tensor.shape for tensor in inputs]}"
         if computes(op) and inputs and name in self._suspects and call not in self._searched:

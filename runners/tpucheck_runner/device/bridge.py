@@ -10,10 +10,12 @@ REWRITE, REWRITE_OR_RECALL, STUB = b"r", b"c", b"s"
 
 
 class Bridge:
-    def __init__(self, backend: str, reuse_programs: bool) -> None:
+    def __init__(self, backend: str, reuse_programs: bool, journal: str) -> None:
         self._library = ctypes.CDLL(os.environ["TPUCHECK_BRIDGE"]) if backend == "cpu" else None
         self._treatment = REWRITE_OR_RECALL if reuse_programs else REWRITE
         self._treat(self._treatment)
+        if self._library is not None:
+            self._library.TpucheckOpenJournal(os.fsencode(journal))
 
     def _treat(self, treatment: bytes) -> None:
         if self._library is not None:
@@ -26,7 +28,3 @@ class Bridge:
             yield
         finally:
             self._treat(self._treatment)
-
-    def refusals(self) -> int:
-        """Programs that the bridge or the CPU plugin could not compile."""
-        return 0 if self._library is None else int(self._library.TpucheckRefusals())

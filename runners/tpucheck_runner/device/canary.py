@@ -12,6 +12,8 @@ from tpucheck_runner.yardstick.products import MatrixUnit
 
 # Large enough that a TPU uses its matrix unit, not its vector unit.
 SIDE = 128
+# Between float32's error and bfloat16's.
+ROUNDED_ERROR = 1e-5
 _FUNCTIONS: dict[str, tuple[Callable[[torch.Tensor], torch.Tensor], float, float]] = {
     "exp": (torch.exp, -10, 10),
     "log": (torch.log, 2, 1000),
@@ -42,13 +44,20 @@ def run_canary(backend: str) -> dict[str, Any]:
                 "expected": relative_error(expected, exact),
             }
         )
+    with device_settings(backend, "strict", "medium"):
+        row = (left[:1].to(torchtpu.DEVICE) @ right.to(torchtpu.DEVICE)).cpu()
+    rounds_vectors = relative_error(row, exact[:1]) > ROUNDED_ERROR
     errors = {}
     for name, (function, low, high) in _FUNCTIONS.items():
         points = torch.linspace(low, high, 4096)
         ratio = function(points.to(torchtpu.DEVICE)).cpu().double() / function(points.double())
         errors[name] = float((ratio - 1).square().mean().sqrt())
     return {
-        "canary": {"products": products, "functionErrors": errors},
+        "canary": {
+            "products": products,
+            "functionErrors": errors,
+            "roundsVectorProducts": rounds_vectors,
+        },
         "executions": torchtpu.program_launches(),
         "deviceKind": torchtpu.api().get_device_name() if backend == "tpu" else "OpenXLA CPU PjRT",
         "peakFlops": torchtpu.peak_flops() if backend == "tpu" else None,

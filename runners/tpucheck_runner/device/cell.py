@@ -1,5 +1,6 @@
 """Runs one case on the device, in any mode at any precision."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -11,14 +12,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tpucheck_runner import tensors, torchtpu
 from tpucheck_runner.device.export import Exported, export_case
-from tpucheck_runner.device.failures import summarize
+from tpucheck_runner.exceptions import UntraceableError
 from tpucheck_runner.messages import Mode, Precision
-from tpucheck_runner.placement import Placement
-from tpucheck_runner.subject import ProblemError
+from tpucheck_runner.placement import HOST, Placement
 from tpucheck_runner.workloads.forward import Forward, Model, Step
 
 # The `dynamic` variant compiles for any batch up to this size.
 DYNAMIC_BATCH_BOUND = 8
+DEVICE = Placement(torchtpu.DEVICE)
 
 
 @contextmanager
@@ -66,7 +67,6 @@ class DeviceCase:
         self.case = case
         self.backend = backend
         self.dynamic_batch = dynamic_batch
-        self.placement = Placement(case.module, lambda t: case.cast(t).to(torchtpu.DEVICE))
         self.compiler = CountingBackend()
         # The module as the latest step calls it, compiled or not.
         self.model: Model = case.module
@@ -74,22 +74,25 @@ class DeviceCase:
 
     @contextmanager
     def placed(
-        self, mode: Mode, precision: Precision, other_inputs: Forward | None = None
+        self, mode: Mode, precision: Precision, call: int = 0
     ) -> Iterator[list[torch.Tensor]]:
-        case = other_inputs or self.case
-        with device_settings(self.backend, mode, precision), case.placed(self.placement) as inputs:
+        with (
+            device_settings(self.backend, mode, precision),
+            self.case.placed(DEVICE, call) as inputs,
+        ):
             yield inputs
 
     def exported(self, precision: Precision) -> Exported:
         """Exported once, so that the graph that runs is the one that is stored."""
         if self._exported is None:
             try:
-                with self.placed("export", precision) as inputs:
+                with self._checked_on_cpu("export"), self.placed("export", precision) as inputs:
                     self._exported = export_case(self.case, inputs)
             except Exception as error:
-                self._exported = self._whose_failure(error, "export")
+                self._exported = error
         if isinstance(self._exported, Exception):
             raise self._exported
+        assert self._exported is not None
         return self._exported
 
     def step(self, mode: Mode, precision: Precision) -> Step:
@@ -97,49 +100,65 @@ class DeviceCase:
         if mode == "export":
             return self.exported(precision).step
         module = self.case.module
-        self.model = self.compiler.compile(module) if mode == "compile" else module
+        with self._checked_on_cpu(mode):
+            self.model = self.compiler.compile(module) if mode == "compile" else module
         return self.case.step(self.model)
 
     def execute(
         self, mode: Mode, precision: Precision, step: Step
     ) -> tuple[tensors.Outputs, dict[str, Any]]:
-        try:
-            with self.placed(mode, precision) as inputs:
-                if self.dynamic_batch:
-                    _mark_batch_dynamic(inputs)
-                launches, compilations = torchtpu.program_launches(), torchtpu.compilations()
-                results = self.case.finish(step(inputs))
-                outputs = tensors.to_host(results)
-                fallback_enabled = torchtpu.cpu_fallback_enabled()
-        except torch._dynamo.exc.TorchDynamoException as error:
-            if (problem := self._whose_failure(error, "compile")) is error:
-                raise
-            raise problem from error
-        proof = {
-            "executions": torchtpu.program_launches() - launches + self.compiler.launches,
-            "compilations": torchtpu.compilations() - compilations + self.compiler.graphs,
-        }
+        proof: Counter[str] = Counter()
+
+        def counted(inputs: Sequence[torch.Tensor]) -> dict[str, Any]:
+            if self.dynamic_batch:
+                _mark_batch_dynamic(inputs)
+            return step(inputs)
+
+        @contextmanager
+        def counting(call: int) -> Iterator[None]:
+            proof.subtract(self._counts())
+            yield
+            proof.update(self._counts())
+
+        with self._checked_on_cpu(mode), device_settings(self.backend, mode, precision):
+            outputs = self.case.observe(DEVICE, counted, counting)
+            fallback_enabled = torchtpu.cpu_fallback_enabled()
         if mode == "compile":
-            proof |= {
-                "graphs": self.compiler.graphs,
-                "graphBreaks": sum(counters["graph_break"].values()),
-            }
+            proof.update(
+                graphs=self.compiler.graphs, graphBreaks=sum(counters["graph_break"].values())
+            )
         return outputs, {"proof": proof, "fallbackEnabled": fallback_enabled}
 
-    def _whose_failure(self, error: Exception, mode: Mode) -> Exception:
-        """Where PyTorch fails in the same way on its own CPU, TorchTPU is not to blame."""
+    def _counts(self) -> dict[str, int]:
+        return {
+            "executions": torchtpu.program_launches() + self.compiler.launches,
+            "compilations": torchtpu.compilations() + self.compiler.graphs,
+        }
+
+    def traced_on_cpu(self, mode: Mode) -> tensors.Outputs:
+        """The same tracing with no TorchTPU in it."""
+        case = self.case
+        if mode == "export":
+            with case.placed(HOST) as inputs:
+                step: Step = export_case(case, inputs).step
+        else:
+            torch._dynamo.reset()
+            step = case.step(torch.compile(case.module, backend="aot_eager", dynamic=False))
+        return case.observe(HOST, step)
+
+    @contextmanager
+    def _checked_on_cpu(self, mode: Mode) -> Iterator[None]:
+        """Adds to an exception that PyTorch cannot trace the model on its own CPU either."""
         try:
-            with self.case.placed(Placement(self.case.module, self.case.cast)) as inputs:
-                if mode == "export":
-                    export_case(self.case, inputs)
-                else:
-                    torch._dynamo.reset()
-                    compiled = torch.compile(self.case.module, backend="aot_eager", dynamic=False)
-                    self.case.compute(compiled, inputs)
-        except Exception as on_cpu:
-            reason = "not-exportable" if mode == "export" else "not-compiled"
-            return ProblemError(reason, f"PyTorch cannot {mode} this model: {summarize(on_cpu)}")
-        return error
+            yield
+        except Exception as error:
+            if mode not in ("compile", "export"):
+                raise
+            try:
+                self.traced_on_cpu(mode)
+            except Exception as on_cpu:
+                raise UntraceableError(mode, on_cpu) from error
+            raise
 
 
 def _mark_batch_dynamic(inputs: Sequence[torch.Tensor]) -> None:

@@ -26,11 +26,21 @@ class _WholeCase(torch.nn.Module):
 
 
 class Exported:
-    def __init__(self, program: torch.export.ExportedProgram) -> None:
+    def __init__(self, program: torch.export.ExportedProgram, source: torch.nn.Module) -> None:
         self.program = program
+        self._source = source
         self._module = program.module()
 
     def step(self, inputs: Sequence[torch.Tensor]) -> dict[str, Any]:
+        """On the model's present weights and buffers, since each cell has its own copy of them."""
+        source = self._source
+        live: list[tuple[str, torch.Tensor]] = [*source.named_parameters(remove_duplicate=False)]
+        live += source.named_buffers(remove_duplicate=False)
+        owners = dict(self._module.named_modules(remove_duplicate=False))
+        for path, tensor in live:
+            owner, _, name = path.rpartition(".")
+            if hasattr(owners.get(owner), name):
+                setattr(owners[owner], name, tensor)
         return dict(self._module(*inputs))
 
     def _nodes(self) -> Iterator[torch.fx.Node]:
@@ -79,7 +89,8 @@ class Exported:
 
 
 def export_case(case: Forward, inputs: Sequence[torch.Tensor]) -> Exported:
-    return Exported(torch.export.export(_WholeCase(case), tuple(inputs), strict=False))
+    whole = _WholeCase(case)
+    return Exported(torch.export.export(whole, tuple(inputs), strict=False), whole)
 
 
 def _shape(node: torch.fx.Node) -> list[int]:

@@ -8,7 +8,7 @@ import torch
 
 from tpucheck_runner import torchtpu
 from tpucheck_runner.blame.wrapping import wrapped_calls
-from tpucheck_runner.placement import Placement
+from tpucheck_runner.placement import HOST
 from tpucheck_runner.workloads.forward import Forward
 from tpucheck_runner.yardstick.arithmetic import Arithmetic
 
@@ -38,7 +38,7 @@ def modules_with_products(case: Forward) -> list[dict[str, Any]]:
         entry["products"] += arithmetic.products - before
         return output
 
-    placed = case.placed(Placement(case.module, case.cast))
+    placed = case.placed(HOST)
     with placed as inputs, wrapped_calls(case.module, around), arithmetic.applied():
         case.step()(inputs)
     return [entry for entry in found.values() if entry["products"]]

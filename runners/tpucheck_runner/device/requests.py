@@ -1,6 +1,7 @@
 """Answers the requests that need the device."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,46 +11,37 @@ from tpucheck_runner import messages, tensors, torchtpu
 from tpucheck_runner.blame import repro
 from tpucheck_runner.blame.requests import Investigation
 from tpucheck_runner.device import bridge
-from tpucheck_runner.device.audit import Audit
+from tpucheck_runner.device.audit import Audit, on_device
 from tpucheck_runner.device.canary import run_canary
-from tpucheck_runner.device.cell import DeviceCase
+from tpucheck_runner.device.cell import DEVICE, DeviceCase, device_settings
+from tpucheck_runner.device.diagnosis import diagnose
 from tpucheck_runner.device.export import export_case
-from tpucheck_runner.device.failures import describe_failure, summarize
 from tpucheck_runner.device.precision_mix import modules_with_products, raised_precision
 from tpucheck_runner.device.probes import run_probe
 from tpucheck_runner.device.timing import CellTimer, time_on_cpu
-from tpucheck_runner.loaded import LoadedModel, failing_as
-from tpucheck_runner.placement import Placement
+from tpucheck_runner.exceptions import exception_facts
+from tpucheck_runner.loaded import DRAWS_FILE, LoadedModel, failing_as
+from tpucheck_runner.placement import HOST, Placement
 from tpucheck_runner.subject import ProblemError
-from tpucheck_runner.workloads.forward import Forward
+from tpucheck_runner.workloads.forward import Forward, Step, Watch
+from tpucheck_runner.yardstick.arithmetic import Arithmetic
+from tpucheck_runner.yardstick.draws import Recorder
 
 
 class DeviceRequests:
     def __init__(
-        self, backend: str, reuse_programs: bool, enter_stage: Callable[[str], None]
+        self, backend: str, command: messages.Fork, enter_stage: Callable[[str], None]
     ) -> None:
+        self.bridge = bridge.Bridge(backend, command.reuse_programs, command.journal)
         torchtpu.register_device()
         # This cache ignores the precision, and would serve one level's program to another.
         torch._functorch.config.enable_autograd_cache = False
         self.backend = backend
-        self.bridge = bridge.Bridge(backend, reuse_programs)
         self.enter_stage = enter_stage
         self._current: tuple[messages.CaseKey, DeviceCase] | None = None
         self._investigation: Investigation | None = None
 
     def answer(self, request: messages.Request, model: LoadedModel | None) -> Any:
-        refusals = self.bridge.refusals()
-        try:
-            return self._answer(request, model)
-        except Exception as error:
-            # Execution is asynchronous, so the exception may not say that a compilation failed.
-            cause = describe_failure(error)["reason"]
-            if self.bridge.refusals() > refusals and cause != "environment":
-                message = f"The CPU plugin cannot compile this program. {summarize(error)}"
-                raise ProblemError("backend-limit", message) from error
-            raise
-
-    def _answer(self, request: messages.Request, model: LoadedModel | None) -> Any:
         if isinstance(request, messages.Canary):
             return run_canary(self.backend)
         if isinstance(request, messages.Probe):
@@ -66,6 +58,12 @@ class DeviceRequests:
                 return self.execute(self.device_case(model, request.case), request)
             case messages.Audit():
                 return self.audit(self.device_case(model, request.case), request)
+            case messages.RecordDraws():
+                return self.record_draws(self.device_case(model, request.case), request)
+            case messages.Diagnose():
+                return diagnose(self.device_case(model, request.case), request.precision)
+            case messages.TraceOnCpu():
+                return self.trace_on_cpu(self.device_case(model, request.case), request)
             case messages.Graph():
                 return self.graph(model, request)
             case messages.Time():
@@ -109,29 +107,44 @@ class DeviceRequests:
         return {"outputs": tensors.describe(outputs), **evidence}
 
     def audit(self, device: DeviceCase, request: messages.Audit) -> dict[str, Any]:
-        case = device.case
-        with (
-            device.placed("strict", request.precision) as inputs,
-            Audit(request.suspects, request.precision) as audit,
-        ):
-            results = case.finish(case.step()(inputs))
-        torchtpu.materialize(
-            [t for t in results.values() if isinstance(t, torch.Tensor) and not t.is_cpu]
-        )
+        case, audit = device.case, Audit(request.suspects, request.precision)
+        step = case.step() if request.mode == "strict" else _traced_step(device, request, audit)
+        watch = nullcontext() if request.mode == "compile" else audit
+        with device.placed("strict", request.precision) as inputs, watch:
+            results = case.finish(step(inputs), inputs)
+        torchtpu.materialize(on_device(results))
         return {"hostOps": sorted(audit.host_ops), "productOps": sorted(audit.product_ops)}
+
+    def record_draws(self, device: DeviceCase, request: messages.RecordDraws) -> dict[str, Any]:
+        recorder = Recorder()
+        with device_settings(self.backend, request.mode, request.precision):
+            device.case.observe(DEVICE, watch=lambda _: recorder)
+        with failing_as("environment"):
+            tensors.save(recorder.draws, Path(request.case.folder, DRAWS_FILE))
+        return {}
+
+    def trace_on_cpu(self, device: DeviceCase, request: messages.TraceOnCpu) -> dict[str, Any]:
+        """How far PyTorch's own tracing moves one output, with no TorchTPU in either run."""
+        with device_settings(self.backend, "strict", "highest"):
+            # Tracing may take PyTorch's fused kernels or its plain ones.
+            watches: list[Watch] = [lambda _: nullcontext(), lambda _: Arithmetic().applied()]
+            eager = [device.case.observe(HOST, watch=watch)[request.output] for watch in watches]
+            traced = device.traced_on_cpu(request.mode).get(request.output)
+        if traced is None:
+            return {"difference": repro.WHOLLY_WRONG}
+        return {"difference": min(repro.errors_between(traced, each)[0] for each in eager)}
 
     def graph(self, model: LoadedModel, request: messages.Graph) -> dict[str, Any]:
         if model.request.weightless:
             case = model.new_case(request.case)
-            placement = Placement(case.module, lambda tensor: case.cast(tensor).to("meta"))
-            with failing_as("not-exportable"), case.placed(placement) as inputs:
+            with failing_as("not-exportable"), case.placed(Placement("meta")) as inputs:
                 exported = export_case(case, inputs)
         else:
             case = (device := self.device_case(model, request.case)).case
             exported = device.exported(request.precision)
         reply = {
             "graph": exported.describe(),
-            "inputs": ", ".join(tensors.signature(case.cast(tensor)) for tensor in case.inputs),
+            "inputs": ", ".join(map(tensors.signature, case.inputs())),
         }
         # Lowered as for a TPU, with its default attention, which the CPU plugin must not see.
         torch.set_float32_matmul_precision(request.precision)
@@ -139,13 +152,37 @@ class DeviceRequests:
             with self.bridge.treating(bridge.STUB):
                 text = exported.stablehlo()
         except Exception as error:
-            return {**reply, "notLowered": describe_failure(error)}
+            return {**reply, "notLowered": exception_facts(error)}
         if text is None:
-            nothing = {"reason": "not-applicable", "message": "The graph computes nothing."}
+            nothing = exception_facts(ProblemError("not-applicable", "The graph computes nothing."))
             return {**reply, "notLowered": nothing}
         with failing_as("environment"):
             Path(request.file).write_text(text)
         return reply
+
+
+def _traced_step(device: DeviceCase, request: messages.Audit, audit: Audit) -> Step:
+    """Stands in for a model that runs on the device only once it is traced."""
+    case = device.case
+    try:
+        with device.placed("strict", request.precision) as inputs:
+            tensors.to_host(case.finish(case.step()(inputs), inputs))
+    except Exception:
+        pass
+    else:
+        raise ProblemError("environment", "The model runs, but not while it is watched.")
+    if request.mode == "export":
+        return device.exported(request.precision).step
+
+    def backend(graph: torch.fx.GraphModule, inputs: Any) -> Callable[..., Any]:
+        def run(*args: Any) -> Any:
+            with audit:
+                return graph(*args)
+
+        return run
+
+    torch._dynamo.reset()
+    return case.step(torch.compile(case.module, backend=backend, dynamic=False))
 
 
 def _with_another_shape(model: LoadedModel, request: messages.Time) -> Forward | None:
@@ -157,4 +194,6 @@ def _with_another_shape(model: LoadedModel, request: messages.Time) -> Forward |
         batch = model.resized(size - 1 if size > 1 else 2, model.inputs.length)
     except ProblemError:
         return None
-    return Forward(model.subject, batch, bfloat16=request.case.workload == "bfloat16")
+    return Forward(
+        model.subject, batch, model.inputs.seed, bfloat16=request.case.workload == "bfloat16"
+    )

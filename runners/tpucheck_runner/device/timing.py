@@ -1,7 +1,8 @@
 """Times one cell: the first execution from cold, the steady state, and a change of shape."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,9 @@ import torch
 
 from tpucheck_runner import messages, tensors, torchtpu
 from tpucheck_runner.device.audit import on_device
-from tpucheck_runner.device.cell import DeviceCase
-from tpucheck_runner.placement import Placement
-from tpucheck_runner.workloads.forward import Forward, Step
+from tpucheck_runner.device.cell import DEVICE, DeviceCase, device_settings
+from tpucheck_runner.placement import HOST, Placement
+from tpucheck_runner.workloads.forward import ARGUMENT, Forward, Step
 
 MOST_WARMUP_STEPS = 8
 FEWEST_SAMPLES, MOST_SAMPLES = 5, 40
@@ -34,6 +35,35 @@ def _sample(step_ms: Callable[[], float]) -> list[float]:
     return samples
 
 
+@contextmanager
+def _stepping(case: Forward, placement: Placement) -> Iterator[Callable[[Forward, Step], float]]:
+    """Weights and inputs are in place before the clock starts, and it stops only when every result
+    is there too."""
+    on_host = placement is HOST
+
+    def step_ms(called: Forward, step: Step) -> float:
+        inputs = called.placed_inputs(placement)
+        if not on_host:
+            torchtpu.materialize(on_device(inputs, list(case.module.parameters())))
+
+        def run() -> None:
+            results = called.finish(step(inputs), inputs)
+            if not on_host:
+                torchtpu.materialize(on_device(results))
+                torch.accelerator.synchronize()
+
+        return _milliseconds(run)
+
+    def from_clean_state(called: Forward, step: Step) -> float:
+        with case.installed(placement):
+            return step_ms(called, step)
+
+    # A state that grows, or that allows only one call, would make each step another.
+    stateful = case.calls == 1 or any(ARGUMENT not in name for name in case.plan.changing)
+    with nullcontext() if stateful else case.installed(placement):
+        yield from_clean_state if stateful else step_ms
+
+
 class CellTimer:
     def __init__(self, device: DeviceCase, request: messages.Time) -> None:
         self.device = device
@@ -42,67 +72,59 @@ class CellTimer:
     def compilations(self) -> int:
         return torchtpu.compilations() + self.device.compiler.graphs
 
-    def step_ms(self, case: Forward, step: Step) -> float:
-        """Weights and inputs are on the device before the clock starts, and it stops only when
-        every result is there too."""
-        request = self.request
-        with self.device.placed(request.mode, request.precision, case) as inputs:
-            torchtpu.materialize(inputs)
-
-            def run() -> None:
-                torchtpu.materialize(on_device(case.finish(step(inputs))))
-                torch.accelerator.synchronize()
-
-            return _milliseconds(run)
-
     def measure(self, resized: Forward | None) -> dict[str, Any]:
-        case, request = self.device.case, self.request
+        device, request = self.device, self.request
         torchtpu.clear_compiled_programs()
-        _reset_peak_memory(self.device.backend)
-        step = self.device.step(request.mode, request.precision)
+        _reset_peak_memory(device.backend)
+        step = device.step(request.mode, request.precision)
+        with (
+            device_settings(device.backend, request.mode, request.precision),
+            _stepping(device.case, DEVICE) as step_ms,
+        ):
+            return self._measure(step, step_ms, resized)
+
+    def _measure(
+        self, step: Step, step_ms: Callable[[Forward, Step], float], resized: Forward | None
+    ) -> dict[str, Any]:
+        case, request = self.device.case, self.request
         before, compiling = self.compilations(), torchtpu.compile_seconds()
-        first = {"totalMs": self.step_ms(case, step)}
+        first = {"totalMs": step_ms(case, step)}
         first["compilations"] = self.compilations() - before
         first["compileMs"] = (torchtpu.compile_seconds() - compiling) * 1000
 
         warmup_steps = 0
         while warmup_steps < MOST_WARMUP_STEPS:
             before, warmup_steps = self.compilations(), warmup_steps + 1
-            self.step_ms(case, step)
+            step_ms(case, step)
             if self.compilations() == before:
                 break
         before = self.compilations()
         timing = {
             "first": first,
-            "samplesMs": _sample(lambda: self.step_ms(case, step)),
+            "samplesMs": _sample(lambda: step_ms(case, step)),
             "warmupSteps": warmup_steps,
             "recompilations": self.compilations() - before,
-            "items": _batch_size(case.inputs),
+            "items": _batch_size(case.inputs()),
             "peakMemoryBytes": _peak_memory(self.device.backend),
         }
         if request.profile_file is not None:
             with torch.profiler.profile() as profiler:
-                self.step_ms(case, step)
+                step_ms(case, step)
             profiler.export_chrome_trace(request.profile_file)
         if resized is not None:
             before = self.compilations()
             timing["shapeChange"] = {
-                "shape": ", ".join(map(tensors.signature, resized.inputs)),
-                "totalMs": self.step_ms(resized, resized.step(self.device.model)),
+                "shape": ", ".join(map(tensors.signature, resized.inputs())),
+                "totalMs": step_ms(resized, resized.step(self.device.model)),
                 "compilations": self.compilations() - before,
             }
         return timing
 
 
 def time_on_cpu(case: Forward) -> dict[str, Any]:
-    placement = Placement(case.module, case.cast)
-
-    def step_ms() -> float:
-        with case.placed(placement) as inputs:
-            return _milliseconds(lambda: case.finish(case.step()(inputs)))
-
-    step_ms()
-    return {"samplesMs": _sample(step_ms)}
+    with _stepping(case, HOST) as step_ms:
+        step_ms(case, case.step())
+        return {"samplesMs": _sample(lambda: step_ms(case, case.step()))}
 
 
 def _batch_size(inputs: Sequence[torch.Tensor]) -> int:

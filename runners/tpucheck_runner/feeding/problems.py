@@ -24,5 +24,4 @@ def reported_as(reason: str, doing: str) -> Iterator[None]:
     except ProblemError:
         raise
     except (Exception, SystemExit) as error:
-        cause = "too-large" if is_out_of_memory(error) else reason
-        raise ProblemError(cause, f"{doing}: {describe(error)}") from error
+        raise ProblemError(reason, f"{doing}: {describe(error)}") from error

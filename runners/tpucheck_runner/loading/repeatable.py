@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import torch
@@ -24,6 +24,9 @@ def repeatable(seed: int) -> Iterator[None]:
         yield
     finally:
         torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
+        # Scripts set these as they are imported, and each run chooses its own.
+        torch.set_default_dtype(torch.float32)
+        torch.set_float32_matmul_precision("highest")
 
 
 def named_tensors(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
@@ -37,7 +40,9 @@ def dtype_name(dtype: torch.dtype) -> str:
 def as_float32_eval(module: torch.nn.Module) -> None:
     """A narrower dtype would make every matmul precision give the same answer."""
     torch.nn.Module.float(module)
-    module.eval()
+    # An exported program's module refuses, since its mode is part of its graph.
+    with suppress(NotImplementedError):
+        module.eval()
     for name, tensor in named_tensors(module):
         if tensor.is_floating_point() and tensor.dtype != torch.float32:
             raise ProblemError("load", f"{name} stays {dtype_name(tensor.dtype)}, not float32")

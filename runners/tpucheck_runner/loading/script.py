@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import inspect
+import itertools
 import sys
 import traceback
 from collections import Counter
@@ -11,26 +12,38 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tpucheck_runner.arguments import Arguments, converted
 from tpucheck_runner.feeding.masks import padding_masks
 from tpucheck_runner.feeding.problems import describe
 from tpucheck_runner.loading.repeatable import dtype_name, named_tensors
+from tpucheck_runner.objects import tensors_within
+from tpucheck_runner.sources import is_installed
 from tpucheck_runner.subject import Batch, InputRequest, ProblemError, Subject
 
 
 def load_script(path: Path) -> Subject:
     if not path.is_file():
         raise ProblemError("load", f"{path} is not a file")
+    earlier_modules = set(sys.modules) - {_module_name(path)}
     module, inputs = _unpack(path, _run_build(path))
     args, kwargs = ((), dict(inputs)) if isinstance(inputs, dict) else (tuple(inputs), {})
     _check_call(path, module, args, kwargs)
     _check_devices(path, module, inputs)
+    arguments = Arguments(module, args, kwargs)
+    # The weights become float32, so the inputs that shared their dtype must too.
+    weight_dtypes = {weight.dtype for weight in module.parameters() if weight.is_floating_point()}
+
+    def fresh_copy(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(
+            torch.float32 if tensor.dtype in weight_dtypes else tensor.dtype, copy=True
+        )
 
     def make_batch(request: InputRequest) -> Batch:
         if request.batch is not None or request.length is not None:
             raise ProblemError("not-applicable", f"build() in {path.name} fixes the input sizes")
-        new_args, new_kwargs = tree_map_only(torch.Tensor, _fresh_copy, (args, kwargs))
+        tensors = converted(list(arguments.tensors.values()), fresh_copy)
+        new_args, new_kwargs = arguments.split(arguments.rebuilt(tensors))
         return Batch(new_args, new_kwargs, padding_masks(new_kwargs))
 
     return Subject(
@@ -40,6 +53,11 @@ def load_script(path: Path) -> Subject:
         library="torch",
         modality="custom",
         checkpoint_dtype=_commonest_dtype(module),
+        own_modules=[
+            name
+            for name, imported in list(sys.modules.items())
+            if name not in earlier_modules and _is_own(imported)
+        ],
     )
 
 
@@ -57,18 +75,39 @@ def _run_build(path: Path) -> object:
         raise ProblemError("load", f"{_place(path, error)}: {describe(error)}") from error
 
 
-def _import(path: Path) -> ModuleType:
+def _is_own(module: ModuleType) -> bool:
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return isinstance(file, str) and Path(file).is_file() and not is_installed(file)
+
+
+def _packages(path: Path) -> list[Path]:
+    """The packages that the file lies in, outermost first."""
+    inside = itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)
+    return list(inside)[::-1]
+
+
+def _module_name(path: Path) -> str:
     # Dynamo finds a function's globals through sys.modules. The hash keeps a file called
     # `torch.py` or `model.py` from replacing another module there.
-    name = "tpucheck_model_" + hashlib.sha256(bytes(path)).hexdigest()[:8]
+    own = "tpucheck_model_" + hashlib.sha256(bytes(path)).hexdigest()[:8]
+    return ".".join([*(folder.name for folder in _packages(path)), own])
+
+
+def _import(path: Path) -> ModuleType:
+    name = _module_name(path)
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None:
         raise ProblemError("load", f"{path.name} is not a .py file")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    if str(path.parent) not in sys.path:
-        sys.path.insert(0, str(path.parent))
+    for folder in (path, *_packages(path)[:1]):
+        if str(folder.parent) not in sys.path:
+            sys.path.insert(0, str(folder.parent))
+    # A script that parses its arguments would otherwise find the runner's.
+    sys.argv = [str(path)]
     # Cached bytecode would litter the user's folder, and can miss a quick edit.
     sys.dont_write_bytecode = True
+    if spec.parent:
+        importlib.import_module(spec.parent)
     exec(compile(path.read_bytes(), str(path), "exec"), module.__dict__)
     return module
 
@@ -122,7 +161,7 @@ def _check_call(
 
 
 def _check_devices(path: Path, module: torch.nn.Module, inputs: object) -> None:
-    given = [("an input", leaf) for leaf in tree_leaves(inputs) if isinstance(leaf, torch.Tensor)]
+    given = [("an input", tensor) for tensor in tensors_within({"": inputs}).values()]
     for name, tensor in named_tensors(module) + given:
         if tensor.device.type != "cpu":
             raise ProblemError(
@@ -130,12 +169,6 @@ def _check_devices(path: Path, module: torch.nn.Module, inputs: object) -> None:
                 f"build() in {path.name} must leave everything on the CPU, "
                 f"but {name} is on {tensor.device.type}",
             )
-
-
-def _fresh_copy(tensor: torch.Tensor) -> torch.Tensor:
-    """A model may write to its inputs, so no two calls share one."""
-    copy = tensor.detach().clone()
-    return copy.float() if copy.is_floating_point() else copy
 
 
 def _commonest_dtype(module: torch.nn.Module) -> str | None:

@@ -57,6 +57,13 @@ class Backend:
             raise RuntimeError("The StableHLO rewriter did not start; its error is above.")
         self.rewriter_pid = self._rewriter.pid
 
+    def kill_rewriter(self) -> None:
+        """For one that is stuck. The next runner gets a new one."""
+        if self._rewriter is not None and self.rewriter_pid is not None:
+            self._rewriter.kill()
+            self._rewriter.wait()
+            self.rewriter_pid = None
+
     def claim_chip(self) -> None:
         """Waits for a chip that no other runner on this machine holds, and keeps it until exit."""
         while self.name == "tpu":

@@ -14,7 +14,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from tpucheck_runner.messages import CONTROL, VERSION, Fork
+from tpucheck_runner.messages import CONTROL, VERSION, Fork, KillRewriter
 from tpucheck_runner.process import lifetime
 from tpucheck_runner.process.backend import Backend
 
@@ -58,6 +58,9 @@ class ForkServer:
                 self.become_runner(command)
             self.runner_ids[pid] = command.id
             self.emit("forked", id=command.id, pid=pid)
+            return
+        if isinstance(command, KillRewriter):
+            self.backend.kill_rewriter()
             return
         for pid, runner_id in self.runner_ids.items():
             if runner_id == command.id:

@@ -25,7 +25,7 @@ def detach_runner(log: Path) -> None:
     _libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     # A model's daemons stay under their own runner, so one runner's end never kills another's.
     _libc.prctl(PR_SET_CHILD_SUBREAPER, 1)
-    for number in (signal.SIGCHLD, signal.SIGTERM):
+    for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

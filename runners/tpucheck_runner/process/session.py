@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from tpucheck_runner import messages
-from tpucheck_runner.device.failures import describe_failure
 from tpucheck_runner.device.requests import DeviceRequests
+from tpucheck_runner.exceptions import exception_facts
 from tpucheck_runner.loaded import LoadedModel
 from tpucheck_runner.process.backend import Backend
 from tpucheck_runner.process.dependencies import Dependencies
 from tpucheck_runner.process.machine_lock import MachineLock
-from tpucheck_runner.reference import write_reference
+from tpucheck_runner.reference import prepare_case, write_reference
 from tpucheck_runner.subject import ProblemError
 
 
@@ -30,7 +30,7 @@ class Session:
         self.device: DeviceRequests | None = None
         if command.role == "device":
             backend.claim_chip()
-            self.device = DeviceRequests(backend.name, command.reuse_programs, self.enter_stage)
+            self.device = DeviceRequests(backend.name, command, self.enter_stage)
 
     def send(self, kind: str, **fields: object) -> None:
         message = {"version": messages.VERSION, "type": kind, **fields}
@@ -47,7 +47,7 @@ class Session:
                 self.send("reply", value=self.answer_in_turn(request))
             except (Exception, SystemExit) as error:
                 traceback.print_exc()
-                self.send("problem", **describe_failure(error))
+                self.send("raised", exception=exception_facts(error))
 
     def answer_in_turn(self, request: messages.Request) -> Any:
         if isinstance(request, messages.Reserve):
@@ -60,16 +60,13 @@ class Session:
 
     def answer(self, request: messages.Request) -> Any:
         if isinstance(request, messages.Load):
-            if request.kind == "script":
-                self.dependencies.watch()
+            self.dependencies.watch(request.kind == "script")
             self.model = LoadedModel(request, self.enter_stage)
             return self.model.describe()
         if isinstance(request, messages.ListDependencies):
-            return {
-                "modules": self.dependencies.modules(),
-                "files": self.dependencies.files(),
-                "variables": sorted(self.dependencies.variables),
-            }
+            return self.dependencies.report()
+        if isinstance(request, messages.Prepare) and self.model is not None:
+            return prepare_case(self.model, request.case)
         if isinstance(request, messages.Reference) and self.model is not None:
             return write_reference(self.model, request, lambda: self.send("started"))
         if self.device is None:

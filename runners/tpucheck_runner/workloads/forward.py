@@ -1,55 +1,105 @@
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
 
-from tpucheck_runner.placement import Placement
+from tpucheck_runner.arguments import Arguments, converted
+from tpucheck_runner.objects import tensors_within
+from tpucheck_runner.placement import HOST, Placement, installed, state_of
 from tpucheck_runner.subject import Batch, Subject
 from tpucheck_runner.tensors import Outputs, flatten, to_host
+from tpucheck_runner.workloads import changes
+from tpucheck_runner.workloads.other_values import VARIATIONS, other_values
 
 Model = Callable[..., Any]
 # Takes the case's input tensors, and gives its named results.
 Step = Callable[[Sequence[torch.Tensor]], dict[str, Any]]
+# Entered around each call, with the call's number.
+Watch = Callable[[int], AbstractContextManager[Any]]
+
+ARGUMENT = "argument:"
+# What the names of each call's tensors start with. src/protocol/statistics.ts knows the second.
+CALL_PREFIXES = ("", "second:")
+
+
+@dataclass
+class Plan:
+    """What the reference's process chose. Every other run is given the same."""
+
+    # Which of `VARIATIONS` the second call gets. None where the model cannot be called again.
+    variation: int | None = None
+    # The tensors that the calls change on PyTorch's CPU.
+    changing: list[str] = field(default_factory=list)
+    # The positions of the inputs whose gradients are taken.
+    differentiated: list[int] = field(default_factory=list)
 
 
 class Forward:
-    """One call of the model. The other workloads build on this one."""
+    """Two calls of the model, the second on other values. The other workloads build on this."""
 
     training = False
 
-    def __init__(self, subject: Subject, batch: Batch, bfloat16: bool = False) -> None:
+    def __init__(self, subject: Subject, batch: Batch, seed: int, bfloat16: bool = False) -> None:
+        self.subject = subject
         self.module = subject.module
+        self.seed = seed
         self.bfloat16 = bfloat16
-        self.padding_masks = batch.padding_masks
-        self._leaves, self._structure = pytree.tree_flatten((batch.args, batch.kwargs))
-        self._batch_tensors = [leaf for leaf in self._leaves if isinstance(leaf, torch.Tensor)]
-        # What `prepare` chose in the reference's process. The device is given the same.
+        self._masks = batch.padding_masks
+        self.arguments = Arguments(subject.module, batch.args, batch.kwargs)
+        self.plan = Plan()
+        # Tensors that `prepare` chose, such as the tokens to force.
         self.prepared: Outputs = {}
 
     @property
-    def inputs(self) -> list[torch.Tensor]:
-        return self._batch_tensors
+    def calls(self) -> int:
+        return 1 if self.plan.variation is None else 2
 
-    def prepare(self, placement: Placement) -> Outputs:
-        return {}
+    def inputs(self, call: int = 0) -> list[torch.Tensor]:
+        """On the CPU, in the case's dtype."""
+        given = list(self.arguments.tensors.values())
+        if call and self.plan.variation is not None:
+            given = other_values(given, self.plan.variation)
+        return converted([*given, *self.further_inputs()], self._cast)
 
-    def cast(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.bfloat16() if self.bfloat16 and tensor.dtype == torch.float32 else tensor
+    def further_inputs(self) -> list[torch.Tensor]:
+        return []
 
-    def arguments(self, tensors: Sequence[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        supply = iter(tensors)
-        leaves = [next(supply) if isinstance(leaf, torch.Tensor) else leaf for leaf in self._leaves]
-        args, kwargs = pytree.tree_unflatten(leaves, self._structure)
-        return args, kwargs
+    def padding_masks(self, output: str) -> list[torch.Tensor]:
+        """Those of the call that gave this output."""
+        if not _call_of(output) or self.plan.variation is None:
+            return self._masks
+        return other_values(self._masks, self.plan.variation)
+
+    def _cast(self, tensor: torch.Tensor) -> torch.Tensor:
+        narrow = self.bfloat16 and tensor.dtype == torch.float32
+        return tensor.to(torch.bfloat16 if narrow else tensor.dtype, copy=True)
+
+    def prepare(self) -> None:
+        """Settles the plan, on PyTorch's CPU. Raises where the model cannot be called at all."""
+        for variation in range(len(VARIATIONS)):
+            self.plan.variation = variation
+            with suppress(Exception):
+                if not _second_call_overflows(self.observe(HOST, searching=True)):
+                    return
+        self.plan.variation = None
+        self.observe(HOST, searching=True)
 
     def compute(self, model: Model, tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
         """The part of the workload that can be exported as one graph."""
-        args, kwargs = self.arguments(tensors)
-        return flatten(model(*args, **kwargs))
+        named = self.arguments.rebuilt(tensors)
+        held = tensors_within(named)
+        args, kwargs = self.arguments.split(named)
+        results = flatten(model(*args, **kwargs))
+        # What the call put into its arguments, as into a cache that grows.
+        stored = tensors_within(named).items()
+        return results | {ARGUMENT + name: t for name, t in stored if held.get(name) is not t}
 
-    def finish(self, results: dict[str, Any]) -> dict[str, Any]:
+    def finish(
+        self, results: dict[str, Any], tensors: Sequence[torch.Tensor], call: int = 0
+    ) -> dict[str, Any]:
         """What follows the graph, such as the backward pass."""
         return results
 
@@ -57,11 +107,74 @@ class Forward:
         return lambda tensors: self.compute(self.module if model is None else model, tensors)
 
     @contextmanager
-    def placed(self, placement: Placement) -> Iterator[list[torch.Tensor]]:
-        """Yields fresh inputs, with the module's tensors in the same place."""
-        with placement.installed(), torch.set_grad_enabled(self.training):
-            yield [placement.fresh(tensor) for tensor in self.inputs]
+    def installed(self, placement: Placement) -> Iterator[Outputs]:
+        state = installed(self.subject, placement, self.bfloat16, self.seed)
+        with state as start, torch.set_grad_enabled(self.training):
+            yield start
 
-    def run(self, placement: Placement) -> Outputs:
-        with self.placed(placement) as tensors:
-            return to_host(self.finish(self.step()(tensors)))
+    def placed_inputs(self, placement: Placement, call: int = 0) -> list[torch.Tensor]:
+        tensors = converted(self.inputs(call), placement.copy_of)
+        for position in self.plan.differentiated:
+            tensors[position].requires_grad_()
+        return tensors
+
+    @contextmanager
+    def placed(self, placement: Placement, call: int = 0) -> Iterator[list[torch.Tensor]]:
+        """Yields the inputs of one call, with the model as that call finds it."""
+        with self.installed(placement):
+            for earlier in range(call):
+                tensors = self.placed_inputs(placement, earlier)
+                self.finish(self.step()(tensors), tensors, earlier)
+            yield self.placed_inputs(placement, call)
+
+    def observe(
+        self,
+        placement: Placement,
+        step: Step | None = None,
+        watch: Watch = lambda call: nullcontext(),
+        searching: bool = False,
+    ) -> Outputs:
+        """All that the calls return and change, from a clean state.
+
+        A device is searched for changes that the plan does not expect. The CPU is when `searching`,
+        and what is found there becomes the plan.
+        """
+        outputs: Outputs = {}
+        changing: list[str] = []
+        names = [ARGUMENT + name for name in self.arguments.tensors]
+        with self.installed(placement) as start:
+            for call, prefix in enumerate(CALL_PREFIXES[: self.calls]):
+                tensors = self.placed_inputs(placement, call)
+                with watch(call):
+                    results = self.finish((step or self.step())(tensors), tensors, call)
+                    # A device may put its work off until the results are fetched.
+                    with _disable_current_modes():
+                        results = to_host(results)
+                before = start | dict(zip(names, self.inputs(call), strict=False))
+                now = state_of(self.subject) | dict(zip(names, tensors, strict=False))
+                expected = [
+                    n.removeprefix(prefix) for n in self.plan.changing if _call_of(n) == call
+                ]
+                if searching:
+                    expected = changes.changed(before, now)
+                    changing += [prefix + name for name in expected]
+                elif placement.device != "cpu":
+                    others = {n: now[n] for n in before if n in now and n not in expected}
+                    expected += changes.changed(before, others, changes.UNCHANGED_WITHIN)
+                results |= changes.values_of([n for n in expected if n not in results], before, now)
+                outputs |= {prefix + name: value for name, value in results.items()}
+        if searching:
+            self.plan.changing = changing
+        return outputs
+
+
+def _call_of(name: str) -> int:
+    return int(name.startswith(CALL_PREFIXES[1]))
+
+
+def _second_call_overflows(outputs: Outputs) -> bool:
+    """Whether it gives NaN, or an infinity, of which the first call has none."""
+    return any(
+        {_call_of(name) for name, tensor in outputs.items() if test(tensor).any()} == {1}
+        for test in (torch.isnan, torch.isinf)
+    )

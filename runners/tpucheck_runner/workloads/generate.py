@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from transformers.modeling_outputs import BaseModelOutput
 
-from tpucheck_runner.placement import Placement
+from tpucheck_runner.placement import HOST
 from tpucheck_runner.subject import Batch, ProblemError, Subject
-from tpucheck_runner.tensors import Outputs
 from tpucheck_runner.workloads.forward import Forward, Model
 
 # The first reads the prompt; the others read, and then extend, the cache.
@@ -18,11 +17,13 @@ SEQ2SEQ_PROMPT_TOKENS = 4
 
 
 class Generate(Forward):
-    def __init__(self, subject: Subject, batch: Batch) -> None:
+    def __init__(self, subject: Subject, batch: Batch, seed: int) -> None:
         if subject.decoding is None:
             raise ProblemError("not-applicable", "This model does not decode with a KV cache.")
         self._causal = subject.decoding == "causal"
-        super().__init__(subject, replace(batch, kwargs=self._prompt(batch), padding_masks=[]))
+        super().__init__(
+            subject, replace(batch, kwargs=self._prompt(batch), padding_masks=[]), seed
+        )
 
     def _prompt(self, batch: Batch) -> dict[str, Any]:
         """Cuts off the padding, because decoding continues from the last position."""
@@ -46,20 +47,20 @@ class Generate(Forward):
             if name != mask
         }
 
-    @property
-    def inputs(self) -> list[torch.Tensor]:
-        return [*super().inputs, *self.prepared.values()]
+    def further_inputs(self) -> list[torch.Tensor]:
+        return list(self.prepared.values())
 
-    def prepare(self, placement: Placement) -> Outputs:
+    def prepare(self) -> None:
         chosen: list[torch.Tensor] = []
 
         def greedy(step: int, logits: torch.Tensor) -> torch.Tensor:
             chosen.append(logits.argmax(-1, keepdim=True))
             return chosen[step]
 
-        with self.placed(placement) as tensors:
+        with self.placed(HOST) as tensors:
             self._decode(self.module, tensors, greedy)
-        return {"tokens": torch.cat(chosen, dim=1)}
+        self.prepared = {"tokens": torch.cat(chosen, dim=1)}
+        super().prepare()
 
     def compute(self, model: Model, tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
         return self._decode(model, tensors, lambda step, _: tensors[-1][:, step : step + 1].clone())
@@ -70,7 +71,7 @@ class Generate(Forward):
         tensors: Sequence[torch.Tensor],
         next_token: Callable[[int, torch.Tensor], torch.Tensor],
     ) -> dict[str, Any]:
-        args, prompt = self.arguments(tensors)
+        args, prompt = self.arguments.split(self.arguments.rebuilt(tensors))
         output = model(*args, **{**prompt, "use_cache": True})
         # transformers has renamed it, and not in every model.
         cache = next((name for name in ("cache", "past_key_values") if name in output), None)

@@ -1,18 +1,19 @@
-"""One step of plain SGD, with the model in eval mode.
+"""One step of plain SGD, with the model in eval mode, and then the gradients of other inputs.
 
 Adam would magnify harmless noise, and so would batch statistics taken over two items.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from tpucheck_runner.placement import Placement
+from tpucheck_runner.placement import HOST
 from tpucheck_runner.subject import Batch, ProblemError, Subject
-from tpucheck_runner.tensors import Outputs
-from tpucheck_runner.workloads.forward import Forward, Model
+from tpucheck_runner.workloads.forward import ARGUMENT, Forward, Model
+from tpucheck_runner.workloads.other_values import is_mask
 
 PROJECTION, RATE = "projection:", "rate:"
 # Larger values are mask fills, which would drown the loss.
@@ -23,38 +24,60 @@ class Train(Forward):
     training = True
 
     def __init__(self, subject: Subject, batch: Batch, seed: int) -> None:
-        with_targets = replace(batch, kwargs={**batch.kwargs, **batch.targets}, padding_masks=[])
-        super().__init__(subject, with_targets)
-        self._seed = seed
-        self._masks = batch.padding_masks
+        with_targets = replace(batch, kwargs={**batch.kwargs, **batch.targets})
+        super().__init__(subject, with_targets, seed)
+        self._targets = batch.targets.keys()
 
     def _projected_names(self) -> list[str]:
         return sorted(name for name in self.prepared if name.startswith(PROJECTION))
 
-    @property
-    def inputs(self) -> list[torch.Tensor]:
-        return [*super().inputs, *(self.prepared[name] for name in self._projected_names())]
+    def further_inputs(self) -> list[torch.Tensor]:
+        return [self.prepared[name] for name in self._projected_names()]
 
-    def prepare(self, placement: Placement) -> Outputs:
-        with self.placed(placement) as tensors:
+    def prepare(self) -> None:
+        try:
+            self.plan.differentiated = self._floating_inputs()
+            self._choose_loss_and_rates()
+        except RuntimeError:
+            # An input that the model gives to NumPy, for one, can take no gradient.
+            self.plan.differentiated = []
+            self._choose_loss_and_rates()
+        super().prepare()
+
+    def _floating_inputs(self) -> list[int]:
+        """Not masks and targets, whose gradient nobody uses, nor inputs that the model writes."""
+        with self.placed(HOST) as tensors, torch.no_grad(), suppress(RuntimeError):
+            super().compute(self.module, tensors)
+        return [
+            position
+            for position, (name, given) in enumerate(self.arguments.tensors.items())
+            if (given.is_floating_point() or given.is_complex())
+            and given.layout == torch.strided
+            and name not in self._targets
+            and not is_mask(given)
+            and torch.equal(given, tensors[position])
+        ]
+
+    def _choose_loss_and_rates(self) -> None:
+        self.prepared = {}
+        with self.placed(HOST) as tensors:
             outputs = super().compute(self.module, tensors)
         learnable = {
-            name: value.detach()
+            name: _real(value.detach())
             for name, value in outputs.items()
-            if isinstance(value, torch.Tensor) and value.requires_grad and value.is_floating_point()
+            if isinstance(value, torch.Tensor) and value.requires_grad
         }
         if not learnable:
-            raise ProblemError("not-applicable", "No output of this model depends on a weight.")
+            raise ProblemError("not-applicable", "No output of this model has a gradient.")
         if "loss" not in learnable:
-            generator = torch.Generator().manual_seed(self._seed)
+            generator = torch.Generator().manual_seed(self.seed)
             for name, value in learnable.items():
                 self.prepared[PROJECTION + name] = self._projection(value, generator)
-        with self.placed(placement) as tensors:
+        with self.placed(HOST) as tensors:
             self.compute(self.module, tensors)["loss"].backward()
             for name, weight in self.module.named_parameters():
                 if weight.grad is not None:
                     self.prepared[RATE + name] = _visible_rate(weight.detach(), weight.grad)
-        return self.prepared
 
     def _projection(self, output: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
         used = output.abs() < LARGEST_PROJECTED
@@ -70,28 +93,44 @@ class Train(Forward):
         outputs = super().compute(model, tensors)
         names = self._projected_names()
         if not names:
-            return {"loss": outputs["loss"].mean()}
+            return {**outputs, "loss": outputs["loss"].mean()}
+        projected = (_real(outputs[name.removeprefix(PROJECTION)]) for name in names)
         terms = [
-            (torch.where(weights != 0, outputs[name.removeprefix(PROJECTION)], 0) * weights).mean()
-            for name, weights in zip(names, tensors[-len(names) :], strict=True)
+            (torch.where(weights != 0, output, 0) * weights).mean()
+            for output, weights in zip(projected, tensors[-len(names) :], strict=True)
         ]
-        return {"loss": sum(terms[1:], terms[0])}
+        return {**outputs, "loss": sum(terms[1:], terms[0])}
 
-    def finish(self, results: dict[str, Any]) -> dict[str, Any]:
+    def finish(
+        self, results: dict[str, Any], tensors: Sequence[torch.Tensor], call: int = 0
+    ) -> dict[str, Any]:
         results["loss"].backward()
         weights = {n: w for n, w in self.module.named_parameters() if w.grad is not None}
-        before = {name: weight.detach().clone() for name, weight in weights.items()}
+        inputs = {ARGUMENT + n: t for n, t in zip(self.arguments.tensors, tensors, strict=False)}
+        leaves = {**weights, **{n: t for n, t in inputs.items() if t.is_leaf}}
+        gradients = {f"gradient:{n}": t.grad for n, t in leaves.items() if t.grad is not None}
+        updates = {} if call else self._updates(weights)
+        self.module.zero_grad()
+        return {"loss": results["loss"], **results, **gradients, **updates}
+
+    @torch.no_grad()
+    def _updates(self, weights: dict[str, torch.nn.Parameter]) -> dict[str, torch.Tensor]:
+        """The step is taken back: after one so large, a second call would be all noise."""
+        before = {name: weight.clone() for name, weight in weights.items()}
         groups = [
             {"params": [weight], "lr": float(self.prepared.get(RATE + name, 1.0))}
             for name, weight in weights.items()
         ]
         if groups:
             torch.optim.SGD(groups).step()
-        return {
-            "loss": results["loss"].detach(),
-            **{f"gradient:{name}": weight.grad for name, weight in weights.items()},
-            **{f"update:{name}": w.detach() - before[name] for name, w in weights.items()},
-        }
+        updates = {f"update:{name}": weight - before[name] for name, weight in weights.items()}
+        for name, weight in weights.items():
+            weight.copy_(before[name])
+        return updates
+
+
+def _real(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def _visible_rate(weight: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:

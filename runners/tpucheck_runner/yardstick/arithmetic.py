@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from tpucheck_runner.dispatch import OperatorWatch
 from tpucheck_runner.kernels import has_kernel
+from tpucheck_runner.messages import PRECISIONS
+from tpucheck_runner.placement import WIDER
 from tpucheck_runner.yardstick.decisions import Decider
 from tpucheck_runner.yardstick.functions import InexactFunctions
 from tpucheck_runner.yardstick.products import MatrixUnit, is_product
@@ -17,10 +19,9 @@ from tpucheck_runner.yardstick.products import MatrixUnit, is_product
 _Key = torch._C.DispatchKey
 # Their CPU kernels call mm or bmm, which we see once the kernel runs under our eyes.
 _OPENED = frozenset({"_euclidean_dist", "_trilinear", "_grouped_mm", "conv_tbc"})
-WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 
 
-class Arithmetic(TorchDispatchMode):
+class Arithmetic(OperatorWatch):
     def __init__(
         self,
         decider: Decider | None = None,
@@ -50,10 +51,7 @@ class Arithmetic(TorchDispatchMode):
         finally:
             torch.backends.mha.set_fastpath_enabled(fast_path)
 
-    def __torch_dispatch__(
-        self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
+    def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # Under inference_mode, even linear and matmul arrive whole.
         if has_kernel(op.name(), "CompositeImplicitAutograd") and not has_kernel(op.name(), "CPU"):
             with self:
@@ -74,14 +72,21 @@ class Arithmetic(TorchDispatchMode):
         if is_product(op):
             self.products += 1
             self.elements += sum(a.numel() for a in args if isinstance(a, torch.Tensor))
-            return (
-                self._matrix_unit.run(op, args, kwargs)
-                if self._matrix_unit
-                else op(*args, **kwargs)
-            )
+            return self._product(op, args, kwargs)
         self.opaque_ops.add(op._schema.name)
         result = self._decider.run(op, args, kwargs) if self._decider else op(*args, **kwargs)
-        return self._functions.disturb(op, result) if self._functions else result
+        return self._functions.disturb(op, kwargs, result) if self._functions else result
+
+    def _product(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A model may lower the precision itself. Some CPUs would obey that in their own way."""
+        asked = torch.get_float32_matmul_precision()
+        torch.set_float32_matmul_precision("highest")
+        try:
+            if (unit := self._matrix_unit) is None:
+                return op(*args, **kwargs)
+            return unit.at(min(unit.precision, asked, key=PRECISIONS.index)).run(op, args, kwargs)
+        finally:
+            torch.set_float32_matmul_precision(asked)
 
 
 @contextmanager

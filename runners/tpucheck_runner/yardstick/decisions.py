@@ -1,8 +1,8 @@
 """Choices that rounding can tip: a router's top experts, an argmax, a threshold.
 
 One tipped choice changes an output far more than rounding does, and does so at random. So the
-float32 run's choices are recorded, the reference and the yardsticks are held to them, and one
-further run tips every choice that is close enough to go either way.
+float32 run's choices are recorded, the reference and the yardsticks are held to them, and further
+runs tip the choices that are close enough to go another way.
 """
 
 from collections import Counter
@@ -41,11 +41,22 @@ class Choice:
 
 Choices = dict[tuple[str, int], Choice]
 # `measure` holds the choices and notes their noise. `widen` adds to noise already noted.
-Policy = Literal["record", "hold", "measure", "widen", "tip"]
+Policy = Literal["record", "hold", "measure", "widen"]
+
+
+@dataclass(frozen=True)
+class Tip:
+    """Moves every near tie on by `turn` candidates, or with a generator settles each at random."""
+
+    turn: int = 1
+    generator: torch.Generator | None = None
+
+    def shaken(self, values: torch.Tensor, reach: torch.Tensor) -> torch.Tensor:
+        return values + reach * (2 * torch.rand(values.shape, generator=self.generator) - 1)
 
 
 class Decider:
-    def __init__(self, choices: Choices, policy: Policy, training: bool) -> None:
+    def __init__(self, choices: Choices, policy: Policy | Tip, training: bool) -> None:
         self._choices = choices
         self._policy = policy
         self._training = training
@@ -69,7 +80,8 @@ class Decider:
         if choice is None or choice.operand.shape != operand.shape:
             return op(*args, **kwargs)
         self._note_noise(choice, operand)
-        return _decide(op, name, args, kwargs, choice, tip=self._policy == "tip")
+        tip = self._policy if isinstance(self._policy, Tip) else None
+        return _decide(op, name, args, kwargs, choice, tip)
 
     def _is_choice(self, op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         if name in _KINKS or name in _POOLS:
@@ -112,7 +124,12 @@ def _outcome(name: str, result: Any) -> torch.Tensor | None:
 
 
 def _decide(
-    op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], choice: Choice, tip: bool
+    op: Any,
+    name: str,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    choice: Choice,
+    tip: Tip | None,
 ) -> Any:
     if tip and name in _KINKS:
         _tip_kinks(args[0], choice)
@@ -129,11 +146,17 @@ def _decide(
     if not tip:
         return choice.outcome.to(result.dtype, copy=True)
     rest = (0,) if name in _COMPARISONS else args[1:]
-    low, high = (
-        op.overloadpacket(choice.operand + shift, *rest, **kwargs)
-        for shift in (-choice.reach(), choice.reach())
+    reach = choice.reach() * (1 if tip.turn > 0 else -1)
+    one_way, other_way = (
+        op.overloadpacket(choice.operand + shift, *rest, **kwargs) for shift in (-reach, reach)
     )
-    return torch.where(low != choice.outcome, low, high).to(result.dtype)
+    tipped = torch.where(one_way != choice.outcome, one_way, other_way)
+    if tip.generator is not None:
+        shaken = op.overloadpacket(tip.shaken(choice.operand, reach), *rest, **kwargs)
+        tipped = torch.where(
+            torch.rand(shaken.shape, generator=tip.generator) < 0.5, tipped, shaken
+        )
+    return tipped.to(result.dtype)
 
 
 def _tip_kinks(activations: torch.Tensor, choice: Choice) -> None:
@@ -146,7 +169,12 @@ def _tip_kinks(activations: torch.Tensor, choice: Choice) -> None:
 
 
 def _rank(
-    op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], choice: Choice, tip: bool
+    op: Any,
+    name: str,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    choice: Choice,
+    tip: Tip | None,
 ) -> Any:
     given = {
         argument.name: args[i]
@@ -163,7 +191,7 @@ def _rank(
     indices = choice.outcome.reshape(shape).clone()
     if tip:
         descending = given.get("largest", given.get("descending", "max" in name))
-        indices = _rotate_near_ties(recorded, reach, dim, descending, exact_ties=name == "topk")
+        indices = _reorder_near_ties(recorded, reach, dim, descending, name == "topk", tip)
         indices = indices.narrow(dim, 0, shape[dim]).contiguous()
     if name.startswith("arg"):
         return indices.reshape(choice.outcome.shape)
@@ -172,10 +200,15 @@ def _rank(
     )
 
 
-def _rotate_near_ties(
-    scores: torch.Tensor, reach: torch.Tensor, dim: int, descending: bool, exact_ties: bool
+def _reorder_near_ties(
+    scores: torch.Tensor,
+    reach: torch.Tensor,
+    dim: int,
+    descending: bool,
+    exact_ties: bool,
+    tip: Tip,
 ) -> torch.Tensor:
-    """The sorted order, with each run of near ties moved round by one place."""
+    """The sorted order, with each run of near ties moved round, or shuffled."""
     values, order = scores.movedim(dim, -1).sort(dim=-1, descending=descending, stable=True)
     reach = reach.movedim(dim, -1).gather(-1, order)
     tied = values.diff().abs() < torch.maximum(reach[..., 1:], reach[..., :-1])
@@ -185,5 +218,14 @@ def _rotate_near_ties(
     edge = tied.new_zeros((*tied.shape[:-1], 1))
     place = torch.arange(values.shape[-1]).expand_as(order)
     run_start = torch.where(torch.cat([edge, tied], -1), 0, place).cummax(-1).values
-    source = torch.where(torch.cat([tied, edge], -1), place + 1, run_start)
+    ends = torch.where(torch.cat([tied, edge], -1), values.shape[-1], place)
+    run_length = ends.flip(-1).cummin(-1).values.flip(-1) - run_start + 1
+    if tip.generator is None:
+        source = run_start + (place - run_start + tip.turn) % run_length
+    else:
+        # Equal values change places at random, and others as far as their reach lets them.
+        source = torch.rand(order.shape, generator=tip.generator).argsort(-1)
+        shaken = tip.shaken(values, reach).gather(-1, source)
+        source = source.gather(-1, shaken.argsort(dim=-1, descending=descending, stable=True))
+        source = source.gather(-1, run_start.gather(-1, source).argsort(dim=-1, stable=True))
     return order.gather(-1, source).movedim(-1, dim)

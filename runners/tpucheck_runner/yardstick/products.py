@@ -1,5 +1,9 @@
-"""Matrix products as a TPU's matrix unit computes them: bfloat16 parts, summed in float32."""
+"""Matrix products as a TPU's matrix unit computes them: bfloat16 parts, summed in float32.
 
+This shares no code with the rewriter, so that a slip in either shows as a mismatch.
+"""
+
+import copy
 import random
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +15,6 @@ from tpucheck_runner.messages import Precision
 aten = torch.ops.aten
 Bilinear = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
-PARTS = {"medium": 1, "high": 2, "highest": 3}
 _PLAIN: dict[str, Bilinear] = {
     "mm": torch.mm,
     "bmm": torch.bmm,
@@ -42,14 +45,22 @@ def is_product(op: Any) -> bool:
 class MatrixUnit:
     """Seed 0 is exact. Other seeds round differently by the same amount, to show the spread."""
 
-    def __init__(self, precision: Precision, seed: int) -> None:
-        self._parts = PARTS[precision]
+    def __init__(self, precision: Precision, seed: int, rounds_vectors: bool = False) -> None:
+        self.precision = precision
+        # v7x gives a matrix times a vector to its matrix unit. v5e and v6e do it in float32.
+        self._rounds_vectors = rounds_vectors
         self._random = random.Random(seed) if seed else None
         self._generator = torch.Generator().manual_seed(seed)
 
+    def at(self, precision: Any) -> "MatrixUnit":
+        twin = copy.copy(self)
+        twin.precision = precision
+        return twin
+
     def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = _name(op)
-        if args[1].dtype not in _SPLIT_DTYPES:
+        operands = [a for a in args[:3] if isinstance(a, torch.Tensor)]
+        if args[1].dtype not in _SPLIT_DTYPES or any(a.layout != torch.strided for a in operands):
             return op(*args, **kwargs)
         if name == "convolution_backward":
             return self._convolution_backward(*args)
@@ -63,12 +74,16 @@ class MatrixUnit:
         self, op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> torch.Tensor:
         if name in _PLAIN:
-            return self.multiply(_PLAIN[name], args[0], args[1])
+            return self.multiply(_PLAIN[name], args[0], args[1], self._is_vector_product(*args[:2]))
         if name not in _WITH_ADDEND:
             image, weight, bias, *geometry = args
-            result = self.multiply(lambda a, b: op(a, b, None, *geometry), image, weight)
+            # One weight for each channel is only a scaling.
+            scales = 1 < geometry[5] == weight.numel()
+            result = self.multiply(lambda a, b: op(a, b, None, *geometry), image, weight, scales)
             return result if bias is None else result + bias.reshape(-1, *[1] * (result.ndim - 2))
-        result = self.multiply(_WITH_ADDEND[name], args[1], args[2])
+        result = self.multiply(
+            _WITH_ADDEND[name], args[1], args[2], self._is_vector_product(*args[1:3])
+        )
         if (alpha := kwargs.get("alpha", 1)) != 1:
             result *= alpha
         if (beta := kwargs.get("beta", 1)) != 0:
@@ -98,16 +113,24 @@ class MatrixUnit:
             for compute, want in zip(parts, wanted, strict=True)
         )
 
-    def multiply(self, product: Bilinear, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    def _is_vector_product(self, left: torch.Tensor, right: torch.Tensor) -> bool:
+        """Whether libtpu makes it a multiplication and a sum, in float32 at every level."""
+        vectors = [left.ndim == 1 or left.shape[-2] == 1, right.ndim == 1 or right.shape[-1] == 1]
+        return left.shape[-1] == 1 or (all if self._rounds_vectors else any)(vectors)
+
+    def multiply(
+        self, product: Bilinear, left: torch.Tensor, right: torch.Tensor, in_float32: bool = False
+    ) -> torch.Tensor:
         if left.dtype == right.dtype == torch.bfloat16:
             return product(left.float(), right.float())
         left, right = _widen(left), _widen(right)
         if self._random is None:
-            return self._passes(product, left, right)
+            return product(left, right) if in_float32 else self._passes(product, left, right)
         scales = [self._dither(left), self._dither(right)]
         left, right = left * scales[0], right * scales[1]
         # Six passes are as exact as float32, and cost six times as much.
-        result = product(left, right) if self._parts == 3 else self._passes(product, left, right)
+        plain = in_float32 or self.precision == "highest"
+        result = product(left, right) if plain else self._passes(product, left, right)
         return result.div_(scales[0] * scales[1])
 
     def _dither(self, operand: torch.Tensor) -> float:
@@ -119,16 +142,20 @@ class MatrixUnit:
             return 1.0
         return self._random.uniform(0.5, 1.0)
 
-    def _passes(self, product: Bilinear, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-        lefts, rights = _split(left, self._parts), _split(right, self._parts)
-        total = product(lefts[0], rights[0])
-        corrections: torch.Tensor | None = None
-        for order in range(self._parts - 1, 0, -1):
-            for index in range(order + 1):
-                term = product(lefts[index], rights[order - index])
-                corrections = term if corrections is None else corrections.add_(term)
+    def _passes(self, product: Bilinear, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        if self.precision == "medium":
+            return product(_round(a), _round(b))
+        a1, b1 = _truncate(a), _truncate(b)
+        ra, rb = a - a1, b - b1
+        if self.precision == "high":
+            corrections = product(_round(ra), b1).add_(product(a1, _round(rb)))
+        else:
+            a2, b2 = _truncate(ra), _truncate(rb)
+            corrections = product(_truncate(ra - a2), b1).add_(product(a1, _truncate(rb - b2)))
+            for pair in ((_round(ra), _round(rb)), (a2, b1), (a1, b2)):
+                corrections.add_(product(*pair))
         # An infinite operand leaves NaN in its smaller parts. The leading product carries it.
-        return total if corrections is None else total.add_(corrections.nan_to_num_(0, 0, 0))
+        return corrections.nan_to_num_(0, 0, 0).add_(product(a1, b1))
 
     def _narrow(self, result: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         if result.dtype != dtype and self._random is not None:
@@ -138,6 +165,8 @@ class MatrixUnit:
 
 
 def _widen(tensor: torch.Tensor) -> torch.Tensor:
+    """The parts are cut from the stored bits, which lack a lazy conjugation or negation."""
+    tensor = tensor.resolve_conj().resolve_neg()
     return tensor if tensor.is_complex() else tensor.float()
 
 
@@ -147,9 +176,7 @@ def _round(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.bfloat16().float()
 
 
-def _split(tensor: torch.Tensor, count: int) -> list[torch.Tensor]:
-    parts = [_round(tensor)]
-    while len(parts) < count:
-        tensor = tensor - parts[-1]
-        parts.append(_round(tensor))
-    return parts
+def _truncate(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_complex():
+        return torch.complex(_truncate(tensor.real), _truncate(tensor.imag))
+    return (tensor.view(torch.int32) & -0x10000).view(torch.float32)

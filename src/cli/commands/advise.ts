@@ -26,9 +26,15 @@ function mixCode(modules: string[], level: string): string[] {
   ];
 }
 
-function describe({ levels, problems, precision, mix }: Advice, budget: number): string[] {
+function describe(
+  { levels, functionError, problems, precision, mix }: Advice,
+  budget: number,
+): string[] {
   const measured = [
     ...levels.map((level) => `${level.precision.padEnd(8)} ${shown(level.error)}`),
+    ...(functionError
+      ? [`These allow ${shown(functionError)} for a TPU's own exp, log and tanh.`]
+      : []),
     ...problems,
     "",
   ];

@@ -11,7 +11,9 @@ export function register(program: Command, context: CliContext): void {
     .description("validate models as a gate for CI, with the verdict in the exit code")
     .argument("[model...]", "a Hub id, a folder, a .py file or arch:TYPE")
     .addOption(option("--baseline <run-or-json>", "fail only on what got worse since this run"))
-    .option("--gate-performance", "also fail when slower than the baseline");
+    .option("--gate-performance", "also fail when slower than the baseline")
+    .option("--gate-compile", "also fail when a model does not compile for, or fit, a TPU target")
+    .option("--gate-probes", "also fail when a runtime probe does");
   addRunOptions(command).action(async (models: string[], { dryRun, ...flags }: Flags) => {
     const options = { ...flags, models };
     const { checkModels, withCheckDefaults } = await import("../../run/check.js");

@@ -11,7 +11,7 @@ interface DiffFlags {
 export function register(program: Command, context: CliContext): void {
   program
     .command("diff")
-    .description("compare two runs; exit 1 if a cell went from pass to fail or a new model fails")
+    .description("compare two runs; exit 1 on a failure that the earlier one lacks")
     .argument("<before>", "a stored run, a coverage.json, or a report's folder")
     .argument("<after>", "the same, for example `latest`")
     .option("--gate-performance", "also exit 1 on a performance regression")

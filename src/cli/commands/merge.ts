@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { requireWritableFolder } from "../../run/folders.js";
-import { type CliContext, EXIT } from "../context.js";
+import type { CliContext } from "../context.js";
 import { dataOption, outOption } from "../options.js";
 
 export function register(program: Command, context: CliContext): void {
@@ -21,6 +21,5 @@ export function register(program: Command, context: CliContext): void {
       const run = await mergeRuns(sources, dataDir, context.log);
       const reports = await reading(dataDir, (store) => publishReports(store, run.id, outDir));
       await printOutcome({ run, reports, dataDir }, context);
-      if (run.state !== "complete") context.setExitCode(EXIT.unjudged);
     });
 }

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { UsageError } from "../../protocol/errors.js";
 import { type RunOptions, RunRequest } from "../../run/options.js";
-import { type CliContext, EXIT } from "../context.js";
+import type { CliContext } from "../context.js";
 import { addRunOptions } from "../options.js";
 
 type Flags = RunOptions & { dryRun?: boolean; resume?: string | true };
@@ -34,11 +34,10 @@ export function register(program: Command, context: CliContext): void {
     if (dryRun) return printSelection(options, context);
 
     const { resumeRun, startRun } = await import("../../run/session.js");
-    const { run } = await present(context, (hooks) =>
+    await present(context, (hooks) =>
       resume === undefined
         ? startRun(options, hooks)
         : resumeRun(resume === true ? undefined : resume, options, hooks),
     );
-    if (run.state !== "complete") context.setExitCode(EXIT.unjudged);
   });
 }

@@ -1,0 +1,63 @@
+"""Tells the model's own code from PyTorch's, the installation's and ours."""
+
+import linecache
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import torch
+
+_OURS = str(Path(__file__).parents[1])
+_TORCH = f"{Path(torch.__file__).parent}/"
+_LAYERS = str(Path(torch.nn.modules.__file__).parent)
+_STANDARD = sysconfig.get_path("stdlib")
+
+Frames = Iterable[tuple[str, int | None]]
+
+
+@cache
+def _installation() -> tuple[str, ...]:
+    folders = [*site.getsitepackages(), site.getusersitepackages(), _STANDARD, _OURS]
+    folders += [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
+    return tuple(f"{folder}/" for folder in folders)
+
+
+def is_installed(file: str) -> bool:
+    """Whether it belongs to Python, to tpucheck, or to a package that is not an editable one."""
+    return file.startswith(_installation())
+
+
+def _is_machinery(file: str) -> bool:
+    is_standard = file.startswith(_STANDARD) and "-packages/" not in file
+    return is_standard or "/torch_tpu/" in file or file.startswith((_TORCH, _OURS, "<"))
+
+
+def _short(file: str) -> str:
+    """Reports are published, and this machine's folders mean nothing to their readers."""
+    folders = (f"{Path.cwd()}/", *_installation(), f"{sys.path[0]}/")
+    holders = [folder for folder in folders if file.startswith(folder)]
+    return file.removeprefix(max(holders, key=len, default=""))
+
+
+def source_line(frames: Frames) -> str | None:
+    """The innermost line of the model's own code, or else of one of PyTorch's layers."""
+    for file, line in frames:
+        is_layer = file.startswith(_LAYERS) and not file.endswith(("module.py", "container.py"))
+        if is_layer or not _is_machinery(file):
+            return f"{_short(file)}:{line}"
+    return None
+
+
+def own_line(frames: Frames) -> dict[str, object] | None:
+    """The innermost line that the model's authors wrote."""
+    for file, line in frames:
+        if line and not _is_machinery(file):
+            return {
+                "file": _short(file),
+                "line": line,
+                "code": linecache.getline(file, line).strip(),
+            }
+    return None

@@ -1,0 +1,49 @@
+// What `check` gates on beside the cells, when it is asked to.
+import type { ModelResult, ProbeResult } from "../protocol/results.js";
+import type { Status } from "../protocol/vocabulary.js";
+import type { GateResult } from "./gate.js";
+import { firstLines, oneLine, plural } from "./text.js";
+
+const MAX_LINES = 20;
+
+interface Item {
+  name: string;
+  status: Status;
+  message?: string;
+}
+
+function gateItems(noun: string, items: readonly Item[]): GateResult {
+  const notPassing = items.filter(({ status }) => status !== "pass");
+  const failed = notPassing.filter(({ status }) => status === "fail").length;
+  const lines = firstLines(
+    notPassing.map(({ name, status, message = "" }) =>
+      oneLine(`${status.toUpperCase()} ${name}: ${message}`, 300),
+    ),
+    MAX_LINES,
+  );
+  const total = plural(items.length, noun);
+  if (failed > 0) return { exitCode: 1, lines: [...lines, `Failed: ${failed} of ${total}.`] };
+  if (items.length === 0) return { exitCode: 3, lines: [`Could not judge: no ${noun} ran.`] };
+  if (notPassing.length === 0) return { exitCode: 0, lines: [`Passed: ${total}.`] };
+  return { exitCode: 3, lines: [...lines, `Could not judge ${notPassing.length} of ${total}.`] };
+}
+
+export function gateCompilations(results: Iterable<ModelResult>): GateResult {
+  const items: Item[] = [];
+  for (const { id, tpuCompile } of results) {
+    if (tpuCompile.length === 0)
+      items.push({ name: id, status: "skip", message: "nothing of it was compiled" });
+    for (const { target, workload, status, reason, message } of tpuCompile) {
+      items.push({
+        name: `${id} ${workload} for ${target}`,
+        status,
+        message: `${reason}: ${message}`,
+      });
+    }
+  }
+  return gateItems("TPU compilation", items);
+}
+
+export function gateProbes(probes: readonly ProbeResult[]): GateResult {
+  return gateItems("probe", probes);
+}

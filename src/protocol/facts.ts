@@ -1,0 +1,117 @@
+// What happened, as runners, the bridge and the supervisor saw it. None of it says whose fault
+// that is: src/verdict/attribute.ts does.
+import { z } from "zod";
+import type { CellResult } from "./results.js";
+import { type Backend, ERROR_REASONS, type Mode, SKIP_REASONS, type Stage } from "./vocabulary.js";
+
+export const RaisedException = z.object({
+  /** One line for the exception, and one for each of its causes. */
+  chain: z.array(z.string()).min(1),
+  /** The innermost line of the model's own code. */
+  site: z.object({ file: z.string(), line: z.int(), code: z.string() }).optional(),
+  /** The step before the device that could not be done. A runner cannot name a failure. */
+  declined: z.enum([...ERROR_REASONS, ...SKIP_REASONS]).optional(),
+  /** PyTorch cannot trace the model in this mode on its own CPU either. */
+  untraceable: z.enum(["export", "compile"]).optional(),
+});
+export type RaisedException = z.infer<typeof RaisedException>;
+
+/** An eager run in which the CPU stood in for each missing operator. */
+export const Diagnosis = z.object({
+  missingOperators: z.array(z.string()),
+  /** What ended that run. */
+  eager: RaisedException.optional(),
+  /** Set where no accelerator would take that operator's arguments, or has a kernel for it. */
+  refused: z.object({ op: z.string(), why: z.enum(["mixed", "cpu-only"]) }).optional(),
+  /** What ended the same call on PyTorch's own `meta` device. */
+  onMeta: RaisedException.optional(),
+});
+export type Diagnosis = z.infer<typeof Diagnosis>;
+
+export type Incident =
+  | { kind: "raised"; exception: RaisedException }
+  | { kind: "died"; code: number | null; signal: string | null; outOfMemory: boolean }
+  | {
+      kind: "overdue";
+      seconds: number;
+      waitingFor: "rewriter" | "plugin" | "resumption" | "itself";
+    }
+  /** The runner answered, though the bridge had refused one of its programs. */
+  | { kind: "unnoticed" }
+  /** A process, or a message, of our own went wrong. */
+  | { kind: "harness"; message: string };
+
+/** What the bridge noted during one request. native/bridge/journal.h writes it. */
+export interface BridgeFacts {
+  rewriterBroke?: string;
+  invalidProgram?: string;
+  pluginRefused?: string;
+  pluginCrashed?: boolean;
+  /** Another process sent the fatal signal. */
+  signalled?: boolean;
+}
+
+/** A request to a runner that gave no answer. */
+export interface Breakdown {
+  kind: "breakdown";
+  /** `host`: loading and the reference. `audit`: our own second look at a cell that ran. */
+  step: "host" | "device" | "audit";
+  backend: Backend;
+  stage: Stage;
+  incident: Incident;
+  bridge: BridgeFacts;
+  diagnosis?: Diagnosis;
+  /** What the CPU plugin said against that run, where it could not finish. */
+  eagerRefusal?: string;
+  /** What the real TPU compiler said against a program that the CPU plugin could not take. */
+  tpuRefusal?: string;
+}
+
+export type Judgement = Pick<
+  CellResult,
+  "status" | "reason" | "stage" | "message" | "error" | "limit" | "decidedBy"
+>;
+
+/** A cell that ran to its end. The optional facts cost a run, and are gathered where they matter. */
+export interface Completion {
+  kind: "completion";
+  mode: Mode;
+  judgement: Judgement;
+  proof: NonNullable<CellResult["proof"]>;
+  fallbackEnabled: boolean;
+  /** Whose random numbers the reference had, where the model draws any. */
+  draws?: "device" | "own";
+  /** Operators that the host computed on the device's activations. */
+  hostOps?: string[];
+  /** Operators with products that the yardstick cannot see, whose rounding covers the excess. */
+  unseenProducts?: string[];
+  /** PyTorch's own tracing, on its CPU, changes the mismatched tensor as much. */
+  tracingChangesIt?: boolean;
+}
+
+/** The real TPU compiler gave no executable. */
+export interface CompilerEnd {
+  kind: "compiler";
+  incident:
+    | { kind: "died"; signal: string | null; started: boolean; message: string }
+    | { kind: "refused" | "overdue" | "harness"; message: string };
+}
+
+export type Facts = Breakdown | Completion | CompilerEnd;
+
+export function describeIncident(incident: Incident, stage: Stage): string {
+  switch (incident.kind) {
+    case "raised":
+      return incident.exception.chain[0] ?? "";
+    case "died":
+      if (incident.outOfMemory) return "The runner ran out of memory.";
+      if (incident.signal) return `The runner was killed by ${incident.signal}.`;
+      return `The runner exited with code ${incident.code}.`;
+    case "overdue":
+      return `No result after ${incident.seconds} s, in the ${stage} stage.`;
+    case "unnoticed":
+      return "A program could not be compiled.";
+    case "harness":
+      return incident.message;
+  }
+}
