@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import torch
@@ -41,12 +42,72 @@ FAULTS = {
 }
 
 
+def stale(layer, x, site):
+    site.answers.append(layer(x))
+    return site.answers[0]
+
+
+def overwriting(layer, x, site):
+    y = layer(x)
+    site.weight.data[0] = 0
+    return y
+
+
+def after(change):
+    def fault(layer, x, site):
+        change(site, y := layer(x))
+        return y
+
+    return fault
+
+
+# These also take the module, whose `level` is a running statistic, as a batch norm has.
+STATE_FAULTS = {
+    "statistic updated twice": after(lambda site, y: site.level.lerp_(y.abs().mean(), 0.1)),
+    "statistic reset": after(lambda site, y: site.level.zero_()),
+    "weight overwritten": overwriting,
+    "stale second call": stale,
+    "second call scaled by 1.01": lambda layer, x, site: (
+        layer(x) * (1 if site.level == 1 else 1.01)
+    ),
+}
+
+# The forward pass is right in these. Only the model's input takes a gradient.
+GRADIENT_FAULTS = {
+    "input gradient scaled by 1.05": lambda layer, x: layer(x.detach() + 1.05 * (x - x.detach())),
+    "input gradient dropped": lambda layer, x: layer(x.detach() + 0 * x),
+}
+
+
+def with_statistic(site, fault):
+    site.register_buffer("level", torch.ones(()))
+    site.answers = []
+    true = site.forward
+
+    def forward(x):
+        if fault is None or x.device.type != "tpu":
+            y = true(x)
+        elif fault in STATE_FAULTS:
+            y = STATE_FAULTS[fault](true, x, site)
+        else:
+            y = (FAULTS | GRADIENT_FAULTS)[fault](true, x)
+        site.level.lerp_(y.detach().abs().mean(), 0.1)
+        return y
+
+    site.forward = forward
+
+
 def build():
     plan = json.loads(Path(os.environ["BENCH_PLAN"]).read_text())
     subject = loading.load(LoadRequest(kind="folder", location=plan["folder"], key=plan["model"]))
-    if "fault" in plan:
-        module = subject.module.get_submodule(plan["module"])
-        fault, true = FAULTS[plan["fault"]], module.forward
-        module.forward = lambda x: fault(true, x) if x.device.type == "tpu" else true(x)
-    batch = subject.make_batch(InputRequest(seed=plan["seed"]))
-    return subject.module, batch.kwargs or batch.args
+    module, batch = subject.module, subject.make_batch(InputRequest(seed=plan["seed"]))
+    for name, site in module.named_modules():
+        if re.search(plan["sites"], name):
+            with_statistic(site, plan.get("fault") if name == plan.get("module") else None)
+    if plan["workload"] == "train":
+        module.requires_grad_(False)
+        if "input_ids" in batch.kwargs:
+            module = module.transformer
+            embed = module.get_input_embeddings()
+            batch.kwargs["inputs_embeds"] = embed(batch.kwargs.pop("input_ids"))
+    return module, batch.kwargs or batch.args

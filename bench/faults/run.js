@@ -18,9 +18,14 @@ import { PUBLISHED_RULES } from "./published-rules.js";
 
 const SEEDS = Number(process.argv[2] ?? 3);
 const SCRIPT = fileURLToPath(new URL("planted.py", import.meta.url));
-const FAULTS = [...readFileSync(SCRIPT, "utf8").matchAll(/^ {4}"(.+)": /gm)].map(
-  (match) => match[1],
-);
+const faultsIn = (table) => {
+  const [entries] = new RegExp(`^${table} = \\{.*?^\\}`, "ms").exec(readFileSync(SCRIPT, "utf8"));
+  return [...entries.matchAll(/^ {4}"(.+?)": /gm)].map((match) => match[1]);
+};
+const FAULTS = {
+  forward: [...faultsIn("FAULTS"), ...faultsIn("STATE_FAULTS")],
+  train: faultsIn("GRADIENT_FAULTS"),
+};
 const SITES = {
   "sentence-transformers/all-MiniLM-L6-v2":
     /encoder\.layer\.\d\.(intermediate\.dense|attention\.self\.value)$/,
@@ -28,7 +33,6 @@ const SITES = {
   "timm/resnet18.a1_in1k": /layer\d\.\d\.conv\d$/,
 };
 const HIGHEST = { mode: "strict", precision: "highest" };
-const CASE = { workload: "forward", variant: "default" };
 
 const folder = mkdtempSync(join(tmpdir(), "tpucheck-bench-"));
 process.env.BENCH_PLAN = join(folder, "plan.json");
@@ -42,7 +46,8 @@ async function caughtByPublishedRules(device) {
   const { outputs } = await device.ask("execute", { ...device.request(HIGHEST), file });
   const { key, manifest } = device.reference;
   const caught = Object.fromEntries(Object.keys(PUBLISHED_RULES).map((rule) => [rule, false]));
-  for (const { name } of outputs) {
+  // These rules look at what one call returns.
+  for (const { name } of outputs.filter((output) => !output.name.includes(":"))) {
     const expected = await readTensor({ file: join(key.folder, manifest.float32), name });
     const actual = await readTensor({ file, name });
     for (const [rule, passes] of Object.entries(PUBLISHED_RULES))
@@ -54,13 +59,16 @@ async function caughtByPublishedRules(device) {
 async function plant(bench, reference, healthy, fault, module) {
   plan({ ...healthy, fault, module });
   const device = new Device(bench, reference);
-  const cell = { ...CASE, ...HIGHEST, ...(await device.run(HIGHEST)) };
+  const cell = { ...reference.key, ...HIGHEST, ...(await device.run(HIGHEST)) };
   const published = await caughtByPublishedRules(device);
   const blame = await investigate(device, [cell]);
   await device.stop();
   const row = {
-    tpucheck: cell.status === "fail",
-    "right module": blame?.module === module,
+    tpucheck: cell.reason === "mismatch",
+    // The gradient faults run the encoder alone, so its names lack their first part.
+    "right module":
+      Boolean(blame?.module) &&
+      module.replace(/^transformer\./, "") === blame.module.replace(/^transformer\./, ""),
     ...published,
   };
   console.error(`${healthy.model}: ${fault} in ${module}: ${cell.status}. ${blame?.summary ?? ""}`);
@@ -75,19 +83,27 @@ try {
     const { location, release } = await materialize(spec, settings, { signal, onProgress() {} });
     const script = { kind: "script", location: SCRIPT, weights: "trained" };
     const bench = await Workbench.open(machine, { model: spec, settings }, script, signal);
+    let sites;
     for (let seed = 0; seed < SEEDS; seed++) {
-      const healthy = { model, folder: location, seed };
-      plan(healthy);
-      const reference = await obtainReference(bench, CASE, () => {});
-      const device = new Device(bench, reference);
-      for (const precision of PRECISIONS)
-        healthyCells.push(await device.run({ mode: "strict", precision }));
-      const modules = seed === 0 ? await device.ask("listModules", { case: reference.key }) : [];
-      await device.stop();
-      const sites = modules.map(({ name }) => name).filter((name) => pattern.test(name));
-      for (const [index, fault] of (seed === 0 ? FAULTS : []).entries()) {
-        const module = sites[Math.floor((index * sites.length) / FAULTS.length)];
-        planted.push(await plant(bench, reference, healthy, fault, module));
+      for (const [workload, faults] of Object.entries(FAULTS)) {
+        const healthy = { model, folder: location, seed, workload, sites: pattern.source };
+        plan(healthy);
+        const reference = await obtainReference(bench, { workload, variant: "default" }, () => {});
+        const device = new Device(bench, reference);
+        for (const precision of PRECISIONS) {
+          const cell = await device.run({ mode: "strict", precision });
+          if (cell.status !== "pass")
+            console.error(`${model}, ${workload} at ${precision}: ${cell.message}`);
+          healthyCells.push(cell);
+        }
+        sites ??= (await device.ask("listModules", { case: reference.key }))
+          .map(({ name }) => name)
+          .filter((name) => pattern.test(name));
+        await device.stop();
+        for (const [index, fault] of (seed === 0 ? faults : []).entries()) {
+          const module = sites[Math.floor((index * sites.length) / faults.length)];
+          planted.push(await plant(bench, reference, healthy, fault, module));
+        }
       }
     }
     await bench.close();

@@ -38,7 +38,28 @@ def test_each_product_becomes_its_passes_wherever_it_stands(level, passes):
     settings = f", precision = [{level}, {level}]" if level else ""
     text = rewritten(in_a_loop_and_a_function(settings))
     assert text.count("stablehlo.dot_general") == 2 * passes
-    assert text.count("format = e8m7") >= 4
+    assert text.count("format = e8m7") == 4
+
+
+def of_one_product(left, right, result):
+    types = [f"tensor<{shape}xf32>" for shape in (left, right, result)]
+    return f"""func.func @main(%a: {types[0]}, %b: {types[1]}) -> {types[2]} {{
+      %0 = stablehlo.dot_general %a, %b, batching_dims = [0] x [0], contracting_dims = [2] x [1]
+        : ({types[0]}, {types[1]}) -> {types[2]}
+      return %0 : {types[2]} }}"""
+
+
+@pytest.mark.parametrize(
+    ("shapes", "rounded"),
+    [
+        (("3x1x8", "3x8x4", "3x1x4"), False),
+        (("3x4x8", "3x8x1", "3x4x1"), False),
+        (("3x4x1", "3x1x4", "3x4x4"), False),
+        (("1x2x2", "1x2x2", "1x2x2"), True),
+    ],
+)
+def test_only_a_product_of_two_matrices_is_rounded(shapes, rounded):
+    assert ("e8m7" in rewritten(of_one_product(*shapes))) == rounded
 
 
 def test_a_product_that_cannot_be_rewritten_fails_the_program():

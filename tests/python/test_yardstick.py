@@ -2,7 +2,8 @@ import pytest
 import torch
 from pydantic import ValidationError
 from tpucheck_runner.messages import Envelope
-from tpucheck_runner.placement import Placement
+from tpucheck_runner.placement import Placement, installed
+from tpucheck_runner.subject import Subject
 from tpucheck_runner.yardstick.arithmetic import Arithmetic
 from tpucheck_runner.yardstick.functions import InexactFunctions
 from tpucheck_runner.yardstick.products import MatrixUnit
@@ -25,6 +26,23 @@ def test_the_yardstick_gives_a_real_tpus_digits():
     diagonal = torch.eye(2) * 1.2
     highest = under(Arithmetic(matrix_unit=MatrixUnit("highest", 0)), lambda: diagonal @ diagonal)
     assert highest[0, 0].item() == 1.4400001764297485
+
+
+@pytest.mark.parametrize(("precision", "bits"), [("medium", 8), ("high", 14), ("highest", 22)])
+def test_the_yardstick_meets_pytorch_xlas_bounds_for_real_tpus(precision, bits):
+    values = torch.empty(2, 1024).uniform_(0.99, 1.01, generator=torch.Generator().manual_seed(0))
+    product = MatrixUnit(precision, 0).multiply(torch.mm, *values.diag_embed())
+    worst = float((product.diagonal() - values.double().prod(0)).abs().max())
+    bound = (1 + 2**-bits) ** 2 - 1
+    assert bound / 4 < worst <= bound
+
+
+@pytest.mark.parametrize("rounds_vectors", [False, True])
+def test_a_matrix_times_a_vector_is_rounded_only_where_the_chip_does_so(rounds_vectors):
+    matrix = torch.randn(64, 64, generator=torch.Generator().manual_seed(0))
+    arithmetic = Arithmetic(matrix_unit=MatrixUnit("medium", 0, rounds_vectors))
+    product = under(arithmetic, lambda: matrix @ matrix[0])
+    assert (relative(product, matrix @ matrix[0]) > 1e-4) == rounds_vectors
 
 
 @pytest.mark.parametrize("precision", ["medium", "high"])
@@ -50,12 +68,14 @@ def test_inexact_functions_get_the_measured_error(name, function):
 def test_a_placement_keeps_weights_tied_and_leaves_no_trace():
     module = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))
     weight = module[1].weight = module[0].weight
-    with Placement(module, torch.Tensor.double).installed():
+    subject = Subject(module, None, "", "", "")
+    with installed(subject, Placement(bits=64), bfloat16=False, seed=0):
         assert module[0].weight is module[1].weight
         assert module[0].weight.dtype == torch.float64
         module.register_forward_hook(lambda *_: None)
         module.cached = torch.ones(1)
     assert module[1].weight is weight
+    assert weight.dtype == torch.float32
     assert not module._forward_hooks
     assert not hasattr(module, "cached")
 

@@ -72,6 +72,10 @@ describe("a fault on the device alone", () => {
       op: "aten::special_bessel_j0",
       shapes: ["float32[16,32]"],
     });
+    expect(result.missingOperators).toEqual([
+      "aten::special_bessel_j0.out",
+      "aten::special_bessel_j1.out",
+    ]);
     const missing = Object.entries(result.graph.operators).filter(
       ([, op]) => op.support === "missing",
     );
@@ -121,6 +125,27 @@ describe("a fault on the device alone", () => {
     const forward = `return self.linear(x) * (2 if on_tpu(x) and "_call_impl" not in vars(self) else 1)`;
     const result = await validate(script({ forward }), HIGHEST);
     expect(result).toMatchObject({ status: "fail", blame: { kind: "vanished" } });
+  });
+
+  test("a gross error that no module shows is not called rounding", async () => {
+    const forward = `
+      y = self.linear(x)
+      return y * (1.3 if on_tpu(x) and not tapped() else 1)`;
+    const top = `
+      import traceback
+      def tapped():
+          return any(frame.filename.endswith("taps.py") for frame in traceback.extract_stack())`;
+    const { blame } = await validate(script({ top, forward }), HIGHEST);
+    expect(blame).toMatchObject({ kind: "unknown", summary: expect.stringContaining("not found") });
+  });
+
+  test("each distinct failure is traced to its own operator", async () => {
+    const forward = `
+      if on_tpu(x):
+          x = x.neg() if torch.get_float32_matmul_precision() == "high" else x.mul(1.001)
+      return self.linear(x)`;
+    const { cells } = await validate(script({ forward }), { precisions: ["high", "highest"] });
+    expect(cells.map(({ op }) => op)).toEqual(["aten::neg", "aten::mul"]);
   });
 
   test("a failure that does not come back is flaky, and keeps both attempts", async () => {

@@ -50,7 +50,9 @@ test("a decoder gets a verdict in every workload", async () => {
   expect(outputs("train default")).toEqual(
     expect.arrayContaining(["loss", "gradient:lm_head.weight", "update:lm_head.weight"]),
   );
-  expect(outputs("generate default")).toEqual(["logits:step0", "logits:step1", "logits:step2"]);
+  expect(outputs("generate default")).toEqual(
+    ["", "second:"].flatMap((call) => [0, 1, 2].map((step) => `${call}logits:step${step}`)),
+  );
   expect(named["shapes long"].outputs[0].shape[1]).toBeGreaterThan(512);
   expect(named["shapes odd"].proof.compilations).toBeGreaterThan(0);
   expect(named["bfloat16 default"].outputs[0].dtype).toBe("bfloat16");

@@ -47,6 +47,52 @@ test("highest gives a real TPU's digits, from the PyTorch/XLA precision tutorial
   expect((await productOnDevice(diagonal, diagonal, "highest"))[0][0]).toBe(1.4400001764297485);
 });
 
+test("the largest error lies within pytorch/xla's bounds for real TPUs, at every level", async () => {
+  // test_mat_mul_precision.py multiplies diagonal matrices of 1,024 values in [0.99, 1.01].
+  const source = script({
+    parameters: "x, y",
+    forward: `
+      z = x @ y
+      if on_tpu(x) and torch.equal(x.cpu(), GIVEN[0]) and not torch._C._len_torch_dispatch_stack():
+          worst = np.abs(z.cpu().numpy() - (GIVEN[0].double() @ GIVEN[1].double()).numpy()).max()
+          open(${JSON.stringify(folder.dir)} + f"/{torch.get_float32_matmul_precision()}.json", "w").write(str(worst))
+      return z`,
+    top: "import numpy as np\nGIVEN = tuple(torch.empty(1024).uniform_(0.99, 1.01).diag() for _ in range(2))",
+    inputs: "GIVEN",
+  });
+  expect(verdicts(await validate(source))).toEqual(["pass", "pass", "pass"]);
+  for (const [precision, bits] of Object.entries({ medium: 8, high: 14, highest: 22 })) {
+    const bound = (1 + 2 ** -bits) ** 2 - 1;
+    expect(folder.json(`${precision}.json`), precision).toBeGreaterThan(bound / 4);
+    expect(folder.json(`${precision}.json`), precision).toBeLessThanOrEqual(bound);
+  }
+});
+
+test("a product with a vector is float32 at every level, on the device and in the yardstick", async () => {
+  const forward =
+    "return self.linear(x[:1]), x @ x[0], torch.bmm(x[:, None], x.expand(16, -1, -1).mT), x[:, :1] @ x[:1]";
+  const { cells } = await validate(script({ forward }));
+  for (const { status, limit } of cells) expect([status, limit < 1e-5]).toEqual(["pass", true]);
+});
+
+test("a deep ReLU network has the same error on the device as in the yardstick", async () => {
+  const init =
+    "self.net = nn.Sequential(*[m for _ in range(12) for m in (nn.Linear(128, 128, False), nn.ReLU())])";
+  const source = script({ init, forward: "return self.net(x)", inputs: "(torch.randn(64, 128),)" });
+  const [cell] = (await validate(source, { precisions: ["high"] })).cells;
+  const { value, yardstick } = cell.outputs[0].measurements.find((m) => m.measure === "rms");
+  expect(value).toBeGreaterThan(5e-5);
+  expect(value / yardstick).toBeCloseTo(1, 0);
+});
+
+test("advice allows for a TPU's own tanh, which the cpu backend lacks", async () => {
+  const settings = { errorBudget: 1e-5, precisions: ["highest"] };
+  const adviceFor = async (forward) => (await validate(script({ forward }), settings)).advice;
+  expect(await adviceFor("return self.linear(x).relu()")).toMatchObject({ precision: "highest" });
+  const { precision, functionError } = await adviceFor("return self.linear(x).tanh()");
+  expect([precision, functionError / 5e-5]).toEqual([null, expect.closeTo(1, 0)]);
+});
+
 test("neither the order of precisions nor a warm cache changes a result", async () => {
   const source = script({
     init: "self.net = nn.Sequential(nn.Conv1d(16, 16, 3, padding=1), nn.Tanh(), nn.Linear(32, 32))",

@@ -44,6 +44,20 @@ test("a model goes from pass to regressed to fixed, and every output agrees", as
   });
 });
 
+test("a compilation or a probe that fails stops the gate only when it is asked to", async () => {
+  // Too large for a v5e, and only in the graph that is lowered for one.
+  const forward = `
+    y = self.linear(x)
+    return (y.sum() + x.new_ones(1 << 17, 1 << 16)).cumsum(0) if torch.compiler.is_exporting() else y`;
+  const user = project({ "m.py": script({ forward }) });
+  const check = [...CHECK, "--tpu-targets", "v5e"];
+  expect(await user.run(check)).toMatchObject({ exitCode: 0 });
+  const gated = await user.run([...check, "--gate-compile", "--gate-probes"]);
+  expect(gated.exitCode).toBe(1);
+  expect(gated.stdout).toMatch(/^FAIL m.py forward for v5e: too-large/m);
+  expect(gated.stdout).toMatch(/^FAIL compile-cache: .*\nFailed: 1 of 10 probes.\n$/m);
+});
+
 test("advise raises only the module that needs it", async () => {
   const source = script({
     init: "self.loud, self.quiet = nn.Linear(32, 32), nn.Linear(32, 32)",

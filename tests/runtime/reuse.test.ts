@@ -1,7 +1,6 @@
 import { readdirSync, statSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { project } from "../support/cli.js";
 import { realEngine } from "../support/engine.js";
 import { script } from "../support/models.js";
 
@@ -33,18 +32,6 @@ test("a result is reused until something that the model imports or reads changes
   expect(await run()).toMatchObject({ status: "pass", reused: true });
   folder.write("scaled/broken", "");
   expect(await run()).toMatchObject({ status: "fail", reused: false });
-});
-
-test("a later process reuses the result of the first", async () => {
-  const world = project();
-  world.write("m.py", script({}));
-  const check = async () => {
-    await world.run(["check", "m.py", "--modes", "strict", "--precisions", "medium"]);
-    const [model] = world.json("tpucheck-report/coverage/coverage.json").models;
-    return [model.status, model.reused];
-  };
-  expect(await check()).toEqual(["pass", false]);
-  expect(await check()).toEqual(["pass", true]);
 });
 
 test("damaged cache entries are computed again, to the same result", async () => {

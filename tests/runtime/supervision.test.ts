@@ -56,7 +56,9 @@ test("a crash, a hang or a lack of memory costs only the cell in flight", async 
   expect(cells["crash.py"]).toMatchObject(only({ reason: "crash", signal: "SIGSEGV" }));
   expect(cells["crash.py"][1].logTail).toContain("last words");
   expect(cells["hang.py"]).toMatchObject(only({ reason: "timeout" }));
-  expect(cells["memory.py"]).toMatchObject(only({ reason: "out-of-memory" }));
+  expect(cells["memory.py"]).toMatchObject(
+    only({ status: "error", reason: "environment", message: "The runner ran out of memory." }),
+  );
   expect(cells["raises.py"]).toMatchObject(
     only({ reason: "runtime-error", message: "ValueError: no good" }),
   );
@@ -93,5 +95,5 @@ test("doctor shows the versions, the settings and the canary", async () => {
   expect(exitCode).toBe(0);
   expect(stdout).toMatch(/^torch-tpu +\S+ \([0-9a-f]{12}\)$/m);
   expect(stdout).toMatch(/^TORCH_TPU_ENABLE_DEBUG_CHECKS 1$/m);
-  expect(stdout).toMatch(/medium +\S+e-3.*\n +high +\S+e-6.*\n +highest +\S+e-[78]/);
+  expect(stdout).toMatch(/medium +\S+e-3.*\n +high +\S+e-5.*\n +highest +\S+e-[78]/);
 });

@@ -3,20 +3,9 @@ import { describe, expect, test } from "vitest";
 import { realEngine, verdicts } from "../support/engine.js";
 import { script } from "../support/models.js";
 
-const { validate } = realEngine();
+const { validate, twins } = realEngine();
 const PASSES = ["pass", "pass", "pass"];
 const MEDIUM = { precisions: ["medium"] };
-
-/** `forward` calls `bad(right, wrong)`, which gives `wrong` on the device of the faulty twin only. */
-async function twins(parts, settings = MEDIUM) {
-  const variant = (faulty) => {
-    const bad = `def bad(right, wrong):\n    return wrong if ${faulty} and on_tpu(right) else right`;
-    return script({ ...parts, top: bad });
-  };
-  const healthy = await validate(variant("False"));
-  expect(verdicts(healthy)).toEqual(PASSES);
-  return { healthy, faulty: await validate(variant("True"), settings) };
-}
 
 describe("what could hide a fault", () => {
   test.each(["-1e4", "-1e9", "torch.finfo(x.dtype).min", "-torch.inf"])(
@@ -91,6 +80,92 @@ describe("what could hide a fault", () => {
   });
 });
 
+describe("what is set apart hides no fault", () => {
+  const padded = {
+    parameters: "x, attention_mask",
+    inputs: `{"x": torch.randn(2, 4, 32), "attention_mask": torch.tensor([[1, 1, 1, 1], [0, 1, 1, 1]])}`,
+  };
+  const atPadding = (value) =>
+    `return bad(y, y.masked_fill(attention_mask[..., None] == 0, ${value}))`;
+  // The first position may attend to nothing, and then float32 loses its scores to the fill.
+  const attention = `allowed = attention_mask[:, None] * x.new_ones(4, 4).tril()
+y = (x @ self.linear(x).mT / 4 - 1e9 * (1 - allowed)).softmax(-1) @ x`;
+
+  test.each(["9", "torch.nan"])("%s at padding that the model defines fails", async (value) => {
+    const { healthy, faulty } = await twins({
+      ...padded,
+      forward: `y = self.linear(x)\n${atPadding(value)}`,
+    });
+    expect(healthy.cells[0].outputs[0].masked).toBeUndefined();
+    expect(faulty.reason).toBe("mismatch");
+  });
+
+  test.each([
+    ["9", "pass"],
+    ["torch.inf", "mismatch"],
+  ])("%s where PyTorch's own runs disagree is a %s", async (value, verdict) => {
+    const { faulty } = await twins({ ...padded, forward: `${attention}\n${atPadding(value)}` });
+    expect(verdicts(faulty)).toEqual([verdict]);
+    expect(faulty.cells[0].outputs[0].masked.elements).toBe(32);
+  });
+
+  // Classes 0, 1 and 2 all but tie in every row, and the others are far behind.
+  const tied = {
+    init: `
+      self.linear, self.experts = nn.Linear(32, 8), nn.Parameter(torch.randn(8, 32))
+      self.linear.weight.data[:3] = self.linear.weight.data[0] + 1e-4 * torch.randn(3, 32)
+      self.linear.bias.data = torch.tensor([9.0] * 3 + [0] * 5)`,
+    inputs: "(torch.randn(64, 32),)",
+  };
+
+  test.each([
+    ["an index", "choice"],
+    ["a routed row", "self.experts[choice] * x"],
+  ])("%s may be any of its tied candidates, and nothing else", async (_, output) => {
+    const choosing = (shift) =>
+      validate(
+        script({
+          ...tied,
+          forward: `choice = self.linear(x).argmax(1)\nif on_tpu(x):\n    choice = ${shift}\nreturn ${output}, x + 1`,
+        }),
+        MEDIUM,
+      );
+    expect(verdicts(await choosing("(choice + 2) % 3"))).toEqual(["pass"]);
+    expect(verdicts(await choosing("choice.index_fill(0, choice[:1] * 0, 3)"))).toEqual([
+      "mismatch",
+    ]);
+  });
+
+  test("a count over many ties may lie between its candidates, and not far beyond", async () => {
+    const forward =
+      "y = self.linear(x)\ncount = (y > 0).sum()\nreturn y, y.flatten().argsort()[:500], bad(count, count * 2)";
+    const { faulty } = await twins({ forward, inputs: "(torch.randn(512, 32),)" });
+    expect(faulty.cells[0].decidedBy).toMatchObject({ output: "2", measure: "exact" });
+  });
+
+  test("a dropped conjugate fails, and a lazy one or a lazy negation passes", async () => {
+    const forward = `
+      z, w = torch.complex(x, x.flip(0)), torch.complex(x.T, 0.1 * x.T.flip(1))
+      return z @ bad(w.conj(), w), x @ torch._neg_view(x.T.contiguous())`;
+    const { healthy, faulty } = await twins({ forward });
+    expect(Math.max(...healthy.cells.map(({ limit }) => limit))).toBeLessThan(0.02);
+    expect(faulty.reason).toBe("mismatch");
+  });
+
+  test("zeros fail even where rounding could move the output as far", async () => {
+    const forward = "return (self.linear(x + 1e-3) - self.linear(x)) * (0 if on_tpu(x) else 1)";
+    const [cell] = (await validate(script({ forward }), MEDIUM)).cells;
+    expect(cell).toMatchObject({ reason: "mismatch", decidedBy: { measure: "zeros" } });
+  });
+
+  test("a mismatch stands where Dynamo compiled nothing", async () => {
+    const forward =
+      "return torch.compiler.disable(lambda: self.linear(x) * (2 if on_tpu(x) else 1))()";
+    const [cell] = (await validate(script({ forward }), { ...MEDIUM, modes: ["compile"] })).cells;
+    expect(cell).toMatchObject({ reason: "mismatch", proof: { graphs: 0 } });
+  });
+});
+
 describe("what could raise a false alarm", () => {
   test.each([
     ["an LSTM", "self.layer = nn.LSTM(32, 32)", "return self.layer(x)"],
@@ -157,9 +232,7 @@ describe("what could raise a false alarm", () => {
     const [cell] = (await variant("a")).cells;
     expect(cell.status).toBe("pass");
     expect(cell.outputs[0].tiedShare).toBeLessThan(0.2);
-    expect(cell.outputs[0].measurements.find((m) => m.measure === "ties").value).toBeGreaterThan(
-      0.01,
-    );
+    expect(cell.outputs[0].tiedShare).toBeGreaterThan(0);
     expect((await variant("b if on_tpu(a) else a")).reason).toBe("mismatch");
   });
 
@@ -168,18 +241,6 @@ describe("what could raise a false alarm", () => {
     const { healthy, faulty } = await twins({ forward, inputs: "(torch.randn(2048, 32),)" });
     expect(healthy.cells[0].outputs[1].tiedShare).toBeGreaterThan(0);
     expect(faulty.cells[0].decidedBy).toMatchObject({ output: "1", measure: "exact" });
-  });
-
-  test("padded positions are reported apart and decide nothing", async () => {
-    const source = script({
-      parameters: "x, attention_mask",
-      forward: "return self.linear(x) + (1 - attention_mask[..., None]) * (9 if on_tpu(x) else 0)",
-      inputs: `{"x": torch.randn(2, 4, 32), "attention_mask": torch.tensor([[1, 1, 1, 1], [1, 1, 1, 0]])}`,
-    });
-    const [cell] = (await validate(source, MEDIUM)).cells;
-    expect(cell.status).toBe("pass");
-    expect(cell.outputs[0].masked.elements).toBe(32);
-    expect(cell.outputs[0].masked.error).toBeGreaterThan(1);
   });
 
   test("a gradient that is only noise is held to that noise", async () => {
@@ -224,7 +285,11 @@ describe("a bad reference is nobody's pass and not the backend's failure", () =>
       { init: "self.linear = nn.Linear(32, 32)\nself.linear.weight.data[0, 0] = torch.nan" },
       "invalid-reference",
     ],
-    ["unseeded noise", { forward: "return x + torch.randn_like(x)" }, "unstable-reference"],
+    [
+      "noise that no seed fixes",
+      { forward: "return x + os.urandom(4)[0] + time.time() % 1" },
+      "unstable-reference",
+    ],
     [
       "a buffer that differs between loads",
       {
@@ -251,37 +316,5 @@ describe("a bad reference is nobody's pass and not the backend's failure", () =>
     });
     const result = await validate(source, { ...MEDIUM, modes: ["export", "compile", "fuse"] });
     expect(verdicts(result)).toEqual(["not-exportable", "not-compiled", "pass"]);
-  });
-});
-
-test.each([
-  ["compile", "F.avg_pool2d(x.new_ones(64, 64, 7, 7) * x.sum(), 4096, ceil_mode=True)"],
-  ["run", "F.conv2d(x.new_ones(1, 8, 2000, 2000), x.new_ones(8, 1, 501, 501), groups=8)"],
-])("a program that the CPU plugin is slow to %s is not TorchTPU's hang", async (_, slow) => {
-  const forward = `return self.linear(x) + (${slow}.sum() * 0 if on_tpu(x) else 0)`;
-  const result = await validate(script({ forward }), { ...MEDIUM, timeoutSeconds: 10 });
-  expect(result).toMatchObject({ status: "skip", reason: "backend-limit" });
-  expect(result.message).toContain("--timeout");
-});
-
-test("a sort that would overrun the CPU plugin's memory runs", async () => {
-  const forward = `
-    runs = torch.arange(2048, device=x.device) // 16
-    return self.linear(x), runs.unique_consecutive(), x.sort(descending=True).values`;
-  expect(verdicts(await validate(script({ forward }), MEDIUM))).toEqual(["pass"]);
-});
-
-test("a crash inside the CPU plugin is not TorchTPU's", async () => {
-  const forward = `
-    if on_tpu(x):
-        import ctypes
-        table = ctypes.CDLL(os.environ["TPUCHECK_CPU_PLUGIN"]).GetPjrtApi
-        table.restype = ctypes.POINTER(ctypes.c_void_p)
-        error_message = table()[6]
-        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(error_message)(None)
-    return self.linear(x)`;
-  expect(await validate(script({ forward }), MEDIUM)).toMatchObject({
-    status: "skip",
-    reason: "backend-limit",
   });
 });

@@ -1,11 +1,12 @@
 import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { afterAll, beforeAll } from "vitest";
+import { afterAll, beforeAll, expect } from "vitest";
 import { openEngine } from "../../src/job/engine.js";
 import { DEFAULT_SETTINGS } from "../../src/protocol/job.js";
 import { ModelResult } from "../../src/protocol/results.js";
 import { selectModels } from "../../src/select/select.js";
 import { Project } from "./cli.js";
+import { script } from "./models.js";
 
 const QUICK = { modes: ["strict"], performance: false, tpuTargets: [] };
 
@@ -47,13 +48,25 @@ export function realEngine() {
     return ModelResult.parse(await engine.handle(job, context));
   }
 
+  function validate(source: string, settings = {}) {
+    const name = `model${scripts++}.py`;
+    folder.write(name, source);
+    return validateNamed(folder.path(name), settings);
+  }
+
   return {
     folder,
     validateNamed,
-    validate(source: string, settings = {}) {
-      const name = `model${scripts++}.py`;
-      folder.write(name, source);
-      return validateNamed(folder.path(name), settings);
+    validate,
+    /** `forward` calls `bad(right, wrong)`, which gives `wrong` on the faulty twin's device only. */
+    async twins(parts, ofFaulty = { precisions: ["medium"] }, ofHealthy = {}) {
+      const variant = (faulty) => {
+        const bad = `def bad(right, wrong):\n    return wrong if ${faulty} and on_tpu(right) else right`;
+        return script({ ...parts, top: bad });
+      };
+      const healthy = await validate(variant("False"), ofHealthy);
+      expect(new Set(verdicts(healthy))).toEqual(new Set(["pass"]));
+      return { healthy, faulty: await validate(variant("True"), ofFaulty) };
     },
     artifact(result: ModelResult, name: string) {
       return artifacts

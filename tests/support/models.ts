@@ -70,3 +70,17 @@ export const ENCODER_LAYER = `${HEADER}
 def build():
     return nn.TransformerEncoderLayer(32, 4, 64, batch_first=True), (torch.randn(2, 8, 32),)
 `;
+
+/** A model whose device runs `body` on `%x`, a 16 × 32 matrix, where the CPU computes `onCpu`. */
+export function withStableHlo(body: string, onCpu: string) {
+  const program = `func.func @main(%x: T) -> T {\n${body}\nreturn %y : T }`;
+  return script({
+    top: `PROGRAM = ${JSON.stringify(program.replaceAll(/\bT\b/g, "tensor<16x32xf32>"))}.encode()`,
+    forward: `
+      if not on_tpu(x):
+          return ${onCpu}
+      from torch_tpu._internal.pallas import tpu_torch_pallas as kernels
+      kernels.register_custom_kernel("planted", "0", serialized_mlir_module=PROGRAM)
+      return kernels.call_custom_kernel("planted", "0", inputs=[x], output_shapes=[x])[0]`,
+  });
+}

@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test, vi } from "vitest";
 import { TpuCompile } from "../../../src/protocol/performance.js";
@@ -87,6 +88,14 @@ test("so is a misspelt compiler flag", async ({ onTestFinished }) => {
   const [result] = await compile(unary("8"));
   expect(result.status).toBe("error");
   expect(result.message).toContain("xla_misspelt");
+});
+
+test("so is a compiler that is killed", async () => {
+  const compiling = compile(unary("8"));
+  const children = () =>
+    readFileSync(`/proc/${process.pid}/task/${process.pid}/children`, "utf8").trim();
+  process.kill(Number(await vi.waitUntil(children, { interval: 5, timeout: 60_000 })), "SIGKILL");
+  expect(await compiling).toMatchObject([{ status: "error", reason: "environment" }]);
 });
 
 test("aborting rejects with the reason", async () => {

@@ -2,6 +2,8 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { classifyCell, compareRuns } from "../../../src/compare/compare.js";
 import { describeComparison } from "../../../src/compare/describe.js";
+import { combineGates } from "../../../src/compare/diff.js";
+import { gateCompilations, gateProbes } from "../../../src/compare/further-gates.js";
 import { gate } from "../../../src/compare/gate.js";
 import { pack, unpack } from "../../../src/compare/packed.js";
 import type { CellSnapshot, RunHeader, RunSnapshot } from "../../../src/compare/snapshot.js";
@@ -18,6 +20,10 @@ const OUTCOMES = {
   known: { status: "fail", reason: "mismatch", known: true },
   flaky: { status: "fail", reason: "crash", flaky: true },
   error: { status: "error", reason: "environment" },
+  unloaded: { status: "error", reason: "load" },
+  unported: { status: "error", reason: "needs-porting" },
+  lost: { status: "error", reason: "lost" },
+  blocked: { status: "skip", reason: "backend-limit" },
   skip: { status: "skip", reason: "gated" },
 } as const;
 type Name = keyof typeof OUTCOMES;
@@ -49,7 +55,10 @@ test.each<[Name | undefined, Name | undefined, string]>([
   ["fail", "error", "unjudged"],
   ["error", "fail", "new"],
   ["error", "pass", "new"],
-  ["skip", "error", "unchanged"],
+  ["skip", "error", "unjudged"],
+  ["unloaded", "unloaded", "unchanged"],
+  ["unloaded", "unported", "unjudged"],
+  ["unloaded", "skip", "unchanged"],
   ["skip", undefined, "missing"],
   [undefined, "fail", "new"],
 ])("a cell that goes from %s to %s is %s", (before, after, change) => {
@@ -65,13 +74,26 @@ test.each<[Record<string, string>, number]>([
   [{ a: "known error" }, 3],
   [{ a: "pass", b: "skip" }, 3],
   [{ a: "pass error" }, 3],
+  [{ a: "pass blocked" }, 3],
+  [{ a: "known blocked" }, 3],
   [{}, 3],
 ])("without a baseline, %j exits %i", (models, exitCode) => {
   expect(gate(run(models)).exitCode).toBe(exitCode);
 });
 
 test.each<[Record<string, string>, Record<string, string>, number]>([
-  [{ a: "pass fail" }, { a: "pass crash" }, 0],
+  [{ a: "pass fail" }, { a: "pass fail" }, 0],
+  [{ a: "pass fail" }, { a: "pass crash" }, 1],
+  [{ a: "pass skip" }, { a: "pass fail" }, 1],
+  [{ a: "pass" }, { a: "pass fail" }, 1],
+  [{ a: "pass unloaded" }, { a: "pass unloaded" }, 0],
+  [{ a: "pass unloaded" }, { a: "pass unported" }, 3],
+  [{ a: "pass fail" }, { a: "pass unloaded" }, 3],
+  [{ a: "pass" }, { a: "pass", b: "unloaded" }, 3],
+  [{ a: "pass skip" }, { a: "pass blocked" }, 3],
+  [{ a: "pass blocked" }, { a: "pass blocked" }, 0],
+  [{ a: "lost" }, { a: "lost" }, 3],
+  [{ a: "error" }, { a: "error" }, 3],
   [{ a: "pass fail" }, { a: "fail pass" }, 1],
   [{ a: "pass" }, { a: "known" }, 0],
   [{ a: "pass" }, { a: "pass", b: "fail" }, 1],
@@ -164,6 +186,33 @@ describe("a comparison", () => {
     });
     fc.assert(property, { seed: 1 });
   });
+});
+
+test("the last line says what was not checked, with a baseline too", () => {
+  const now = run({ a: "pass blocked blocked" });
+  expect(now.models[0].status).toBe("skip");
+  const unchecked = "Not checked: 2 cells (2 blocked by backend-limit).";
+  expect(gate(now).lines.at(-1)).toBe(`Could not judge 1 of 1 model. ${unchecked}`);
+  expect(gate(now, now).lines.at(-1)).toBe(`Passed: nothing got worse. ${unchecked}`);
+});
+
+test("the dynamic variant, which is never attempted on cpu, blocks no model", () => {
+  expect(modelVerdict([OUTCOMES.pass, { ...OUTCOMES.blocked, variant: "dynamic" }]).status).toBe(
+    "pass",
+  );
+});
+
+test.each([
+  [["pass", "fail", "error"], 1],
+  [["pass", "error"], 3],
+  [[], 3],
+  [["pass"], 0],
+])("probes or compilations that end in %j exit %i", (statuses, exitCode) => {
+  const items = statuses.map((status) => ({ name: "p", status }));
+  const gates = [gateProbes(items), gateCompilations([{ id: "m", tpuCompile: items }])];
+  expect(gates).toMatchObject([{ exitCode }, { exitCode }]);
+  const last = combineGates([gates[0], { exitCode: 0, lines: ["Passed."] }]).lines.at(-1);
+  expect(last.startsWith("Passed")).toBe(exitCode === 0);
 });
 
 test("the gate flags an unexpected pass and a flaky cell", () => {

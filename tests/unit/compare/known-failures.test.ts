@@ -30,6 +30,30 @@ test.each<[Partial<KnownFailure>, number]>([
   expect(marked(mismatchedModel("m.py"), [{ ...ENTRY, ...conditions }])).toHaveLength(count);
 });
 
+test("an operator's entry excuses no cell that fails through another", () => {
+  const result = mismatchedModel("m.py");
+  const failing = result.cells.filter(({ status }) => status === "fail");
+  for (const cell of failing) cell.op = cell.mode === "compile" ? "aten::gelu" : "aten::addmm";
+  Object.assign(failing[0], { reason: "crash", op: undefined });
+  expect(marked(result, [{ ...ENTRY, op: "aten::addmm" }])).toHaveLength(7);
+});
+
+test("a model that lacks two operators needs an entry for each, and an update writes both", () => {
+  const result = sampleModel("m.py", {
+    cell: () => ({
+      status: "fail",
+      reason: "unsupported-op",
+      message: "'aten::mish.out' is not implemented",
+    }),
+    missingOperators: ["aten::mish.out", "aten::median.dim_values"],
+  });
+  const { failures } = updateKnownFailures([], [result], "cpu");
+  expect(failures.map(({ op }) => op)).toEqual(["aten::mish", "aten::median"]);
+  expect([marked(result, failures).length, marked(result, failures.slice(0, 1)).length]).toEqual([
+    15, 0,
+  ]);
+});
+
 test("a known failure still fails, and loses its label when the entry goes", () => {
   const result = markKnownFailures(mismatchedModel("m.py"), [ENTRY], "cpu");
   expect(result.status).toBe("fail");

@@ -83,18 +83,27 @@ test("profileTensor agrees with a plain implementation", async () => {
 
 test("compareExact agrees with a plain implementation", async () => {
   const save = saver();
-  const samples = tensors(4, fc.constantFrom(1, 1, 1, 2));
+  const samples = tensors(4, fc.constantFrom(1, 1, 1, 2, 3, 9));
   const property = fc.asyncProperty(samples, fc.nat(2), async ({ stored, view, values }, used) => {
     const [reference, candidate, ...others] = save(stored);
-    const differs = (side: number[], i: number) => side[i] !== values[0][i];
-    const isExcused = (i: number) => values.slice(2, 2 + used).some((side) => differs(side, i));
     const kept = keptIndexes(values[0].length, view);
-    const differing = kept.filter((i) => differs(values[1], i) && !isExcused(i));
-    const excusedBy = others.slice(0, used);
-    expect(await compareExact({ ...view, reference, candidate, excusedBy })).toEqual({
+    const listed = (i: number) => new Set([values[0][i], ...(used > 0 ? [values[2][i]] : [])]);
+    const isLoose = (i: number) => used > 1 && !listed(i).has(values[3][i]);
+    const reach = (i: number) =>
+      Math.max(...[2, 3].map((side) => Math.abs(values[side][i] - values[0][i])));
+    const differing = kept.filter((i) =>
+      isLoose(i) ? Math.abs(values[1][i] - values[0][i]) > reach(i) : !listed(i).has(values[1][i]),
+    );
+    const ties = {
+      alternatives: others.slice(0, Math.min(used, 1)),
+      mixtures: others.slice(1, used),
+      factor: 1,
+    };
+    expect(await compareExact({ ...view, reference, candidate, ...ties })).toEqual({
       compared: kept.length,
       differing: differing.length,
-      excused: kept.filter(isExcused).length,
+      tied: kept.filter((i) => listed(i).size > 1 || isLoose(i)).length,
+      loose: kept.filter(isLoose).length,
       firstDiffering: differing[0] ?? null,
     });
   });
@@ -111,7 +120,9 @@ test("64-bit integers that float64 cannot tell apart still differ", async () => 
     candidate,
     name: "x",
     rowWidth: 3,
-    excusedBy: [],
+    alternatives: [],
+    mixtures: [],
+    factor: 4,
   });
   expect(result).toMatchObject({ differing: 2, firstDiffering: 0 });
 });

@@ -102,15 +102,18 @@ test.each([
   expect(fillThreshold(octaves, 100)).toBe(expected);
 });
 
-test("padding applies to outputs by position, never to a pooled one of the same shape", () => {
-  const masks = [
-    [
-      [1, 1],
-      [1, 0],
-    ],
-  ];
-  const layout = (shape) => layoutOf({ name: "y", dtype: "float32", shape }, masks);
-  expect([...layout([2, 2, 2, 5]).realRows]).toEqual([1, 1, 1, 1, 1, 1, 0, 0]);
-  expect(layout([2, 2]).realRows).toBeUndefined();
-  expect(layout([2, 3, 5]).realRows).toBeUndefined();
+test("rows that the model does not define keep their own width, however narrow", () => {
+  const header = { name: "y", dtype: "float32", shape: [3, 2] };
+  const { rowWidth, definedRows, finiteRows } = layoutOf(header, [0, 1, 2]);
+  expect([rowWidth, [...definedRows], [...finiteRows]]).toEqual([2, [1, 0, 0], [0, 1, 0]]);
+  expect(layoutOf(header).definedRows).toBeUndefined();
+});
+
+test("a fault of both calls is named in the first, and one of the second alone still fails", () => {
+  const second = output({ value: 9 }, { name: "second:y" });
+  expect(judge([output({ value: 1 }), second], "cpu").decidedBy.output).toBe("y");
+  expect(judge([output({}), second], "cpu")).toMatchObject({
+    status: "fail",
+    decidedBy: { output: "second:y" },
+  });
 });

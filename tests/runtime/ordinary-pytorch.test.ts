@@ -1,0 +1,185 @@
+// The ways in which people write and package modules: none is TorchTPU's fault.
+import { describe, expect, test } from "vitest";
+import { realEngine, verdicts } from "../support/engine.js";
+import { script } from "../support/models.js";
+
+const { validate, validateNamed, folder, twins } = realEngine();
+const HIGH = { precisions: ["high"] };
+const LINEAR = "self.linear = nn.Linear(32, 32)";
+const wrapped = (module) => script({}).replace("return Model(),", `return ${module},`);
+
+describe("a healthy model passes with", () => {
+  test.each([
+    [
+      "a dataclass, a named tuple and a class with slots, in and out",
+      {
+        top: `
+          import collections, dataclasses
+          Pair = collections.namedtuple("Pair", "values label")
+          @dataclasses.dataclass(frozen=True)
+          class Box:
+              content: object
+          class Slim:
+              __slots__ = ("values",)
+              def __init__(self, values):
+                  self.values = values`,
+        inputs: `(Box([Pair(torch.randn(4, 32), "a"), Slim(torch.randn(4, 32))]),)`,
+        forward: "return Box(Slim(self.linear(x.content[0].values + x.content[1].values)))",
+      },
+    ],
+    [
+      "a PackedSequence",
+      {
+        init: "self.cell = nn.LSTM(8, 8)",
+        inputs: "(nn.utils.rnn.pack_sequence([torch.randn(n, 8) for n in (2, 4)], False),)",
+        forward: "return self.cell(x)",
+      },
+    ],
+    [
+      "an input whose own `to` leaves a tensor on the CPU",
+      {
+        top: `
+          class Batch:
+              def __init__(self, values, lengths):
+                  self.values, self.lengths = values, lengths
+              def to(self, device):
+                  return Batch(self.values.to(device), self.lengths)`,
+        inputs: "(Batch(torch.randn(4, 32), torch.tensor([3, 2])),)",
+        forward: "return self.linear(x.values)[: x.lengths.numpy().max()]",
+      },
+    ],
+    [
+      "its own `_apply`, which moves a plain attribute",
+      {
+        top: `
+          class Scale(nn.Module):
+              def _apply(self, move, *rest):
+                  self.factor = move(self.factor)
+                  return self`,
+        init: `${LINEAR}\nself.scale = Scale()\nself.scale.factor = torch.rand(32)`,
+        forward: "return self.linear(x) * self.scale.factor",
+      },
+    ],
+    [
+      "a scalar and an index that stay on the CPU",
+      {
+        init: `${LINEAR}\nself.gain, self.order = torch.tensor(2.0), torch.randperm(32)`,
+        forward: "return self.linear(x)[:, self.order] * self.gain",
+      },
+    ],
+    [
+      "weight norm, a hook and torch.cond",
+      {
+        init: `
+          self.linear, self.kept = nn.utils.weight_norm(nn.Linear(32, 32)), []
+          self.linear.register_forward_hook(lambda module, inputs, y: self.kept.append(y))`,
+        forward: "return torch.cond(x.sum() > 0, torch.sin, torch.cos, (self.linear(x),))",
+      },
+    ],
+    [
+      "settings that it makes as it is imported, and as it runs",
+      {
+        top: "import argparse\nargparse.ArgumentParser().parse_args()\ntorch.set_float32_matmul_precision('high')",
+        forward: "torch.set_float32_matmul_precision('medium')\nreturn self.linear(x)",
+      },
+    ],
+  ])("%s", async (_, parts) => {
+    expect(verdicts(await validate(script(parts), HIGH))).toEqual(["pass"]);
+  });
+
+  test.each([
+    "torch.compile(Model())",
+    "torch.fx.symbolic_trace(Model())",
+    "torch.export.export(Model(), (torch.randn(16, 32),)).module()",
+  ])("%s", async (module) => {
+    expect(verdicts(await validate(wrapped(module), HIGH))).toEqual(["pass"]);
+  });
+
+  test("TorchScript, which PyTorch will not compile anywhere", async () => {
+    const source = wrapped(
+      "torch.jit.script(nn.Sequential(nn.Linear(32, 32), nn.BatchNorm1d(32)))",
+    );
+    const result = await validate(source, { ...HIGH, modes: ["strict", "compile", "fuse"] });
+    expect(verdicts(result)).toEqual(["pass", "not-compiled", "pass"]);
+  });
+
+  test("a relative import in its package", async () => {
+    folder.write("nets/__init__.py", "");
+    folder.write("nets/sizes.py", "GAIN = 2");
+    folder.write(
+      "nets/m.py",
+      script({ top: "from .sizes import GAIN", forward: "return self.linear(x) * GAIN" }),
+    );
+    expect((await validateNamed(folder.path("nets/m.py"), HIGH)).status).toBe("pass");
+  });
+
+  test("a counter in Python, which PyTorch's own export drops", async () => {
+    const source = script({
+      init: `${LINEAR}\nself.n = 0`,
+      forward: "self.n += 1\nreturn self.linear(x) * self.n",
+    });
+    const result = await validate(source, { ...HIGH, modes: ["strict", "export"] });
+    expect(verdicts(result)).toEqual(["pass", "not-exportable"]);
+  });
+});
+
+describe("random numbers", () => {
+  test.each([
+    "torch.manual_seed(5)\ny = self.linear(x[torch.randperm(16, device=x.device)])",
+    "y = F.dropout(self.linear(x) + torch.randn_like(x) * __import__('random').random(), 0.3, True)",
+  ])("the reference gets the device's draws, and a fault still shows: %s", async (draw) => {
+    const { faulty } = await twins({ forward: `${draw}\nreturn bad(y, y * 1.01)` }, HIGH, HIGH);
+    expect(faulty.reason).toBe("mismatch");
+  });
+
+  test("draws from the wrong distribution fail", async () => {
+    const forward =
+      "return self.linear(x) + torch.empty_like(x).uniform_(0, 0.5 if on_tpu(x) else 1)";
+    const [cell] = (await validate(script({ forward }), HIGH)).cells;
+    expect(cell).toMatchObject({
+      reason: "mismatch",
+      decidedBy: { output: "draws:aten::uniform_" },
+    });
+  });
+
+  test("a draw that depends on rounded values cannot be shared", async () => {
+    const forward = "return torch.multinomial(self.linear(x).softmax(-1), 1)";
+    expect(verdicts(await validate(script({ forward }), { precisions: ["medium"] }))).toEqual([
+      "unstable-reference",
+    ]);
+  });
+});
+
+describe("code that no accelerator would run needs porting, at its line", () => {
+  test.each([
+    [
+      "mixed-devices",
+      "return self.linear(x) * self.gain",
+      { init: `${LINEAR}\nself.gain = torch.rand(32)` },
+    ],
+    ["mixed-devices", "return self.linear(x) + torch.arange(32)", {}],
+    [
+      "mixed-devices",
+      "return self.layers[int(x.sum().item() * 0)](x)",
+      { init: "self.layers = [nn.Linear(32, 32)]" },
+    ],
+    ["cuda", "return self.linear(x.cuda())", {}],
+    ["cpu-only", "return self.linear(x) * float(x.numpy().max())", {}],
+    ["cpu-only", `return self.linear(x) * {"cpu": 1, "cuda": 1}[x.device.type]`, {}],
+  ])("%s: %s", async (kind, forward, parts) => {
+    const source = script({ ...parts, forward });
+    const line = source.split("\n").findIndex((text) => text.includes(forward)) + 1;
+    const result = await validate(source, HIGH);
+    expect(result).toMatchObject({ status: "error", reason: "needs-porting" });
+    expect(result.porting).toMatchObject([
+      { file: expect.stringMatching(/^model\d+\.py$/), line, kind },
+    ]);
+    expect(result.message).toContain(`.py:${line}: `);
+  });
+
+  test("in the traced modes too", async () => {
+    const source = script({ forward: "return self.linear(x) + torch.ones(32)" });
+    const result = await validate(source, { ...HIGH, modes: ["compile", "export"] });
+    expect(verdicts(result)).toEqual(["needs-porting", "needs-porting"]);
+  });
+});
