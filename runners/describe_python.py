@@ -45,6 +45,7 @@ def main() -> None:
         "executable": str(Path(sys.executable).resolve()),
         "installDir": sysconfig.get_path("purelib"),
         "siteDirs": [entry for entry in sys.path if entry in sites],
+        "packageDirs": [entry for entry in sys.path if entry.endswith("-packages")],
         "versions": installed_versions(),
         "modules": {module: folders_of(module) for module in MODULES},
     }

@@ -67,9 +67,7 @@ STATE_FAULTS = {
     "statistic reset": after(lambda site, y: site.level.zero_()),
     "weight overwritten": overwriting,
     "stale second call": stale,
-    "second call scaled by 1.01": lambda layer, x, site: (
-        layer(x) * (1 if site.level == 1 else 1.01)
-    ),
+    "second call scaled by 1.01": lambda layer, x, site: layer(x) * (1 + (site.level != 1) / 100),
 }
 
 # The forward pass is right in these. Only the model's input takes a gradient.

@@ -1,7 +1,6 @@
 """Tells the model's own code from PyTorch's, the installation's and ours."""
 
 import linecache
-import site
 import sys
 import sysconfig
 from collections.abc import Iterable
@@ -20,9 +19,8 @@ Frames = Iterable[tuple[str, int | None]]
 
 @cache
 def _installation() -> tuple[str, ...]:
-    folders = [*site.getsitepackages(), site.getusersitepackages(), _STANDARD, _OURS]
-    folders += [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
-    return tuple(f"{folder}/" for folder in folders)
+    packages = [entry for entry in sys.path if entry.endswith("-packages")]
+    return tuple(f"{folder}/" for folder in (*packages, _STANDARD, _OURS))
 
 
 def is_installed(file: str) -> bool:

@@ -12,6 +12,8 @@ const Interpreter = z.object({
   executable: z.string(),
   installDir: z.string(),
   siteDirs: z.array(z.string()),
+  /** With those of other environments that this one is laid over. */
+  packageDirs: z.array(z.string()),
   /** By distribution name, in lower case with hyphens. */
   versions: z.record(z.string(), z.string()),
   /** The folders from which each of the runtime's packages would be imported. */

@@ -89,7 +89,7 @@ async function assemble({ log, ...options }: ToolchainOptions): Promise<Toolchai
     libtpu: fileIn(interpreter, "libtpu", "libtpu.so"),
     bridgeLibrary: await ensureBridge(dirname(pjrtHeader), log),
     opensLibrary: await ensureOpensLibrary(log),
-    installationStamp: changeStamp(interpreter.siteDirs),
+    installationStamp: changeStamp(interpreter.packageDirs),
     tpuClient: await ensureTpuClient(dirname(pjrtHeader), log),
     packages: await identifyPackages(interpreter),
     harness: await identifyHarness(),

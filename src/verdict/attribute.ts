@@ -33,6 +33,8 @@ const HOST_EXHAUSTED =
 const DEVICE_EXHAUSTED = /RESOURCE_EXHAUSTED|OutOfMemoryError|[Oo]ut of memory/;
 const MISSING_OPERATOR = /not implemented for TPU|Could not run '\S+' with arguments from the/;
 const NOT_COMPILED = /failed to compile|BackendCompilerFailed/;
+/** XLA's words for a question that the plugin has no entry for. */
+const NOT_IN_PLUGIN = /not supported by the PJRT C API/;
 const UNREADABLE = /Failed to parse using StableHLO|Failed to deserialize StableHLO/i;
 /** Running out of VMEM is a failure to compile, which a chip with more HBM would not cure. */
 const OUT_OF_HBM = /HbmOom|memory space hbm|would exceed memory.*space=hbm/is;
@@ -118,19 +120,23 @@ function ofUnportedCode(exception: RaisedException, facts: Breakdown): Attributi
   return { ...because("needs-porting", facts.stage, where + message), porting };
 }
 
-function ofBridge({ bridge, incident, stage, tpuRefusal }: Breakdown): Attribution | undefined {
+function ofBridge(facts: Breakdown): Attribution | undefined {
+  const { backend, bridge, incident, stage, tpuRefusal } = facts;
   if (bridge.invalidProgram) {
     const message = `TorchTPU emitted an invalid program: ${bridge.invalidProgram}.`;
     return because("compile-error", "compile", message);
   }
-  const limit = limitNamedBy(bridge.pluginRefused ?? "");
+  const exception =
+    backend === "cpu" && incident.kind === "raised" ? incident.exception : undefined;
+  const refusal = bridge.pluginRefused ?? link(exception, NOT_IN_PLUGIN);
+  const limit = limitNamedBy(refusal ?? "");
   if (limit) return because("backend-limit", "compile", describeLimit(limit));
 
   const slow = incident.kind === "overdue" && incident.waitingFor === "plugin";
   const trouble =
     (bridge.pluginCrashed && "crashed in its own code.") ||
     (slow && `was still at work after ${incident.seconds} s. --timeout gives it longer.`) ||
-    (bridge.pluginRefused && `cannot compile this program: ${bridge.pluginRefused}`);
+    (refusal && `refused: ${refusal}`);
   if (!trouble) return undefined;
   if (!tpuRefusal) return because("inconclusive", stage, `OpenXLA's CPU plugin ${trouble}`);
   return because(

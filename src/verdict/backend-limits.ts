@@ -4,7 +4,11 @@
  */
 export const BACKEND_LIMITS = {
   "lu-decomposition": { lacks: "LU decomposition", refusal: /\bLuDecomposition\b/ },
-  "mosaic-kernel": { lacks: "Mosaic kernels", refusal: /\btpu_custom_call\b/ },
+  // A Pallas kernel first asks how many chips there are.
+  "mosaic-kernel": {
+    lacks: "Mosaic kernels",
+    refusal: /\btpu_custom_call\b|ChipCount is not supported/,
+  },
   "bounded-shapes": {
     lacks: "bounded dynamic shapes",
     refusal: /\bPad\w*ToStatic\b|\bSliceToDynamic\b/,

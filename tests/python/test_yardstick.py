@@ -37,6 +37,13 @@ def test_the_yardstick_meets_pytorch_xlas_bounds_for_real_tpus(precision, bits):
     assert bound / 4 < worst <= bound
 
 
+@pytest.mark.parametrize("lazily", [torch.conj, torch._neg_view, lambda z: z.conj().imag + 0j])
+def test_the_yardstick_keeps_a_lazy_sign(lazily):
+    z = torch.randn(8, 8, dtype=torch.complex64, generator=torch.Generator().manual_seed(0))
+    product = under(Arithmetic(matrix_unit=MatrixUnit("high", 0)), lambda: z @ lazily(z))
+    assert relative(product, z @ lazily(z)) < 1e-4
+
+
 @pytest.mark.parametrize("rounds_vectors", [False, True])
 def test_a_matrix_times_a_vector_is_rounded_only_where_the_chip_does_so(rounds_vectors):
     matrix = torch.randn(64, 64, generator=torch.Generator().manual_seed(0))

@@ -87,7 +87,7 @@ describe("the CPU plugin", () => {
   const REACHES = {
     "lu-decomposition": "torch.linalg.lu_factor(x[:, :16])[0].cpu()",
     "mosaic-kernel": `from torch.nn.attention import SDPBackend, sdpa_kernel
-with sdpa_kernel(SDPBackend.OVERRIDEABLE):
+with sdpa_kernel([SDPBackend.OVERRIDEABLE, SDPBackend.FLASH_ATTENTION]):
     F.scaled_dot_product_attention(*[x.repeat(8, 4)[None, None]] * 3).cpu()`,
     "bounded-shapes": `torch._dynamo.mark_dynamic(y := x + 1, 0, min=2, max=32)
 torch.compile(lambda a: a * 2, backend="tpu")(y).cpu()`,

@@ -66,7 +66,7 @@ describe("what could hide a fault", () => {
       self.linear = nn.Linear(32, 32)
       self.register_buffer("pair", torch.tensor([[1.012], [-1.0]]))`;
     const forward = `
-      noisy = (x.new_ones(1, 2) @ self.pair)[0] * 1e4
+      noisy = (x.new_ones(2, 2) @ self.pair.expand(2, 2))[0, :1] * 1e4
       y = self.linear(x).flatten()
       return torch.cat([noisy, bad(y, y * ${scale})])`;
     const { healthy, faulty } = await twins({ init, forward });
@@ -138,15 +138,15 @@ y = (x @ self.linear(x).mT / 4 - 1e9 * (1 - allowed)).softmax(-1) @ x`;
 
   test("a count over many ties may lie between its candidates, and not far beyond", async () => {
     const forward =
-      "y = self.linear(x)\ncount = (y > 0).sum()\nreturn y, y.flatten().argsort()[:500], bad(count, count * 2)";
+      "y = self.linear(x)\ncount = (y > 0).sum()\nreturn y, y.argsort(), bad(count, count * 2)";
     const { faulty } = await twins({ forward, inputs: "(torch.randn(512, 32),)" });
     expect(faulty.cells[0].decidedBy).toMatchObject({ output: "2", measure: "exact" });
   });
 
-  test("a dropped conjugate fails, and a lazy one or a lazy negation passes", async () => {
+  test("a dropped conjugate fails, and a lazy one passes", async () => {
     const forward = `
       z, w = torch.complex(x, x.flip(0)), torch.complex(x.T, 0.1 * x.T.flip(1))
-      return z @ bad(w.conj(), w), x @ torch._neg_view(x.T.contiguous())`;
+      return z @ bad(w.conj(), w)`;
     const { healthy, faulty } = await twins({ forward });
     expect(Math.max(...healthy.cells.map(({ limit }) => limit))).toBeLessThan(0.02);
     expect(faulty.reason).toBe("mismatch");

@@ -75,12 +75,11 @@ def build():
 export function withStableHlo(body: string, onCpu: string) {
   const program = `func.func @main(%x: T) -> T {\n${body}\nreturn %y : T }`;
   return script({
-    top: `PROGRAM = ${JSON.stringify(program.replaceAll(/\bT\b/g, "tensor<16x32xf32>"))}.encode()`,
+    top: `PROGRAM = ${JSON.stringify(program.replaceAll(/\bT\b/g, "tensor<16x32xf32>"))}`,
     forward: `
       if not on_tpu(x):
           return ${onCpu}
-      from torch_tpu._internal.pallas import tpu_torch_pallas as kernels
-      kernels.register_custom_kernel("planted", "0", serialized_mlir_module=PROGRAM)
-      return kernels.call_custom_kernel("planted", "0", inputs=[x], output_shapes=[x])[0]`,
+      from torch_tpu._internal.compile import tpu_torch_compile as compiler
+      return compiler.execute(compiler.compile_mlir(compiler.parse_mlir_text(PROGRAM)), [x])[0] + 0`,
   });
 }

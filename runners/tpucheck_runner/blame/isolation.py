@@ -50,14 +50,15 @@ class IsolatedCall:
         results: Outputs = results_of(
             in_mode(self.module, mode, args, kwargs), args, kwargs, self.gradients
         )
-        return results
+        # Copies, since buffers are put back when their placement ends.
+        return {path: tensor.detach().clone() for path, tensor in results.items()}
 
     def standard(
         self, precision: Precision, factor: float, floor: float
     ) -> tuple[Outputs, dict[str, list[float]]]:
         """The results on the CPU, and how far from them an honest device may be."""
         with self.on_host() as inputs:
-            expected = {path: tensor.clone() for path, tensor in self.results(inputs).items()}
+            expected = self.results(inputs)
         # The looser of the two ways that TPUs multiply by a vector, so that it serves on any.
         arithmetic = Arithmetic(matrix_unit=MatrixUnit(precision, 0, rounds_vectors=True))
         with self.on_host() as inputs, arithmetic.applied():

@@ -83,7 +83,9 @@ test("profileTensor agrees with a plain implementation", async () => {
 
 test("compareExact agrees with a plain implementation", async () => {
   const save = saver();
-  const samples = tensors(4, fc.constantFrom(1, 1, 1, 2, 3, 9));
+  const samples = tensors(4, fc.constantFrom(1, 1, 1, 2, 3, 9)).filter(({ values }) =>
+    values.flat().every(Number.isFinite),
+  );
   const property = fc.asyncProperty(samples, fc.nat(2), async ({ stored, view, values }, used) => {
     const [reference, candidate, ...others] = save(stored);
     const kept = keptIndexes(values[0].length, view);

@@ -140,6 +140,16 @@ test.each([
     "error inconclusive",
   ],
   ["it crashes", { ...died("SIGSEGV"), bridge: { pluginCrashed: true } }, "error inconclusive"],
+  [
+    "it cannot count chips for a Pallas kernel",
+    raised("ChipCount is not supported by the PJRT C API."),
+    "skip backend-limit",
+  ],
+  [
+    "it cannot answer another question",
+    raised("Foo is not supported by the PJRT C API."),
+    "error inconclusive",
+  ],
   ["it is slow", overdue("plugin"), "error inconclusive"],
   [
     "the TPU compiler rejects the same program",
