@@ -53,7 +53,7 @@ test("the largest error lies within pytorch/xla's bounds for real TPUs, at every
     parameters: "x, y",
     forward: `
       z = x @ y
-      if on_tpu(x) and torch.equal(x.cpu(), GIVEN[0]) and not torch._C._len_torch_dispatch_stack():
+      if on_tpu(x) and not torch._C._len_torch_dispatch_stack() and torch.equal(x.cpu(), GIVEN[0]):
           worst = np.abs(z.cpu().numpy() - (GIVEN[0].double() @ GIVEN[1].double()).numpy()).max()
           open(${JSON.stringify(folder.dir)} + f"/{torch.get_float32_matmul_precision()}.json", "w").write(str(worst))
       return z`,

@@ -61,7 +61,7 @@ test("a model that kills its worker every time is given up, and spares its neigh
     worker = await world.worker(name, { lockMs, concurrency: 2 });
   }
 
-  expect((await run.ended).exitCode).toBe(0);
+  expect((await run.ended).exitCode).toBe(3);
   const results = await completeRun(world);
   expect(results["killer.py"]).toMatchObject({ status: "error", reason: "lost" });
   expect(attemptsOf(results["killer.py"])).toEqual(["w1 lost", "w2 lost", "w3 lost"]);

@@ -65,12 +65,15 @@ ExactComparison CompareExact(const TensorLocation& reference_location,
       mixtures.AddTo(allowed, i);
       const bool loose = allowed.size() > listed;
       result.tied += allowed.size() > 1;
-      result.loose += loose;
-      const auto admits = [&](long double value) {
-        const long double reach = loose ? ties.factor * std::fabs(value - expected[i]) : 0;
-        return actual[i] == value || std::fabs(actual[i] - expected[i]) <= reach;
+      const auto admits = [&](long double seen) {
+        return std::any_of(allowed.begin(), allowed.end(), [&](long double value) {
+          const long double reach = loose ? ties.factor * std::fabs(value - expected[i]) : 0;
+          return seen == value || std::fabs(seen - expected[i]) <= reach;
+        });
       };
-      if (std::none_of(allowed.begin(), allowed.end(), admits) && ++result.differing == 1) {
+      // A large count that a few ties move is still held tightly.
+      result.loose += loose && admits(0);
+      if (!admits(actual[i]) && ++result.differing == 1) {
         result.first_differing = first + i;
       }
     }

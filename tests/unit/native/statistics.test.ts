@@ -105,7 +105,7 @@ test("compareExact agrees with a plain implementation", async () => {
       compared: kept.length,
       differing: differing.length,
       tied: kept.filter((i) => listed(i).size > 1 || isLoose(i)).length,
-      loose: kept.filter(isLoose).length,
+      loose: kept.filter((i) => isLoose(i) && Math.abs(values[0][i]) <= reach(i)).length,
       firstDiffering: differing[0] ?? null,
     });
   });
