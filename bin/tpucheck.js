@@ -1,4 +1,4 @@
 #!/usr/bin/env node
-import { launch } from "../src/setup/bootstrap/launch.js";
+import { launch } from "../src/toolchain/bootstrap/launch.js";
 
 await launch("cli/main.js", process.argv.slice(2));

@@ -1,7 +1,7 @@
 import type { ModelResult, Run } from "./protocol/results.js";
-import { checkModels } from "./run/check.js";
-import { CheckOptions, DEFAULT_DATA, parseOptions, RunOptions } from "./run/options.js";
-import { type SessionHooks, type SessionOutcome, startRun } from "./run/session.js";
+import { checkModels } from "./sweep/check.js";
+import { CheckOptions, DEFAULT_DATA, parseOptions, RunOptions } from "./sweep/options.js";
+import { type SweepHooks, type SweepOutcome, startRun } from "./sweep/start.js";
 import { reading } from "./store/reading.js";
 import { Store } from "./store/store.js";
 
@@ -31,11 +31,11 @@ export interface CheckResult extends RunResult {
   lines: string[];
 }
 
-function sessionHooks({ signal, log, onResult }: Hooks): SessionHooks {
+function sweepHooks({ signal, log, onResult }: Hooks): SweepHooks {
   return { signal: signal ?? new AbortController().signal, log: log ?? (() => {}), onResult };
 }
 
-function settled({ run, reports, interruption }: SessionOutcome, { signal }: Hooks): RunResult {
+function settled({ run, reports, interruption }: SweepOutcome, { signal }: Hooks): RunResult {
   if (interruption !== undefined && !signal?.aborted) throw interruption;
   return { run, reports };
 }
@@ -43,13 +43,13 @@ function settled({ run, reports, interruption }: SessionOutcome, { signal }: Hoo
 /** What `tpucheck run` does. Rejects with a UsageError or an EnvironmentError. */
 export async function run(options: RunOptions = {}, hooks: Hooks = {}): Promise<RunResult> {
   const valid = parseOptions(RunOptions, options, "options");
-  return settled(await startRun(valid, sessionHooks(hooks)), hooks);
+  return settled(await startRun(valid, sweepHooks(hooks)), hooks);
 }
 
 /** What `tpucheck check` does. A failing model is an `exitCode`, not a rejection. */
 export async function check(options: CheckOptions, hooks: Hooks = {}): Promise<CheckResult> {
   const valid = parseOptions(CheckOptions, options, "options");
-  const outcome = await checkModels(valid, sessionHooks(hooks));
+  const outcome = await checkModels(valid, sweepHooks(hooks));
   return { ...settled(outcome, hooks), ...outcome.verdict };
 }
 

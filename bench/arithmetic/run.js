@@ -4,8 +4,8 @@ import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "n
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { TPU_TARGETS } from "../../dist/protocol/vocabulary.js";
-import { ensureToolchain } from "../../dist/setup/toolchain.js";
-import { compileForTpu } from "../../dist/tpu/compile.js";
+import { ensureToolchain } from "../../dist/toolchain/toolchain.js";
+import { compileForTpu } from "../../dist/tpu-compiler/compile.js";
 
 const { libtpu, tpuClient: client } = await ensureToolchain({ log: console.error });
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 from tpucheck_runner import loading
-from tpucheck_runner.subject import InputRequest, LoadRequest
+from tpucheck_runner.core.subject import InputRequest, LoadRequest
 
 
 def changed(y, index, value):

@@ -4,16 +4,16 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { materialize } from "../../dist/hub/materialize.js";
-import { investigate } from "../../dist/job/blame.js";
-import { Device } from "../../dist/job/device.js";
-import { openMachine } from "../../dist/job/engine.js";
-import { obtainReference } from "../../dist/job/reference.js";
-import { Workbench } from "../../dist/job/workbench.js";
-import { readTensor } from "../../dist/native/statistics.js";
+import { materialize } from "../../dist/sources/hub/materialize.js";
+import { investigate } from "../../dist/checks/model/blame.js";
+import { Device } from "../../dist/checks/model/cell-executor.js";
+import { openMachine } from "../../dist/checks/checker.js";
+import { consultOracle } from "../../dist/checks/model/oracle.js";
+import { Workspace } from "../../dist/checks/model/workspace.js";
+import { readTensor } from "../../dist/tensors/statistics.js";
 import { DEFAULT_SETTINGS } from "../../dist/protocol/job.js";
 import { PRECISIONS } from "../../dist/protocol/vocabulary.js";
-import { hubModel } from "../../dist/select/model-name.js";
+import { hubModel } from "../../dist/sources/select/model-name.js";
 import { PUBLISHED_RULES } from "./published-rules.js";
 
 const SEEDS = Number(process.argv[2] ?? 3);
@@ -82,13 +82,13 @@ try {
     const spec = hubModel({ repo: model });
     const { location, release } = await materialize(spec, settings, { signal, onProgress() {} });
     const script = { kind: "script", location: SCRIPT, weights: "trained" };
-    const bench = await Workbench.open(machine, { model: spec, settings }, script, signal);
+    const bench = await Workspace.open(machine, { model: spec, settings }, script, signal);
     let sites;
     for (let seed = 0; seed < SEEDS; seed++) {
       for (const [workload, faults] of Object.entries(FAULTS)) {
         const healthy = { model, folder: location, seed, workload, sites: pattern.source };
         plan(healthy);
-        const reference = await obtainReference(bench, { workload, variant: "default" }, () => {});
+        const reference = await consultOracle(bench, { workload, variant: "default" }, () => {});
         const device = new Device(bench, reference);
         for (const precision of PRECISIONS) {
           const cell = await device.run({ mode: "strict", precision });

@@ -1,5 +1,5 @@
 // Publishes a store's latest run, and prints what that cost. run.js calls it.
-import { publishReports } from "../../dist/report/publish.js";
+import { publishReports } from "../../dist/publish/publish.js";
 import { reading } from "../../dist/store/reading.js";
 
 const [data, out] = process.argv.slice(2);

@@ -6,11 +6,11 @@ import { join } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { chromium } from "@playwright/test";
 import { build } from "esbuild";
-import { ensureBuild } from "../../src/setup/bootstrap/build.js";
+import { ensureBuild } from "../../src/toolchain/bootstrap/build.js";
 
 await ensureBuild(console.error);
 const { Store } = await import("../../dist/store/store.js");
-const { publishReports } = await import("../../dist/report/publish.js");
+const { publishReports } = await import("../../dist/publish/publish.js");
 
 const QUERIES = ["model-1", "mismatch", "org-7 bert", "no such model", ""];
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));

@@ -5,11 +5,11 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { ensureBuild } from "../../src/setup/bootstrap/build.js";
+import { ensureBuild } from "../../src/toolchain/bootstrap/build.js";
 
 await ensureBuild(console.error);
-const { compareTensors } = await import("../../dist/native/statistics.js");
-const { ensurePinnedPython } = await import("../../dist/setup/pinned-environment.js");
+const { compareTensors } = await import("../../dist/tensors/statistics.js");
+const { ensurePinnedPython } = await import("../../dist/toolchain/pinned-environment.js");
 
 const ROUNDS = 3;
 const SCRIPT = fileURLToPath(new URL("with_numpy.py", import.meta.url));

@@ -16,7 +16,7 @@ import torch_tpu
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 from tpucheck_runner import loading
-from tpucheck_runner.subject import InputRequest, LoadRequest
+from tpucheck_runner.core.subject import InputRequest, LoadRequest
 
 LIMITS = {"medium": 1e-1, "high": 1e-3, "highest": 1e-4}
 

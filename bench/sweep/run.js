@@ -5,14 +5,14 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { ensureBuild } from "../../src/setup/bootstrap/build.js";
+import { ensureBuild } from "../../src/toolchain/bootstrap/build.js";
 
 await ensureBuild(console.error);
-const { materialize } = await import("../../dist/hub/materialize.js");
+const { materialize } = await import("../../dist/sources/hub/materialize.js");
 const { DEFAULT_SETTINGS } = await import("../../dist/protocol/job.js");
-const { runnerEnvironment } = await import("../../dist/runner/environment.js");
-const { hubModel } = await import("../../dist/select/model-name.js");
-const { ensureToolchain } = await import("../../dist/setup/toolchain.js");
+const { runnerEnvironment } = await import("../../dist/machine/environment.js");
+const { hubModel } = await import("../../dist/sources/select/model-name.js");
+const { ensureToolchain } = await import("../../dist/toolchain/toolchain.js");
 const { reading } = await import("../../dist/store/reading.js");
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));

@@ -6,7 +6,7 @@
 namespace tpucheck {
 
 // What the bridge did for this process, in a folder where it outlives a crash.
-// src/runner/journal.ts reads it. Nothing is kept until the journal is opened.
+// src/machine/journal.ts reads it. Nothing is kept until the journal is opened.
 void OpenJournal(const char* folder);
 
 // Adds an entry. Safe in a signal handler.

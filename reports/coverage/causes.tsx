@@ -1,8 +1,8 @@
 import type { JSX } from "preact";
-import { formatCount, formatError, formatUnits, plural } from "../../src/compare/text.js";
-import type { OperatorUse } from "../../src/report/formats.js";
+import { formatCount, formatError, formatUnits, plural } from "../../src/lib/text.js";
+import type { OperatorUse } from "../../src/publish/formats.js";
 import { Choice, distinct, matcher, Search } from "../shared/filters.js";
-import { Badge, Card, Facts } from "../shared/parts.js";
+import { Badge, Card, Definitions } from "../shared/parts.js";
 import { type Column, List, Table } from "../shared/table.js";
 import { hrefTo, type Params } from "../shared/url.js";
 import { page } from "./page.js";
@@ -139,7 +139,7 @@ export function Probes(): JSX.Element {
           title="Canary"
           hint="One small product at each precision, run before any verdict, proves that the device and the level are in use."
         >
-          <Facts facts={canary} />
+          <Definitions entries={canary} />
         </Card>
       )}
     </>

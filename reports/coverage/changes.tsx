@@ -11,8 +11,8 @@ import {
   describeCounts,
   describeDifference,
 } from "../../src/compare/describe.js";
-import { type PackedSnapshot, unpack } from "../../src/compare/packed.js";
-import { firstLines, plural } from "../../src/compare/text.js";
+import { type CompactSnapshot, expand } from "../../src/compare/compact-snapshot.js";
+import { firstLines, plural } from "../../src/lib/text.js";
 import type { Status } from "../../src/protocol/vocabulary.js";
 import { arrows } from "../shared/cells.js";
 import { Loaded, loadData } from "../shared/data.js";
@@ -87,7 +87,7 @@ export function LatestChanges(): JSX.Element {
 }
 
 async function compare(before: PickedRun, after: PickedRun): Promise<Comparison> {
-  const snapshot = async (run: PickedRun) => unpack(await loadData<PackedSnapshot>(run.file));
+  const snapshot = async (run: PickedRun) => expand(await loadData<CompactSnapshot>(run.file));
   return compareRuns(await snapshot(before), await snapshot(after));
 }
 

@@ -1,7 +1,7 @@
 import type { JSX } from "preact";
-import { formatCount, formatShare, formatUnits } from "../../src/compare/text.js";
-import type { Tally } from "../../src/report/formats.js";
-import { judgedOf, sumOf } from "../../src/report/tally.js";
+import { formatCount, formatShare, formatUnits } from "../../src/lib/text.js";
+import type { Tally } from "../../src/publish/formats.js";
+import { judgedOf, sumOf } from "../../src/publish/tally.js";
 import { MODES } from "../shared/guide.js";
 import { Card, MARKS, STATUSES } from "../shared/parts.js";
 import { type Column, Table } from "../shared/table.js";

@@ -1,10 +1,10 @@
 import type { JSX } from "preact";
 import { cellLabel } from "../../src/compare/describe.js";
-import { formatError, plural, printable } from "../../src/compare/text.js";
-import type { CoverageModel } from "../../src/report/formats.js";
+import { formatError, plural, printable } from "../../src/lib/text.js";
+import type { CoverageModel } from "../../src/publish/formats.js";
 import { idOf, lineOf } from "../shared/cells.js";
 import { MODES } from "../shared/guide.js";
-import { Badge, Card, Facts, MARKS } from "../shared/parts.js";
+import { Badge, Card, Definitions, MARKS } from "../shared/parts.js";
 import { type Column, Table } from "../shared/table.js";
 import { setParams } from "../shared/url.js";
 import { Outputs } from "./model-outputs.js";
@@ -29,8 +29,8 @@ function CellDetail({ cell }: { cell: Cell }): JSX.Element {
       <h3>
         {cellLabel(idOf(cell))} <Badge status={cell.status} />
       </h3>
-      <Facts
-        facts={[
+      <Definitions
+        entries={[
           ["Reason", cell.reason && `${cell.reason}, at the ${cell.stage} stage`],
           ["Message", cell.message && printable(cell.message)],
           [

@@ -1,8 +1,8 @@
 import { dot, line, text, tickX } from "@observablehq/plot";
 import type { JSX } from "preact";
 import { cellLabel } from "../../src/compare/describe.js";
-import { formatError } from "../../src/compare/text.js";
-import type { CoverageModel } from "../../src/report/formats.js";
+import { formatError } from "../../src/lib/text.js";
+import type { CoverageModel } from "../../src/publish/formats.js";
 import { lineOf } from "../shared/cells.js";
 import { Chart, decades, INK, onLogAxis } from "../shared/chart.js";
 import { Card } from "../shared/parts.js";

@@ -1,9 +1,9 @@
 import type { JSX } from "preact";
 import { verdictObstacle } from "../../src/compare/conditions.js";
-import { type PackedSnapshot, unpackModel } from "../../src/compare/packed.js";
+import { type CompactSnapshot, expandModel } from "../../src/compare/compact-snapshot.js";
 import type { ModelSnapshot } from "../../src/compare/snapshot.js";
-import { formatError } from "../../src/compare/text.js";
-import type { StoredRun } from "../../src/report/page-data.js";
+import { formatError } from "../../src/lib/text.js";
+import type { StoredRun } from "../../src/publish/page-data.js";
 import { historyRuns, Loaded, loadData } from "../shared/data.js";
 import { Badge, Card, formatDate } from "../shared/parts.js";
 import { type Column, Table } from "../shared/table.js";
@@ -16,10 +16,10 @@ interface Entry {
 
 async function loadHistory(key: string): Promise<Entry[]> {
   const entries = historyRuns(page.runs, page.run).map(async (run) => {
-    const packed = await loadData<PackedSnapshot>(run.file);
+    const packed = await loadData<CompactSnapshot>(run.file);
     const model = packed.models.find((each) => each.key === key);
     const comparable = !verdictObstacle(packed.run, page.run.settings);
-    return model && comparable ? [{ run, model: unpackModel(packed, model) }] : [];
+    return model && comparable ? [{ run, model: expandModel(packed, model) }] : [];
   });
   return (await Promise.all(entries)).flat();
 }

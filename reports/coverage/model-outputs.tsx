@@ -1,5 +1,5 @@
 import type { JSX } from "preact";
-import { formatError, formatShare, plural } from "../../src/compare/text.js";
+import { formatError, formatShare, plural } from "../../src/lib/text.js";
 import type { Measurement, OutputStatistics } from "../../src/protocol/statistics.js";
 import { limitFor, PROFILES } from "../../src/verdict/limit.js";
 import { MEASURES } from "../shared/guide.js";

@@ -1,14 +1,14 @@
 import type { JSX } from "preact";
-import { printable } from "../../src/compare/text.js";
-import type { CoverageModel } from "../../src/report/formats.js";
-import { rerunCommand } from "../../src/report/rerun.js";
+import { printable } from "../../src/lib/text.js";
+import type { CoverageModel } from "../../src/publish/formats.js";
+import { rerunCommand } from "../../src/publish/rerun.js";
 import { Loaded, loadModel } from "../shared/data.js";
 import { Badge, Card, Command, Labels } from "../shared/parts.js";
 import { RunLine } from "../shared/shell.js";
 import { hrefTo, hrefWith, type Params } from "../shared/url.js";
 import { Cells } from "./model-cells.js";
 import { ErrorChart, LayerChart } from "./model-charts.js";
-import { About, Advice, BlameCard, Graph, TpuCompiles } from "./model-facts.js";
+import { About, Advice, BlameCard, Graph, TpuCompiles } from "./model-details.js";
 import { ModelHistory } from "./model-history.js";
 import { findRow, page } from "./page.js";
 

@@ -1,9 +1,9 @@
 import type { JSX } from "preact";
 import { useEffect, useMemo, useRef } from "preact/hooks";
 import { cellLabel } from "../../src/compare/describe.js";
-import { formatUnits, threeDigits } from "../../src/compare/text.js";
+import { formatUnits, threeDigits } from "../../src/lib/text.js";
 import type { Status } from "../../src/protocol/vocabulary.js";
-import type { CoverageRow } from "../../src/report/page-data.js";
+import type { CoverageRow } from "../../src/publish/page-data.js";
 import { Choice, distinct, matcher, Search } from "../shared/filters.js";
 import { Badge, Card, Labels, MARKS, STATUSES } from "../shared/parts.js";
 import { type Column, List } from "../shared/table.js";

@@ -1,7 +1,7 @@
 import type { JSX } from "preact";
 import { useMemo } from "preact/hooks";
-import { formatCount, plural } from "../../src/compare/text.js";
-import { judgedOf, sumOf } from "../../src/report/tally.js";
+import { formatCount, plural } from "../../src/lib/text.js";
+import { judgedOf, sumOf } from "../../src/publish/tally.js";
 import { Badge, STATUSES } from "../shared/parts.js";
 import { RunLine } from "../shared/shell.js";
 import { hrefTo, type Params } from "../shared/url.js";

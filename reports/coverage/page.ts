@@ -1,4 +1,4 @@
-import type { CoveragePage } from "../../src/report/page-data.js";
+import type { CoveragePage } from "../../src/publish/page-data.js";
 import { embeddedData, rowFinder } from "../shared/data.js";
 
 export const page = embeddedData<CoveragePage>();

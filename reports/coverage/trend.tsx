@@ -1,7 +1,7 @@
 import { dot, line, ruleY } from "@observablehq/plot";
 import type { JSX } from "preact";
-import type { StoredRun } from "../../src/report/page-data.js";
-import { describeTally, judgedOf } from "../../src/report/tally.js";
+import type { StoredRun } from "../../src/publish/page-data.js";
+import { describeTally, judgedOf } from "../../src/publish/tally.js";
 import { Chart, INK } from "../shared/chart.js";
 import { Card, formatDate, Labels } from "../shared/parts.js";
 import { type Column, List } from "../shared/table.js";

@@ -1,6 +1,6 @@
 import { dot, line, text } from "@observablehq/plot";
 import type { JSX } from "preact";
-import { formatCount, formatMs, formatShare, formatUnits } from "../../src/compare/text.js";
+import { formatCount, formatMs, formatShare, formatUnits } from "../../src/lib/text.js";
 import type { CompilerEstimates, TpuCompile } from "../../src/protocol/performance.js";
 import { Chart, decades, INK } from "../shared/chart.js";
 import { Card } from "../shared/parts.js";

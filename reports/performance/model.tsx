@@ -1,5 +1,5 @@
 import type { JSX } from "preact";
-import type { PerformanceModel } from "../../src/report/formats.js";
+import type { PerformanceModel } from "../../src/publish/formats.js";
 import { Loaded, loadModel } from "../shared/data.js";
 import { Card, FileLinks, Labels } from "../shared/parts.js";
 import { RunLine } from "../shared/shell.js";

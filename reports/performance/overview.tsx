@@ -1,11 +1,11 @@
 import type { JSX } from "preact";
 import { useMemo } from "preact/hooks";
 import { cellLabel } from "../../src/compare/describe.js";
-import { formatCount, formatMs, formatUnits, plural } from "../../src/compare/text.js";
-import type { PerformanceTotals } from "../../src/report/formats.js";
-import { CPU_TIMINGS } from "../../src/report/notes.js";
-import type { PerformanceRow } from "../../src/report/page-data.js";
-import { sumOf } from "../../src/report/tally.js";
+import { formatCount, formatMs, formatUnits, plural } from "../../src/lib/text.js";
+import type { PerformanceTotals } from "../../src/publish/formats.js";
+import { CPU_TIMINGS } from "../../src/publish/notes.js";
+import type { PerformanceRow } from "../../src/publish/page-data.js";
+import { sumOf } from "../../src/publish/tally.js";
 import { Choice, matcher, Search } from "../shared/filters.js";
 import { Card, Labels } from "../shared/parts.js";
 import { RunLine } from "../shared/shell.js";

@@ -1,4 +1,4 @@
-import type { PerformancePage } from "../../src/report/page-data.js";
+import type { PerformancePage } from "../../src/publish/page-data.js";
 import { embeddedData, rowFinder } from "../shared/data.js";
 
 export const page = embeddedData<PerformancePage>();

@@ -9,8 +9,8 @@ import {
   formatUnits,
   plural,
   threeDigits,
-} from "../../src/compare/text.js";
-import type { PerformanceCell, PerformanceModel } from "../../src/report/formats.js";
+} from "../../src/lib/text.js";
+import type { PerformanceCell, PerformanceModel } from "../../src/publish/formats.js";
 import { lineOf, nameOf } from "../shared/cells.js";
 import { Chart, decades, INK, onLogAxis } from "../shared/chart.js";
 import { Card } from "../shared/parts.js";

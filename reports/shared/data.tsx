@@ -6,7 +6,7 @@ import {
   type ModelRow,
   modelsFile,
   type StoredRun,
-} from "../../src/report/page-data.js";
+} from "../../src/publish/page-data.js";
 
 const requests = new Map<string, Promise<unknown>>();
 const arrived = new Map<string, unknown>();

@@ -1,5 +1,5 @@
 import type { JSX } from "preact";
-import { Card, Facts } from "./parts.js";
+import { Card, Definitions } from "./parts.js";
 
 export const MODES = {
   strict: "Each operator goes to the device as soon as it is called. TorchTPU's default.",
@@ -72,7 +72,7 @@ export function Guide(): JSX.Element {
       <div class="cards">
         {Object.entries(SECTIONS).map(([title, terms]) => (
           <Card key={title} title={title}>
-            <Facts facts={Object.entries(terms)} />
+            <Definitions entries={Object.entries(terms)} />
           </Card>
         ))}
       </div>

@@ -1,8 +1,8 @@
 import type { ComponentChildren, JSX } from "preact";
 import { useState } from "preact/hooks";
-import { formatUnits } from "../../src/compare/text.js";
+import { formatUnits } from "../../src/lib/text.js";
 import type { Status } from "../../src/protocol/vocabulary.js";
-import type { PublishedArtifact } from "../../src/report/formats.js";
+import type { PublishedArtifact } from "../../src/publish/formats.js";
 
 /** Every status has a mark as well as a colour. */
 export const MARKS: Record<Status, string> = { pass: "✓", fail: "✕", error: "!", skip: "–" };
@@ -58,7 +58,7 @@ export function Scroller({ children }: Parent): JSX.Element {
   );
 }
 
-export function Facts({
+export function Definitions({
   facts,
 }: {
   facts: Iterable<readonly [string, ComponentChildren]>;

@@ -1,6 +1,6 @@
 import type { ComponentChildren, JSX } from "preact";
-import { plural } from "../../src/compare/text.js";
-import type { StoredRun } from "../../src/report/page-data.js";
+import { plural } from "../../src/lib/text.js";
+import type { StoredRun } from "../../src/publish/page-data.js";
 import { Choice } from "./filters.js";
 import { formatDate } from "./parts.js";
 import type { Params } from "./url.js";

@@ -2,7 +2,7 @@ import { type JSX, render } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { conditionFacts, describeInputs, describeMachine } from "../../src/compare/conditions.js";
 import type { Run } from "../../src/protocol/results.js";
-import { Facts, formatDate } from "./parts.js";
+import { Definitions, formatDate } from "./parts.js";
 import { hrefTo, type Params, useParams } from "./url.js";
 
 type RunInfo = Omit<Run, "probes">;
@@ -33,8 +33,8 @@ function Footer({ run, notes, files }: Pick<ShellProps, "run" | "notes" | "files
       </ul>
       <details>
         <summary>Conditions of run {run.id}</summary>
-        <Facts
-          facts={[
+        <Definitions
+          entries={[
             ["backend", run.backend],
             ["inputs", describeInputs(run.settings.inputs)],
             ...facts,

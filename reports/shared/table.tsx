@@ -1,6 +1,6 @@
 import type { ComponentChildren, JSX } from "preact";
 import { useMemo } from "preact/hooks";
-import { formatCount } from "../../src/compare/text.js";
+import { formatCount } from "../../src/lib/text.js";
 import { Scroller } from "./parts.js";
 import { type Params, setParams } from "./url.js";
 

@@ -1,4 +1,4 @@
-"""Usage: python -m tpucheck_runner BACKEND SCRATCH_FOLDER. Driven by src/runner/fork-server.ts."""
+"""Usage: python -m tpucheck_runner BACKEND SCRATCH_FOLDER. Driven by src/machine/fork-server.ts."""
 
 import sys
 from pathlib import Path

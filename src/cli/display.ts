@@ -1,12 +1,12 @@
 import { createLogUpdate } from "log-update";
-import { formatCount, oneLine, plural } from "../compare/text.js";
+import { formatCount, oneLine, plural } from "../lib/text.js";
 import type { ModelResult, Run } from "../protocol/results.js";
 import {
   describeProgress,
   formatDuration,
   type Progress,
   type ProgressSnapshot,
-} from "../run/progress.js";
+} from "../sweep/progress.js";
 
 const REDRAW_MS = 250;
 /** Some CI systems end a job that stays silent. */

@@ -1,6 +1,6 @@
 // For commands that use this machine's backend directly, with no queue and no run.
 import type { Command } from "commander";
-import type { Machine } from "../job/machine.js";
+import type { Machine } from "../machine/machine.js";
 import { EnvironmentError, ModelProblem } from "../protocol/errors.js";
 import type { Backend } from "../protocol/vocabulary.js";
 import type { CliContext } from "./context.js";
@@ -24,8 +24,8 @@ export async function withMachine(
   { log }: CliContext,
   work: (machine: Machine) => Promise<void>,
 ): Promise<void> {
-  const { openMachine } = await import("../job/engine.js");
-  const { RunnerFailure } = await import("../runner/runner.js");
+  const { openMachine } = await import("../checks/checker.js");
+  const { RunnerFailure } = await import("../machine/runner.js");
   const { backend, data: dataDir, python } = flags;
   const machine = await openMachine({ backend, dataDir, python, with: flags.with, log });
   try {
@@ -34,6 +34,6 @@ export async function withMachine(
     const unjudged = error instanceof RunnerFailure || error instanceof ModelProblem;
     throw unjudged ? new EnvironmentError(error.message, { cause: error }) : error;
   } finally {
-    await machine.runtime.close();
+    await machine.launcher.close();
   }
 }

@@ -1,8 +1,8 @@
 import { inspect } from "node:util";
 import { CommanderError } from "commander";
-import { oneLine } from "../compare/text.js";
+import { oneLine } from "../lib/text.js";
 import { EnvironmentError, UsageError } from "../protocol/errors.js";
-import { PACKAGE_ROOT } from "../setup/paths.js";
+import { PACKAGE_ROOT } from "../toolchain/paths.js";
 import { type CliContext, EXIT, Interrupted, ProcessContext } from "./context.js";
 import { createProgram } from "./program.js";
 

@@ -1,8 +1,8 @@
 import { type Command, Option } from "commander";
 import { DEFAULT_SETTINGS } from "../protocol/job.js";
 import { BACKENDS, MODES, PRECISIONS, TPU_TARGETS, WORKLOADS } from "../protocol/vocabulary.js";
-import { ServeOptions } from "../run/config.js";
-import { DEFAULT_DATA, DEFAULT_OUT, DEFAULT_WAIT_SECONDS, RunOptions } from "../run/options.js";
+import { ServeOptions } from "../sweep/config.js";
+import { DEFAULT_DATA, DEFAULT_OUT, DEFAULT_WAIT_SECONDS, RunOptions } from "../sweep/options.js";
 import { listOf, nonEmpty, numberOf, textOf } from "./values.js";
 
 const { shape } = RunOptions;

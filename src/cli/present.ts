@@ -1,9 +1,9 @@
-import { oneLine, plural } from "../compare/text.js";
+import { oneLine, plural } from "../lib/text.js";
 import { messageOf } from "../protocol/errors.js";
-import { closingTable } from "../report/terminal.js";
-import type { RunOptions } from "../run/options.js";
-import { planRun } from "../run/plan.js";
-import type { SessionHooks, SessionOutcome } from "../run/session.js";
+import { closingTable } from "../publish/terminal.js";
+import type { RunOptions } from "../sweep/options.js";
+import { planRun } from "../sweep/plan.js";
+import type { SweepHooks, SweepOutcome } from "../sweep/start.js";
 import { reading } from "../store/reading.js";
 import { type CliContext, EXIT } from "./context.js";
 import { Display } from "./display.js";
@@ -14,7 +14,7 @@ export async function printSelection(options: RunOptions, context: CliContext): 
 }
 
 /** A run that is partial, or that lost a model, sets the exit code. A gate may then set another. */
-export async function printOutcome(outcome: SessionOutcome, context: CliContext): Promise<void> {
+export async function printOutcome(outcome: SweepOutcome, context: CliContext): Promise<void> {
   const { run, reports, dataDir, interruption } = outcome;
   const color = process.stdout.isTTY && process.stdout.hasColors();
   context.out(await reading(dataDir, (store) => closingTable(store, run.id, { color })));
@@ -31,9 +31,9 @@ export async function printOutcome(outcome: SessionOutcome, context: CliContext)
 }
 
 /** Shows a session's progress while it lasts, then its closing table. */
-export async function present<Outcome extends SessionOutcome>(
+export async function present<Outcome extends SweepOutcome>(
   context: CliContext,
-  session: (hooks: SessionHooks) => Promise<Outcome>,
+  session: (hooks: SweepHooks) => Promise<Outcome>,
 ): Promise<Outcome> {
   const display = new Display();
   const stop = new AbortController();

@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { Command } from "commander";
-import { CONFIG_FILE, loadConfig } from "../run/config.js";
-import { PACKAGE_ROOT } from "../setup/paths.js";
+import { CONFIG_FILE, loadConfig } from "../sweep/config.js";
+import { PACKAGE_ROOT } from "../toolchain/paths.js";
 import * as advise from "./commands/advise.js";
 import * as check from "./commands/check.js";
 import * as diff from "./commands/diff.js";

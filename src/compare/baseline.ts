@@ -12,9 +12,9 @@ import {
   TimedModel,
   timedModel,
   timingsOfModel,
-} from "./reduce.js";
+} from "./views.js";
 import type { RunHeader, RunSnapshot } from "./snapshot.js";
-import { oneLine } from "./text.js";
+import { oneLine } from "../lib/text.js";
 import type { RunTimings } from "./timings.js";
 
 export function snapshotOfRun(store: Store, runId: string): RunSnapshot {

@@ -5,7 +5,7 @@ import {
   type PerformanceChange,
   type PerformanceComparison,
 } from "./performance.js";
-import { firstLines, formatCount, formatMs, formatUnits, oneLine } from "./text.js";
+import { firstLines, formatCount, formatMs, formatUnits, oneLine } from "../lib/text.js";
 
 function formatMetric(metric: Metric, value: number | undefined): string {
   if (value === undefined) return "none";

@@ -1,8 +1,8 @@
 import { type CellChange, CHANGES, type Comparison, type ModelChange } from "./compare.js";
 import type { Difference } from "./conditions.js";
-import { groupBy } from "./group.js";
+import { groupBy } from "../lib/group.js";
 import type { CellSnapshot } from "./snapshot.js";
-import { firstLines, formatCount, formatError, oneLine } from "./text.js";
+import { firstLines, formatCount, formatError, oneLine } from "../lib/text.js";
 
 const MAX_MODELS = 40;
 const MAX_NAMED_MODES = 5;

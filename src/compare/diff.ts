@@ -5,9 +5,9 @@ import { timingObstacle } from "./conditions.js";
 import { describePerformance } from "./describe-performance.js";
 import { type GateResult, gateComparison } from "./gate.js";
 import { comparePerformance, HISTORY_RUNS, type PerformanceComparison } from "./performance.js";
-import { headerOf } from "./reduce.js";
+import { headerOf } from "./views.js";
 import type { RunHeader } from "./snapshot.js";
-import { plural } from "./text.js";
+import { plural } from "../lib/text.js";
 import type { RunTimings } from "./timings.js";
 
 export interface Diff extends GateResult {

@@ -2,7 +2,7 @@
 import type { ModelResult, ProbeResult } from "../protocol/results.js";
 import type { Status } from "../protocol/vocabulary.js";
 import type { GateResult } from "./gate.js";
-import { firstLines, oneLine, plural } from "./text.js";
+import { firstLines, oneLine, plural } from "../lib/text.js";
 
 const MAX_LINES = 20;
 

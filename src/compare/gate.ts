@@ -6,14 +6,14 @@ import {
   type ModelChange,
 } from "./compare.js";
 import { describeComparison, listCells } from "./describe.js";
-import { groupBy } from "./group.js";
+import { groupBy } from "../lib/group.js";
 import {
   type CellSnapshot,
   isBlockedCell,
   type ModelSnapshot,
   type RunSnapshot,
 } from "./snapshot.js";
-import { firstLines, formatCount, oneLine, plural } from "./text.js";
+import { firstLines, formatCount, oneLine, plural } from "../lib/text.js";
 
 export interface GateResult {
   exitCode: 0 | 1 | 3;

@@ -2,10 +2,10 @@ import { createReadStream } from "node:fs";
 import { JSONParser } from "@streamparser/json";
 import type { z } from "zod";
 import { messageOf, UsageError } from "../protocol/errors.js";
-import { decoderFor, parsePart } from "./json-file.js";
-import { ComparedRun, FORMAT_VERSION, headerOf } from "./reduce.js";
+import { decoderFor, parsePart } from "../lib/json-file.js";
+import { ComparedRun, FORMAT_VERSION, headerOf } from "./views.js";
 import type { RunHeader } from "./snapshot.js";
-import { oneLine } from "./text.js";
+import { oneLine } from "../lib/text.js";
 
 interface Parts {
   formatVersion?: unknown;

@@ -1,4 +1,4 @@
-// Messages to and from Python. runners/tpucheck_runner/messages.py holds the other side.
+// Messages to and from Python. runners/tpucheck_runner/core/messages.py holds the other side.
 import { z } from "zod";
 import { Canary } from "./conditions.js";
 import { Diagnosis, RaisedException } from "./facts.js";

@@ -1,6 +1,6 @@
 import { hostname } from "node:os";
 import { unjudgedModel } from "../protocol/cells.js";
-import type { Engine, JobContext } from "../protocol/engine.js";
+import type { Checker, JobContext } from "../protocol/checker.js";
 import { messageOf } from "../protocol/errors.js";
 import type { Job } from "../protocol/job.js";
 import type { Attempt, ModelResult, ProbeResult } from "../protocol/results.js";
@@ -38,14 +38,14 @@ export function environmentError(job: Job, message: string): ModelResult {
 }
 
 /** Rejects only when aborted or when an artifact cannot be kept: a bug costs one model. */
-export async function runJob(engine: Engine, job: Job, context: JobContext): Promise<ModelResult> {
+export async function runJob(checker: Checker, job: Job, context: JobContext): Promise<ModelResult> {
   let saveFailure: unknown;
   const saveArtifact: JobContext["saveArtifact"] = (path) =>
     context.saveArtifact(path).catch((error: unknown) => {
       saveFailure = error;
       throw error;
     });
-  const result = await engine
+  const result = await checker
     .handle(job, { ...context, saveArtifact })
     .catch((error: unknown) => environmentError(job, `The job broke off: ${messageOf(error)}`));
   context.signal.throwIfAborted();
@@ -57,8 +57,8 @@ export function brokenProbes(message: string): ProbeResult[] {
   return [{ name: "probes", title: "Runtime probes", status: "error", message }];
 }
 
-export async function runProbes(engine: Engine, signal: AbortSignal): Promise<ProbeResult[]> {
-  const probes = await engine
+export async function runProbes(checker: Checker, signal: AbortSignal): Promise<ProbeResult[]> {
+  const probes = await checker
     .runProbes(signal)
     .catch((error: unknown) => brokenProbes(messageOf(error)));
   signal.throwIfAborted();

@@ -1,7 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Conditions } from "../protocol/conditions.js";
-import type { Engine } from "../protocol/engine.js";
+import type { Checker } from "../protocol/checker.js";
 import { EnvironmentError } from "../protocol/errors.js";
 import type { Job } from "../protocol/job.js";
 import type { ModelResult } from "../protocol/results.js";
@@ -19,12 +19,12 @@ import {
 import { incompatibility } from "./compatibility.js";
 import { type BackendChoice, jobFor, type RunSink, type WorkQueue } from "./work-queue.js";
 
-/** Runs jobs on an engine in this process, which is opened when it is first needed. */
+/** Runs jobs on a checker in this process, which is opened when it is first needed. */
 export class Pool implements WorkQueue {
-  private engine?: Engine;
+  private checker?: Checker;
 
   constructor(
-    private readonly openEngine: (backend: BackendChoice) => Promise<Engine>,
+    private readonly openChecker: (backend: BackendChoice) => Promise<Checker>,
     private readonly firstBackoffMs = 2000,
   ) {}
 
@@ -33,8 +33,8 @@ export class Pool implements WorkQueue {
   }
 
   async execute(sink: RunSink, signal: AbortSignal): Promise<void> {
-    const engine = await this.open(sink.run.backend);
-    const difference = incompatibility(sink.run.conditions, engine.conditions);
+    const checker = await this.open(sink.run.backend);
+    const difference = incompatibility(sink.run.conditions, checker.conditions);
     if (difference) {
       throw new EnvironmentError(`This machine cannot continue run ${sink.run.id}: ${difference}.`);
     }
@@ -45,27 +45,27 @@ export class Pool implements WorkQueue {
     const unclaimed = models.entries();
     const lane = async (): Promise<void> => {
       for (const [index, model] of unclaimed) {
-        const next = models[Math.max(index + 1, engine.concurrency)];
-        if (next && !stop.aborted) engine.expect?.(jobFor(sink.run, next));
-        await this.judge(engine, jobFor(sink.run, model), sink, stop);
+        const next = models[Math.max(index + 1, checker.concurrency)];
+        if (next && !stop.aborted) checker.expect?.(jobFor(sink.run, next));
+        await this.judge(checker, jobFor(sink.run, model), sink, stop);
       }
     };
-    const lanes = Array.from({ length: engine.concurrency }, lane);
+    const lanes = Array.from({ length: checker.concurrency }, lane);
     await Promise.all(lanes.map((done) => done.catch((error: unknown) => broken.abort(error))));
     stop.throwIfAborted();
-    if (sink.needsProbes) sink.recordProbes(await runProbes(engine, stop));
+    if (sink.needsProbes) sink.recordProbes(await runProbes(checker, stop));
   }
 
   async close(): Promise<void> {
-    await this.engine?.close();
+    await this.checker?.close();
   }
 
-  private async open(backend: BackendChoice): Promise<Engine> {
-    this.engine ??= await this.openEngine(backend);
-    return this.engine;
+  private async open(backend: BackendChoice): Promise<Checker> {
+    this.checker ??= await this.openChecker(backend);
+    return this.checker;
   }
 
-  private async judge(engine: Engine, job: Job, sink: RunSink, signal: AbortSignal): Promise<void> {
+  private async judge(checker: Checker, job: Job, sink: RunSink, signal: AbortSignal): Promise<void> {
     const { key } = job.model;
     if (sink.attempts(key).filter(({ outcome }) => outcome === "lost").length >= MAX_LOST) {
       sink.recordLost(key, GIVEN_UP);
@@ -75,7 +75,7 @@ export class Pool implements WorkQueue {
       signal.throwIfAborted();
       const attempt = startAttempt(defaultWorkerName());
       sink.recordAttempt(key, attempt);
-      const result = await runInto(sink, engine, job, signal).catch((error: unknown) => {
+      const result = await runInto(sink, checker, job, signal).catch((error: unknown) => {
         sink.recordAttempt(key, { ...attempt, outcome: "handed-back" });
         throw error;
       });
@@ -92,11 +92,11 @@ export class Pool implements WorkQueue {
 
 function runInto(
   sink: RunSink,
-  engine: Engine,
+  checker: Checker,
   job: Job,
   signal: AbortSignal,
 ): Promise<ModelResult> {
-  return runJob(engine, job, {
+  return runJob(checker, job, {
     signal,
     saveArtifact: (path) => sink.artifacts.addFile(path),
     onProgress: (progress) => sink.progress(job.model.key, progress),

@@ -1,5 +1,5 @@
 import type { Conditions } from "../protocol/conditions.js";
-import type { JobProgress } from "../protocol/engine.js";
+import type { JobProgress } from "../protocol/checker.js";
 import type { Job, ModelSpec } from "../protocol/job.js";
 import type { Attempt, ProbeResult, Run } from "../protocol/results.js";
 import type { Backend } from "../protocol/vocabulary.js";
@@ -28,7 +28,7 @@ export interface RunSink {
   progress(key: string, progress: JobProgress): void;
 }
 
-/** Carries jobs to engines: a pool in this process, or BullMQ. */
+/** Carries jobs to checkers: a pool in this process, or BullMQ. */
 export interface WorkQueue {
   /** The conditions under which a new run would be judged. */
   offer(backend: BackendChoice, signal: AbortSignal): Promise<Conditions>;

@@ -1,9 +1,9 @@
 import express, { type ErrorRequestHandler, type Express, type RequestHandler } from "express";
 import { z } from "zod";
-import { oneLine } from "../compare/text.js";
+import { oneLine } from "../lib/text.js";
 import { EnvironmentError, messageOf, UsageError } from "../protocol/errors.js";
-import { DATA_FOLDER } from "../report/page-data.js";
-import { parseOptions } from "../run/options.js";
+import { DATA_FOLDER } from "../publish/page-data.js";
+import { parseOptions } from "../sweep/options.js";
 import { HOME_POLICY, homePage } from "./home-page.js";
 import { HttpError } from "./http-error.js";
 import type { Metrics } from "./metrics.js";

@@ -1,9 +1,9 @@
 import { createHash } from "node:crypto";
-import { formatCount, plural, printable } from "../compare/text.js";
+import { formatCount, plural, printable } from "../lib/text.js";
 import type { Run } from "../protocol/results.js";
 import { STATUSES } from "../protocol/vocabulary.js";
-import { describeProgress } from "../run/progress.js";
-import { type RunStatus, statusOf } from "../run/status.js";
+import { describeProgress } from "../sweep/progress.js";
+import { type RunStatus, statusOf } from "../sweep/status.js";
 import { type Service, workersOf } from "./service.js";
 
 const RUNS_PER_PAGE = 100;

@@ -1,6 +1,6 @@
 import { Counter, collectDefaultMetrics, Gauge, Registry } from "prom-client";
 import { BACKENDS, STATUSES, type Status } from "../protocol/vocabulary.js";
-import { statusOf } from "../run/status.js";
+import { statusOf } from "../sweep/status.js";
 import { type Service, workersOf } from "./service.js";
 
 export class Metrics {

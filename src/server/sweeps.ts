@@ -1,11 +1,11 @@
-import type { KnownFailure } from "../compare/known-failures.js";
+import type { KnownFailure } from "../expectations/known-failures.js";
 import { messageOf } from "../protocol/errors.js";
 import type { ModelResult, Run } from "../protocol/results.js";
 import { RedisQueue } from "../queue/redis/redis-queue.js";
 import { type BackendChoice, Detached } from "../queue/work-queue.js";
-import { coordinate, createRun, type RunPlan } from "../run/coordinator.js";
-import type { Progress, ProgressSnapshot } from "../run/progress.js";
-import { statusOf } from "../run/status.js";
+import { coordinate, createRun, type RunPlan } from "../sweep/coordinator.js";
+import type { Progress, ProgressSnapshot } from "../sweep/progress.js";
+import { statusOf } from "../sweep/status.js";
 import type { Store } from "../store/store.js";
 
 export interface SweepOptions {

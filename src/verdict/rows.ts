@@ -15,7 +15,7 @@ export interface Layout {
 const MOST_LINES = 1 << 20;
 /** Beyond this many rows, only wide ones are kept apart: a kernel's rows of three are not. */
 const [MANY_ROWS, WIDE_ROW] = [1 << 12, 32];
-/** From runners/tpucheck_runner/yardstick/undefined.py. */
+/** From runners/tpucheck_runner/reference/undefined.py. */
 const [DEFINED, UNDEFINED] = [0, 1];
 
 const product = (sizes: number[]): number => sizes.reduce((a, b) => a * b, 1);

@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { test as base, expect } from "@playwright/test";
 import express from "express";
-import { publishReports } from "../../src/report/publish.js";
+import { publishReports } from "../../src/publish/publish.js";
 import { sampleStore } from "../support/sample-store.js";
 
 interface Site {

@@ -2,7 +2,7 @@ import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "@playwright/test";
 import type { ModelResult } from "../../src/protocol/results.js";
-import { publishReports } from "../../src/report/publish.js";
+import { publishReports } from "../../src/publish/publish.js";
 import { Store } from "../../src/store/store.js";
 import { sampleModel, saveRun, stoppedModel } from "../support/sample-runs.js";
 import { test } from "./fixtures.js";

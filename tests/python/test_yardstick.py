@@ -1,12 +1,12 @@
 import pytest
 import torch
 from pydantic import ValidationError
-from tpucheck_runner.messages import Envelope
-from tpucheck_runner.placement import Placement, installed
-from tpucheck_runner.subject import Subject
-from tpucheck_runner.yardstick.arithmetic import Arithmetic
-from tpucheck_runner.yardstick.functions import InexactFunctions
-from tpucheck_runner.yardstick.products import MatrixUnit
+from tpucheck_runner.core.messages import Envelope
+from tpucheck_runner.core.placement import Placement, installed
+from tpucheck_runner.core.subject import Subject
+from tpucheck_runner.reference.arithmetic import Arithmetic
+from tpucheck_runner.reference.functions import InexactFunctions
+from tpucheck_runner.reference.products import MatrixUnit
 
 
 def under(arithmetic, function):

@@ -1,10 +1,10 @@
 // Real breakdowns, each of which must reach the right owner. The table is in tests/unit/verdict.
 import { describe, expect, test } from "vitest";
 import { BACKEND_LIMITS } from "../../src/verdict/backend-limits.js";
-import { realEngine, verdicts } from "../support/engine.js";
+import { realChecker, verdicts } from "../support/checker.js";
 import { script, withStableHlo } from "../support/models.js";
 
-const { validate, validateNamed, folder } = realEngine();
+const { validate, validateNamed, folder } = realChecker();
 const MEDIUM = { precisions: ["medium"] };
 
 /** Runs `code` on the device only. `once(name)` is true for the first caller of all processes. */

@@ -2,12 +2,12 @@
 import { execFileSync } from "node:child_process";
 import { rmSync } from "node:fs";
 import { afterEach, expect, test, vi } from "vitest";
-import { ensureToolchain } from "../../src/setup/toolchain.js";
+import { ensureToolchain } from "../../src/toolchain/toolchain.js";
 import { project } from "../support/cli.js";
-import { realEngine } from "../support/engine.js";
+import { realChecker } from "../support/checker.js";
 import { script } from "../support/models.js";
 
-const { validateNamed, folder } = realEngine();
+const { validateNamed, folder } = realChecker();
 const MEDIUM = { precisions: ["medium"] };
 afterEach(() => void vi.unstubAllEnvs());
 

@@ -1,10 +1,10 @@
 // Everything that a call does is judged: what it returns, what it changes, and what it does again.
 import { describe, expect, test } from "vitest";
 import { MODES } from "../../src/protocol/vocabulary.js";
-import { realEngine, verdicts } from "../support/engine.js";
+import { realChecker, verdicts } from "../support/checker.js";
 import { script } from "../support/models.js";
 
-const { validate, twins, artifact } = realEngine();
+const { validate, twins, artifact } = realChecker();
 const MEDIUM = { precisions: ["medium"] };
 const TRAIN = { ...MEDIUM, workloads: ["train"] };
 const LINEAR = "self.linear = nn.Linear(32, 32)";

@@ -1,9 +1,9 @@
 import { describe, expect, test } from "vitest";
 import { MODES } from "../../src/protocol/vocabulary.js";
-import { realEngine, verdicts } from "../support/engine.js";
+import { realChecker, verdicts } from "../support/checker.js";
 import { ENCODER_LAYER, planted, script } from "../support/models.js";
 
-const { validate, artifact } = realEngine();
+const { validate, artifact } = realChecker();
 const ALL_MODES = { modes: MODES, precisions: ["highest"] };
 const HIGHEST = { precisions: ["highest"] };
 

@@ -1,8 +1,8 @@
 // A small sample of the suites. docs/figures.md has them whole.
 import { expect, test } from "vitest";
-import { realEngine, verdicts } from "../support/engine.js";
+import { realChecker, verdicts } from "../support/checker.js";
 
-const { validateNamed, folder } = realEngine();
+const { validateNamed, folder } = realChecker();
 const HIGHEST = { precisions: ["highest"] };
 
 test.each(["sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"])(

@@ -1,9 +1,9 @@
 // The ways in which people write and package modules: none is TorchTPU's fault.
 import { describe, expect, test } from "vitest";
-import { realEngine, verdicts } from "../support/engine.js";
+import { realChecker, verdicts } from "../support/checker.js";
 import { script } from "../support/models.js";
 
-const { validate, validateNamed, folder, twins } = realEngine();
+const { validate, validateNamed, folder, twins } = realChecker();
 const HIGH = { precisions: ["high"] };
 const LINEAR = "self.linear = nn.Linear(32, 32)";
 const wrapped = (module) => script({}).replace("return Model(),", `return ${module},`);

@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
 import { MODES } from "../../src/protocol/vocabulary.js";
-import { realEngine, verdicts } from "../support/engine.js";
+import { realChecker, verdicts } from "../support/checker.js";
 import { script } from "../support/models.js";
 
-const { validate, folder, probes } = realEngine();
+const { validate, folder, probes } = realChecker();
 
 /** What the device itself computed, in float32's full digits. */
 async function productOnDevice(left, right, precision) {

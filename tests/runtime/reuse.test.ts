@@ -1,10 +1,10 @@
 import { readdirSync, statSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { realEngine } from "../support/engine.js";
+import { realChecker } from "../support/checker.js";
 import { script } from "../support/models.js";
 
-const { validate, validateNamed, folder } = realEngine();
+const { validate, validateNamed, folder } = realChecker();
 const HIGHEST = { precisions: ["highest"] };
 
 test("a result is reused until something that the model imports or reads changes", async () => {

@@ -1,9 +1,9 @@
 // Ways in which a plain comparison passes what is wrong, or blames the backend for what is right.
 import { describe, expect, test } from "vitest";
-import { realEngine, verdicts } from "../support/engine.js";
+import { realChecker, verdicts } from "../support/checker.js";
 import { script } from "../support/models.js";
 
-const { validate, twins } = realEngine();
+const { validate, twins } = realChecker();
 const PASSES = ["pass", "pass", "pass"];
 const MEDIUM = { precisions: ["medium"] };
 

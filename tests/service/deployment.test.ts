@@ -2,9 +2,9 @@ import { spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { loadConfig } from "../../src/run/config.js";
+import { loadConfig } from "../../src/sweep/config.js";
 import { requireValidSchedule } from "../../src/server/schedules.js";
-import { PACKAGE_ROOT } from "../../src/setup/paths.js";
+import { PACKAGE_ROOT } from "../../src/toolchain/paths.js";
 import { parseCommand } from "../support/parse-command.js";
 
 const WORKFLOWS = [".github/workflows/nightly.yml", ".github/examples/check-model.yml"];

@@ -7,7 +7,7 @@ import { reading } from "../../src/store/reading.js";
 import { until } from "../support/cli.js";
 import { attemptsOf, completeRun, fleet } from "../support/fleet.js";
 import { CONDITIONS } from "../support/sample-runs.js";
-import { largeArtifact } from "../support/scripted-engine.js";
+import { largeArtifact } from "../support/scripted-checker.js";
 
 test("workers share a run, only faults of the environment are retried, and Redis ends clean", async () => {
   const world = await fleet();

@@ -4,7 +4,7 @@ import { until } from "../support/cli.js";
 import { completeRun, fleet } from "../support/fleet.js";
 import { Served, TOKEN } from "../support/served.js";
 
-/** The scripted engine holds arch:gpt2 until it is released. */
+/** The scripted checker holds arch:gpt2 until it is released. */
 const models = ["arch:bert", "arch:gpt2"];
 
 function untilRun(served: Served, id: string, condition: (run) => unknown) {

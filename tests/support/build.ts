@@ -1,5 +1,5 @@
-import { logToStderr } from "../../src/setup/bootstrap/base.js";
-import { ensureBuild } from "../../src/setup/bootstrap/build.js";
+import { logToStderr } from "../../src/toolchain/bootstrap/base.js";
+import { ensureBuild } from "../../src/toolchain/bootstrap/build.js";
 
 /** Child processes run from dist/, which a bare `npx vitest` would leave stale. */
 export async function setup() {

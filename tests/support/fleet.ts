@@ -4,12 +4,12 @@ import { plannedCells } from "../../src/protocol/cells.js";
 import type { ModelResult } from "../../src/protocol/results.js";
 import { cellId } from "../../src/protocol/vocabulary.js";
 import { listWorkers } from "../../src/queue/redis/roster.js";
-import { PACKAGE_ROOT } from "../../src/setup/paths.js";
+import { PACKAGE_ROOT } from "../../src/toolchain/paths.js";
 import { reading } from "../../src/store/reading.js";
 import { bundleScript } from "./bundle.js";
 import { Project, until } from "./cli.js";
 import { RedisServer } from "./redis-server.js";
-import { engineLog } from "./scripted-engine.js";
+import { checkerLog } from "./scripted-checker.js";
 import type { ProcessScript } from "./scripted-process.js";
 
 let bundle: string | undefined;
@@ -37,7 +37,7 @@ export function attemptsOf(result: ModelResult | undefined) {
   return result?.attempts.map(({ worker, outcome }) => `${worker} ${outcome}`);
 }
 
-/** A project with a Redis of its own, and workers that run the scripted engine. */
+/** A project with a Redis of its own, and workers that run the scripted checker. */
 export class Fleet extends Project {
   redis!: RedisServer;
 
@@ -73,7 +73,7 @@ export class Fleet extends Project {
 
   /** For example `start hold-1 alice`. */
   logged(start: string) {
-    return engineLog(this.dir).filter((line) => line.startsWith(start));
+    return checkerLog(this.dir).filter((line) => line.startsWith(start));
   }
 
   reaches(start: string, times = 1) {

@@ -1,10 +1,10 @@
-/** The product's own worker, or its local coordinator, as a process around the scripted engine. */
+/** The product's own worker, or its local coordinator, as a process around the scripted checker. */
 import { Pool } from "../../src/queue/pool.js";
 import { runWorker } from "../../src/queue/redis/worker.js";
-import { coordinate } from "../../src/run/coordinator.js";
-import { admitJob } from "../../src/run/worker-policy.js";
+import { coordinate } from "../../src/sweep/coordinator.js";
+import { admitJob } from "../../src/sweep/worker-policy.js";
 import { Store } from "../../src/store/store.js";
-import { type Script, scriptedEngine } from "./scripted-engine.js";
+import { type Script, scriptedChecker } from "./scripted-checker.js";
 
 export interface ProcessScript extends Script {
   /** Be a worker on this Redis. Without it, coordinate the newest run of the folder's store. */
@@ -15,7 +15,7 @@ export interface ProcessScript extends Script {
 
 const script: ProcessScript = JSON.parse(process.argv[2] ?? "");
 const { url, folder, name = "worker", lockMs = 30_000 } = script;
-const engine = scriptedEngine(script);
+const checker = scriptedChecker(script);
 const stop = new AbortController();
 process.on("SIGTERM", () => stop.abort());
 
@@ -25,7 +25,7 @@ if (url) {
     {
       url,
       name,
-      engine,
+      checker,
       lockMs,
       firstBackoffMs: 100,
       admit: (job) => admitJob(job, policy),
@@ -35,6 +35,6 @@ if (url) {
   );
 } else {
   const store = Store.open(`${folder}/.tpucheck`);
-  const queue = new Pool(async () => engine);
+  const queue = new Pool(async () => checker);
   await coordinate(store.resolveRun().id, { store, queue, known: [], signal: stop.signal });
 }

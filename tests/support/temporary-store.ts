@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { onTestFinished } from "vitest";
-import { publishReports } from "../../src/report/publish.js";
+import { publishReports } from "../../src/publish/publish.js";
 import { Store } from "../../src/store/store.js";
 import { project } from "./cli.js";
 

@@ -1,4 +1,4 @@
-// The passes over tensors. src/native/statistics.ts documents what each figure means.
+// The passes over tensors. src/tensors/statistics.ts documents what each figure means.
 #pragma once
 
 #include <cstddef>

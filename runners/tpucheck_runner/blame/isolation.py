@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner import torchtpu
-from tpucheck_runner.blame.repro import (
+from tpucheck_runner.core import torchtpu
+from tpucheck_runner.core.repro import (
     WHOLLY_WRONG,
     errors_between,
     in_mode,
@@ -17,11 +17,11 @@ from tpucheck_runner.blame.repro import (
 )
 from tpucheck_runner.blame.taps import Call
 from tpucheck_runner.device.cell import DeviceCase, device_settings
-from tpucheck_runner.messages import Mode, Precision
-from tpucheck_runner.placement import HOST
-from tpucheck_runner.tensors import Outputs
-from tpucheck_runner.yardstick.arithmetic import Arithmetic
-from tpucheck_runner.yardstick.products import MatrixUnit
+from tpucheck_runner.core.messages import Mode, Precision
+from tpucheck_runner.core.placement import HOST
+from tpucheck_runner.core.tensors import Outputs
+from tpucheck_runner.reference.arithmetic import Arithmetic
+from tpucheck_runner.reference.products import MatrixUnit
 
 
 class IsolatedCall:

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner import messages, torchtpu
-from tpucheck_runner.blame import repro
+from tpucheck_runner.core import messages, torchtpu
+from tpucheck_runner.core import repro
 from tpucheck_runner.blame.isolation import IsolatedCall
 from tpucheck_runner.blame.operators import OpCall
 from tpucheck_runner.device.audit import on_device
-from tpucheck_runner.dispatch import tensors_in
+from tpucheck_runner.core.dispatch import tensors_in
 
 # A reproducer must stay small enough to attach to a bug report.
 LARGEST_BYTES = 48 * 1024**2

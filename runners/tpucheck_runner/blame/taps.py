@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
-from tpucheck_runner.blame.repro import (
+from tpucheck_runner.core.repro import (
     WHOLLY_WRONG,
     errors_between,
     is_inexact,

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from tpucheck_runner import torchtpu
-from tpucheck_runner.blame.repro import copied_to
-from tpucheck_runner.dispatch import OperatorWatch, tensors_in
-from tpucheck_runner.messages import Precision
+from tpucheck_runner.core import torchtpu
+from tpucheck_runner.core.repro import copied_to
+from tpucheck_runner.core.dispatch import OperatorWatch, tensors_in
+from tpucheck_runner.core.messages import Precision
 
 _PRODUCT = re.compile(
     r"(?:stablehlo\.(?:dot_general|dot|convolution|dynamic_conv)|chlo\.ragged_dot)\b.*"

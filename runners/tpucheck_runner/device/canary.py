@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner import torchtpu
+from tpucheck_runner.core import torchtpu
 from tpucheck_runner.device.cell import device_settings
-from tpucheck_runner.messages import PRECISIONS
-from tpucheck_runner.yardstick.products import MatrixUnit
+from tpucheck_runner.core.messages import PRECISIONS
+from tpucheck_runner.reference.products import MatrixUnit
 
 # Large enough that a TPU uses its matrix unit, not its vector unit.
 SIDE = 128

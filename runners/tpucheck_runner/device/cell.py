@@ -10,11 +10,11 @@ import torch
 from torch._dynamo.utils import counters
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from tpucheck_runner import tensors, torchtpu
+from tpucheck_runner.core import tensors, torchtpu
 from tpucheck_runner.device.export import Exported, export_case
-from tpucheck_runner.exceptions import UntraceableError
-from tpucheck_runner.messages import Mode, Precision
-from tpucheck_runner.placement import HOST, Placement
+from tpucheck_runner.core.exceptions import UntraceableError
+from tpucheck_runner.core.messages import Mode, Precision
+from tpucheck_runner.core.placement import HOST, Placement
 from tpucheck_runner.workloads.forward import Forward, Model, Step
 
 # The `dynamic` variant compiles for any batch up to this size.

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from tpucheck_runner import torchtpu
-from tpucheck_runner.kernels import has_kernel
+from tpucheck_runner.core import torchtpu
+from tpucheck_runner.core.kernels import has_kernel
 from tpucheck_runner.workloads.forward import Forward
 
 

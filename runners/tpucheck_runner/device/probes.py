@@ -8,10 +8,10 @@ from typing import Any, get_args
 import torch
 from torch.nn import functional
 
-from tpucheck_runner import torchtpu
+from tpucheck_runner.core import torchtpu
 from tpucheck_runner.device.canary import relative_error
 from tpucheck_runner.device.cell import device_settings
-from tpucheck_runner.messages import PRECISIONS, Mode
+from tpucheck_runner.core.messages import PRECISIONS, Mode
 
 DEVICE = torchtpu.DEVICE
 EAGER_MODES: tuple[Mode, ...] = ("strict", "debug", "fuse")
@@ -195,7 +195,7 @@ def profiler(backend: str) -> Finding:
     )
 
 
-# src/job/probes.ts gives each its title.
+# src/checks/probe/probe-check.ts gives each its title.
 PROBES: dict[str, Callable[[str], Finding]] = {
     "views": views,
     "eager-modes": eager_modes,

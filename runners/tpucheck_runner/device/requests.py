@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner import messages, tensors, torchtpu
-from tpucheck_runner.blame import repro
-from tpucheck_runner.blame.requests import Investigation
+from tpucheck_runner.core import messages, tensors, torchtpu
+from tpucheck_runner.core import repro
+from tpucheck_runner.blame.investigation import Investigation
 from tpucheck_runner.device import bridge
 from tpucheck_runner.device.audit import Audit, on_device
 from tpucheck_runner.device.canary import run_canary
@@ -19,13 +19,13 @@ from tpucheck_runner.device.export import export_case
 from tpucheck_runner.device.precision_mix import modules_with_products, raised_precision
 from tpucheck_runner.device.probes import run_probe
 from tpucheck_runner.device.timing import CellTimer, time_on_cpu
-from tpucheck_runner.exceptions import exception_facts
-from tpucheck_runner.loaded import DRAWS_FILE, LoadedModel, failing_as
-from tpucheck_runner.placement import HOST, Placement
-from tpucheck_runner.subject import ProblemError
+from tpucheck_runner.core.exceptions import exception_facts
+from tpucheck_runner.workloads.loaded import DRAWS_FILE, LoadedModel, failing_as
+from tpucheck_runner.core.placement import HOST, Placement
+from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.workloads.forward import Forward, Step, Watch
-from tpucheck_runner.yardstick.arithmetic import Arithmetic
-from tpucheck_runner.yardstick.draws import Recorder
+from tpucheck_runner.reference.arithmetic import Arithmetic
+from tpucheck_runner.reference.draws import Recorder
 
 
 class DeviceRequests:

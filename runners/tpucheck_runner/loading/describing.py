@@ -5,9 +5,9 @@ from typing import Literal
 import torch
 from transformers import PreTrainedModel
 
-from tpucheck_runner.feeding.facts import configs
-from tpucheck_runner.feeding.feed import Feed
-from tpucheck_runner.subject import Subject
+from tpucheck_runner.inputs.traits import configs
+from tpucheck_runner.inputs.feed import Feed
+from tpucheck_runner.core.subject import Subject
 
 
 def plain_forward(module: torch.nn.Module) -> None:

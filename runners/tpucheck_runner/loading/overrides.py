@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tpucheck_runner.feeding.declared import FILLS, InputSpec
-from tpucheck_runner.feeding.problems import reported_as
+from tpucheck_runner.inputs.declared import FILLS, InputSpec
+from tpucheck_runner.inputs.problems import reported_as
 
 OVERRIDES_FILE = Path(__file__).parents[3] / "models" / "overrides.json"
 FIELD_TYPES = {"reason": str, "head": str, "config": dict, "shrunk": dict, "inputs": dict}

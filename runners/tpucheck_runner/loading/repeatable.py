@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import torch
 
-from tpucheck_runner.subject import ProblemError
+from tpucheck_runner.core.subject import ProblemError
 
 
 @contextmanager

@@ -13,13 +13,13 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner.arguments import Arguments, converted
-from tpucheck_runner.feeding.masks import padding_masks
-from tpucheck_runner.feeding.problems import describe
+from tpucheck_runner.core.arguments import Arguments, converted
+from tpucheck_runner.inputs.masks import padding_masks
+from tpucheck_runner.inputs.problems import describe
 from tpucheck_runner.loading.repeatable import dtype_name, named_tensors
-from tpucheck_runner.objects import tensors_within
-from tpucheck_runner.sources import is_installed
-from tpucheck_runner.subject import Batch, InputRequest, ProblemError, Subject
+from tpucheck_runner.core.objects import tensors_within
+from tpucheck_runner.core.sources import is_installed
+from tpucheck_runner.core.subject import Batch, InputRequest, ProblemError, Subject
 
 
 def load_script(path: Path) -> Subject:

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from tpucheck_runner.loading.checkpoint import read_config
-from tpucheck_runner.subject import Subject
+from tpucheck_runner.core.subject import Subject
 
 POOLINGS = {
     "cls": "cls_token",

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 import transformers
 
-from tpucheck_runner.feeding.facts import Facts, configs, setting
-from tpucheck_runner.feeding.feed import Feed, untried_feed, working_feed
-from tpucheck_runner.feeding.problems import is_out_of_memory
+from tpucheck_runner.inputs.traits import Facts, configs, setting
+from tpucheck_runner.inputs.feed import Feed, untried_feed, working_feed
+from tpucheck_runner.inputs.problems import is_out_of_memory
 from tpucheck_runner.loading import heads
 from tpucheck_runner.loading.checkpoint import main_component, read_config
 from tpucheck_runner.loading.describing import plain_forward, subject_of
@@ -21,7 +21,7 @@ from tpucheck_runner.loading.repeatable import as_float32_eval
 from tpucheck_runner.loading.seeding import level_convolutions, seed_weights
 from tpucheck_runner.loading.shrinking import shrink
 from tpucheck_runner.loading.transformers_models import choose_head, read_transformers_config
-from tpucheck_runner.subject import InputRequest, LoadRequest, ProblemError, Subject
+from tpucheck_runner.core.subject import InputRequest, LoadRequest, ProblemError, Subject
 
 MOST_VALUES = 120_000_000
 

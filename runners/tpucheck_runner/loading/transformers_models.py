@@ -8,15 +8,15 @@ import torch
 import transformers
 from accelerate import init_empty_weights
 
-from tpucheck_runner.feeding.facts import Facts
-from tpucheck_runner.feeding.feed import Feed, working_feed
-from tpucheck_runner.feeding.problems import describe
+from tpucheck_runner.inputs.traits import Facts
+from tpucheck_runner.inputs.feed import Feed, working_feed
+from tpucheck_runner.inputs.problems import describe
 from tpucheck_runner.loading import heads
 from tpucheck_runner.loading.checkpoint import Checkpoint
 from tpucheck_runner.loading.describing import plain_forward, subject_of
 from tpucheck_runner.loading.overrides import Override, override_for, patch
 from tpucheck_runner.loading.repeatable import as_float32_eval
-from tpucheck_runner.subject import LoadRequest, ProblemError, Subject
+from tpucheck_runner.core.subject import LoadRequest, ProblemError, Subject
 
 TOKENIZER_FILES = ("tokenizer*", "vocab.*", "*.model", "*.spm", "*.tiktoken")
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")

@@ -11,7 +11,7 @@ import time
 import warnings
 from pathlib import Path
 
-from tpucheck_runner import torchtpu
+from tpucheck_runner.core import torchtpu
 
 
 class Backend:
@@ -37,7 +37,7 @@ class Backend:
         """Runs no tensor op and opens no device: thread pools do not survive a fork."""
         warnings.filterwarnings("ignore", message="<TorchTpu/(Performance|ApiStage)/")
         self.keep_rewriter_running()
-        importlib.import_module("tpucheck_runner.process.session")
+        importlib.import_module("tpucheck_runner.process.runner")
         importlib.import_module("tpucheck_runner.loading").preload()
         # libtpu must not be loaded before the fork, since each runner picks its own chip.
         if self.name == "cpu":

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from tpucheck_runner.sources import is_installed
+from tpucheck_runner.core.sources import is_installed
 
 # Events after which the model may have read anything.
 _UNTRACEABLE = (

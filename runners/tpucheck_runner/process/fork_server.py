@@ -14,7 +14,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from tpucheck_runner.messages import CONTROL, VERSION, Fork, KillRewriter
+from tpucheck_runner.core.messages import CONTROL, VERSION, Fork, KillRewriter
 from tpucheck_runner.process import lifetime
 from tpucheck_runner.process.backend import Backend
 
@@ -71,7 +71,7 @@ class ForkServer:
             signal.set_wakeup_fd(-1)
             os.close(self.events)
             lifetime.detach_runner(Path(command.log))
-            from tpucheck_runner.process.session import serve_requests
+            from tpucheck_runner.process.runner import serve_requests
 
             serve_requests(command, self.backend)
         except BaseException:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 import torch
 
-from tpucheck_runner.tensors import Outputs, as_host_tensor
+from tpucheck_runner.core.tensors import Outputs, as_host_tensor
 
 # The verdict's floor. A device may write back what the CPU happens to leave bit for bit.
 UNCHANGED_WITHIN = 1e-6

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from tpucheck_runner.arguments import Arguments, converted
-from tpucheck_runner.objects import tensors_within
-from tpucheck_runner.placement import HOST, Placement, installed, state_of
-from tpucheck_runner.subject import Batch, Subject
-from tpucheck_runner.tensors import Outputs, flatten, to_host
+from tpucheck_runner.core.arguments import Arguments, converted
+from tpucheck_runner.core.objects import tensors_within
+from tpucheck_runner.core.placement import HOST, Placement, installed, state_of
+from tpucheck_runner.core.subject import Batch, Subject
+from tpucheck_runner.core.tensors import Outputs, flatten, to_host
 from tpucheck_runner.workloads import changes
 from tpucheck_runner.workloads.other_values import VARIATIONS, other_values
 

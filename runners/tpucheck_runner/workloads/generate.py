@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from transformers.modeling_outputs import BaseModelOutput
 
-from tpucheck_runner.placement import HOST
-from tpucheck_runner.subject import Batch, ProblemError, Subject
+from tpucheck_runner.core.placement import HOST
+from tpucheck_runner.core.subject import Batch, ProblemError, Subject
 from tpucheck_runner.workloads.forward import Forward, Model
 
 # The first reads the prompt; the others read, and then extend, the cache.

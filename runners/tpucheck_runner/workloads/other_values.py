@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from tpucheck_runner.arguments import converted
+from tpucheck_runner.core.arguments import converted
 
 # No power of two, so that every value rounds anew. Below one, so that ranges still hold.
 SCALE = 0.875

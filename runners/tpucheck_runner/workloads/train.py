@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner.placement import HOST
-from tpucheck_runner.subject import Batch, ProblemError, Subject
+from tpucheck_runner.core.placement import HOST
+from tpucheck_runner.core.subject import Batch, ProblemError, Subject
 from tpucheck_runner.workloads.forward import ARGUMENT, Forward, Model
 from tpucheck_runner.workloads.other_values import is_mask
 

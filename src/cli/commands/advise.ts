@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import type { Advice } from "../../job/advise.js";
+import type { Advice } from "../../checks/model/advise.js";
 import { UsageError } from "../../protocol/errors.js";
-import { parseOptions, RunOptions } from "../../run/options.js";
+import { parseOptions, RunOptions } from "../../sweep/options.js";
 import type { CliContext } from "../context.js";
 import { addMachineOptions, type MachineFlags, withMachine } from "../machine.js";
 import { singleModelOptions } from "../options.js";
@@ -68,9 +68,9 @@ export function register(program: Command, context: CliContext): void {
       name: string,
       { json, config: _, ...flags }: MachineFlags & { json?: boolean; config?: string },
     ) => {
-      const { settingsOf } = await import("../../run/plan.js");
-      const { selectModels } = await import("../../select/select.js");
-      const { advise } = await import("../../job/advise.js");
+      const { settingsOf } = await import("../../sweep/plan.js");
+      const { selectModels } = await import("../../sources/select/select.js");
+      const { advise } = await import("../../checks/model/advise.js");
       const planned = await settingsOf(parseOptions(RunOptions, flags, "The options"));
       const relaxed = flags.python !== undefined || flags.with !== undefined;
       const [model] = (

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import type { CheckOptions } from "../../run/options.js";
+import type { CheckOptions } from "../../sweep/options.js";
 import type { CliContext } from "../context.js";
 import { addRunOptions, option } from "../options.js";
 
@@ -16,7 +16,7 @@ export function register(program: Command, context: CliContext): void {
     .option("--gate-probes", "also fail when a runtime probe does");
   addRunOptions(command).action(async (models: string[], { dryRun, ...flags }: Flags) => {
     const options = { ...flags, models };
-    const { checkModels, withCheckDefaults } = await import("../../run/check.js");
+    const { checkModels, withCheckDefaults } = await import("../../sweep/check.js");
     const { present, printSelection } = await import("../present.js");
     if (dryRun) return printSelection(withCheckDefaults(options), context);
 

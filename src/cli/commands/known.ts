@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { plural } from "../../compare/text.js";
+import { plural } from "../../lib/text.js";
 import { UsageError } from "../../protocol/errors.js";
 import type { CliContext } from "../context.js";
 import { dataOption, knownFailuresOption } from "../options.js";
@@ -13,8 +13,8 @@ interface UpdateFlags {
 async function update(reference: string, flags: UpdateFlags, context: CliContext): Promise<void> {
   if (flags.reason?.trim() === "") throw new UsageError("--reason must not be empty.");
   const { reading } = await import("../../store/reading.js");
-  const { BUILT_IN_KNOWN_FAILURES } = await import("../../compare/known-failures.js");
-  const { updateKnownFailuresFile } = await import("../../compare/known-update.js");
+  const { BUILT_IN_KNOWN_FAILURES } = await import("../../expectations/known-failures.js");
+  const { updateKnownFailuresFile } = await import("../../expectations/known-update.js");
   const file = flags.knownFailures ?? BUILT_IN_KNOWN_FAILURES;
   await reading(flags.data, (store) => {
     const { id, backend } = store.resolveRun(reference);

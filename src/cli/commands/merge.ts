@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { requireWritableFolder } from "../../run/folders.js";
+import { requireWritableFolder } from "../../sweep/folders.js";
 import type { CliContext } from "../context.js";
 import { dataOption, outOption } from "../options.js";
 
@@ -13,8 +13,8 @@ export function register(program: Command, context: CliContext): void {
     .action(async (sources: string[], flags: { data: string; out: string }) => {
       const dataDir = requireWritableFolder("--data", flags.data);
       const outDir = requireWritableFolder("--out", flags.out);
-      const { mergeRuns } = await import("../../run/merge.js");
-      const { publishReports } = await import("../../report/publish.js");
+      const { mergeRuns } = await import("../../sweep/merge.js");
+      const { publishReports } = await import("../../publish/publish.js");
       const { reading } = await import("../../store/reading.js");
       const { printOutcome } = await import("../present.js");
 

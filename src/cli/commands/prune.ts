@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { plural } from "../../compare/text.js";
+import { plural } from "../../lib/text.js";
 import { UsageError } from "../../protocol/errors.js";
 import type { CliContext } from "../context.js";
 import { dataOption, keepDaysOption } from "../options.js";
@@ -13,7 +13,7 @@ export function register(program: Command, context: CliContext): void {
     .action(async ({ data, keepDays }: { data: string; keepDays?: number }) => {
       if (keepDays === undefined) throw new UsageError("prune needs --keep-days.");
       const { reading } = await import("../../store/reading.js");
-      const { prune } = await import("../../run/retention.js");
+      const { prune } = await import("../../sweep/retention.js");
       const removed = await reading(data, (store) => {
         // Without a store, a mistyped --data could name somebody else's `artifacts` folder.
         store.resolveRun();

@@ -37,7 +37,7 @@ export function register(program: Command, context: CliContext): void {
     .action(async (reference: string, flags: ReportFlags) => {
       const { reading } = await import("../../store/reading.js");
       const { loadBaseline, requireComparable } = await import("../../compare/baseline.js");
-      const { publishReports } = await import("../../report/publish.js");
+      const { publishReports } = await import("../../publish/publish.js");
       await reading(flags.data, async (store) => {
         const { id, settings } = store.resolveRun(reference);
         const baseline = flags.baseline ? await loadBaseline(flags.baseline, store) : undefined;

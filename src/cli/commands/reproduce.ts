@@ -15,7 +15,7 @@ export function register(program: Command, context: CliContext): void {
         throw new UsageError(`${folder} is not a reproducer: it has no case.json.`);
       }
       await withMachine(flags, context, async (machine) => {
-        const { runReproducer } = await import("../../job/reproducer.js");
+        const { runReproducer } = await import("../../checks/model/reproducer.js");
         const { timeoutSeconds } = DEFAULT_SETTINGS;
         const { passed, message } = await runReproducer(
           machine,

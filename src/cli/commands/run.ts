@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { UsageError } from "../../protocol/errors.js";
-import { type RunOptions, RunRequest } from "../../run/options.js";
+import { type RunOptions, RunRequest } from "../../sweep/options.js";
 import type { CliContext } from "../context.js";
 import { addRunOptions } from "../options.js";
 
@@ -33,7 +33,7 @@ export function register(program: Command, context: CliContext): void {
     const { present, printSelection } = await import("../present.js");
     if (dryRun) return printSelection(options, context);
 
-    const { resumeRun, startRun } = await import("../../run/session.js");
+    const { resumeRun, startRun } = await import("../../sweep/start.js");
     await present(context, (hooks) =>
       resume === undefined
         ? startRun(options, hooks)

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import { oneLine } from "../../compare/text.js";
+import { oneLine } from "../../lib/text.js";
 import { STATUSES } from "../../protocol/vocabulary.js";
-import type { RunStatus } from "../../run/status.js";
+import type { RunStatus } from "../../sweep/status.js";
 import type { CliContext } from "../context.js";
 import { dataOption } from "../options.js";
 
@@ -32,7 +32,7 @@ export function register(program: Command, context: CliContext): void {
     .option("--json", "print JSON")
     .action(async ({ data, json }: { data: string; json?: boolean }) => {
       const { reading } = await import("../../store/reading.js");
-      const { statusOf } = await import("../../run/status.js");
+      const { statusOf } = await import("../../sweep/status.js");
       const runs = await reading(data, (store) =>
         store.listRuns().map((run) => statusOf(store, run)),
       );

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { oneLine } from "../../compare/text.js";
-import { loadConfig, ServeOptions } from "../../run/config.js";
+import { oneLine } from "../../lib/text.js";
+import { loadConfig, ServeOptions } from "../../sweep/config.js";
 import type { ServeSettings } from "../../server/serve.js";
 import type { CliContext } from "../context.js";
 import {

@@ -2,13 +2,13 @@ import { statSync } from "node:fs";
 import { writeFile } from "node:fs/promises";
 import type { Command } from "commander";
 import { z } from "zod";
-import { oneLine } from "../../compare/text.js";
+import { oneLine } from "../../lib/text.js";
 import { messageOf, UsageError } from "../../protocol/errors.js";
 import { redisAddress } from "../../queue/redis/address.js";
 import type { BackendChoice } from "../../queue/work-queue.js";
-import { requireWritableFolder } from "../../run/folders.js";
-import type { RunOptions } from "../../run/options.js";
-import { admitJob, type WorkerPolicy } from "../../run/worker-policy.js";
+import { requireWritableFolder } from "../../sweep/folders.js";
+import type { RunOptions } from "../../sweep/options.js";
+import { admitJob, type WorkerPolicy } from "../../sweep/worker-policy.js";
 import type { CliContext } from "../context.js";
 import {
   backendOption,
@@ -43,17 +43,17 @@ function requireUsable({ redis, data, allowLocalFiles }: Flags): string {
 
 async function work(flags: Flags, context: CliContext): Promise<void> {
   const url = requireUsable(flags);
-  const { openLocalEngine } = await import("../../run/open-queue.js");
+  const { openLocalChecker } = await import("../../sweep/open-queue.js");
   const { defaultWorkerName } = await import("../../queue/attempt.js");
   const { runWorker } = await import("../../queue/redis/worker.js");
   const log = (line: string): void => context.log(oneLine(line));
   const { heartbeatFile } = flags;
 
-  const engine = await openLocalEngine(flags.backend, flags, context.log);
+  const checker = await openLocalChecker(flags.backend, flags, context.log);
   await runWorker(
     {
       url,
-      engine,
+      checker,
       name: flags.name ?? defaultWorkerName(),
       lockMs: Math.round(flags.lock * 1000),
       firstBackoffMs: FIRST_BACKOFF_MS,
@@ -64,7 +64,7 @@ async function work(flags: Flags, context: CliContext): Promise<void> {
       },
     },
     context.signal,
-  ).finally(() => engine.close());
+  ).finally(() => checker.close());
 }
 
 export function register(program: Command, context: CliContext): void {

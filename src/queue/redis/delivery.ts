@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Job as QueuedJob, WaitingError } from "bullmq";
-import type { Engine } from "../../protocol/engine.js";
+import type { Checker } from "../../protocol/checker.js";
 import { messageOf, UsageError } from "../../protocol/errors.js";
 import type { Job } from "../../protocol/job.js";
 import type { Attempt, ModelResult } from "../../protocol/results.js";
@@ -19,7 +19,7 @@ import { type Guard, sendArtifact } from "./transfer.js";
 
 export interface WorkerSetup {
   name: string;
-  engine: Engine;
+  checker: Checker;
   lockMs: number;
   /** The job as this worker will run it. Throws UsageError to refuse it. */
   admit(job: Job): Job;
@@ -32,7 +32,7 @@ export type StopReason = "lost its lock" | "was cancelled" | "was handed back";
 export class Delivery {
   readonly channel: Channel;
   activity?: Activity;
-  /** Whether the engine met a fault of the environment. Unset until it has a result. */
+  /** Whether the checker met a fault of the environment. Unset until it has a result. */
   faulted?: boolean;
   private readonly controller = new AbortController();
   private readonly guard: Guard;
@@ -62,7 +62,7 @@ export class Delivery {
       signal.throwIfAborted();
       if (this.task.kind === "model") await this.judge(this.task.job);
       else
-        await this.answer({ type: "probes", probes: await runProbes(this.setup.engine, signal) });
+        await this.answer({ type: "probes", probes: await runProbes(this.setup.checker, signal) });
     } catch (error) {
       if (this.stopReason) return this.windUp(this.stopReason);
       await this.link.briefly(() => this.endAttempt("retried", messageOf(error)));
@@ -94,7 +94,7 @@ export class Delivery {
       if (!(error instanceof UsageError)) throw error;
       return environmentError(job, `Worker ${this.setup.name} refused the job: ${error.message}`);
     }
-    const result = await runJob(this.setup.engine, admitted, {
+    const result = await runJob(this.setup.checker, admitted, {
       signal: this.controller.signal,
       saveArtifact: (path) => sendArtifact(this.channel, path, this.guard),
       onProgress: (progress) => {

@@ -49,10 +49,10 @@ class QueueWorker {
     private readonly link: Link,
     private readonly options: WorkerOptions,
   ) {
-    const { engine, lockMs, firstBackoffMs, log } = options;
-    this.bull = new Worker(queueName(engine.conditions), (job) => this.take(job), {
+    const { checker, lockMs, firstBackoffMs, log } = options;
+    this.bull = new Worker(queueName(checker.conditions), (job) => this.take(job), {
       ...link.bullmq,
-      concurrency: engine.concurrency,
+      concurrency: checker.concurrency,
       lockDuration: lockMs,
       stalledInterval: lockMs,
       maxStalledCount: MAX_LOST - 1,
@@ -68,10 +68,10 @@ class QueueWorker {
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    const { name, engine, lockMs, log } = this.options;
-    const { backend } = engine.conditions;
+    const { name, checker, lockMs, log } = this.options;
+    const { backend } = checker.conditions;
     log(
-      `Worker ${name} takes ${backend} jobs from ${this.link.address}, ${engine.concurrency} at once.`,
+      `Worker ${name} takes ${backend} jobs from ${this.link.address}, ${checker.concurrency} at once.`,
     );
     while (!signal.aborted) {
       await this.link.within(this.heartbeat(), signal).catch((error: unknown) => {
@@ -83,13 +83,13 @@ class QueueWorker {
   }
 
   private async heartbeat(): Promise<void> {
-    const { name, engine, lockMs, onHeartbeat } = this.options;
+    const { name, checker, lockMs, onHeartbeat } = this.options;
     const deliveries = [...this.deliveries.keys()];
     const record: WorkerRecord = {
       version: WIRE_VERSION,
       name,
-      concurrency: engine.concurrency,
-      conditions: engine.conditions,
+      concurrency: checker.concurrency,
+      conditions: checker.conditions,
       activities: deliveries.flatMap(({ activity }) => activity ?? []),
     };
     await announce(this.link.redis, this.id, record, Math.max(lockMs, MIN_PRESENCE_MS));
@@ -157,7 +157,7 @@ class QueueWorker {
       await this.perform(delivery);
     } finally {
       this.suspect = undefined;
-      this.bull.concurrency = this.options.engine.concurrency;
+      this.bull.concurrency = this.options.checker.concurrency;
     }
   }
 }

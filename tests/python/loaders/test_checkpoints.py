@@ -18,7 +18,7 @@ from tiny_models import (
     same_weights,
     save,
 )
-from tpucheck_runner.subject import InputRequest
+from tpucheck_runner.core.subject import InputRequest
 
 OWN_CODE = """
 import torch, transformers

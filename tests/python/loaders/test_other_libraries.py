@@ -4,7 +4,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 from tiny_models import bert, identical, llama, load_path, loss_of, problem, run, save
-from tpucheck_runner.subject import InputRequest
+from tpucheck_runner.core.subject import InputRequest
 
 BLOCKS = {"block_out_channels": (8,), "norm_num_groups": 4, "layers_per_block": 1}
 UNET = BLOCKS | {

@@ -3,7 +3,7 @@ import inspect
 import pytest
 import torch
 from tiny_models import identical, load_path, problem, run, same_weights
-from tpucheck_runner.subject import InputRequest
+from tpucheck_runner.core.subject import InputRequest
 
 HEADER = "import random, numpy, torch\nfrom torch import nn\n"
 MASKED = """

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 from tpucheck_runner.loading import load_weightless
 from tpucheck_runner.loading.heads import architecture_types
 from tpucheck_runner.loading.overrides import OVERRIDES_FILE, read_overrides
-from tpucheck_runner.subject import InputRequest, LoadRequest
+from tpucheck_runner.core.subject import InputRequest, LoadRequest
 
 ROOT = Path(__file__).parents[3]
 SAMPLE = {
@@ -34,7 +34,7 @@ SAMPLE = {
 DIGEST = """
 import hashlib, torch
 from tpucheck_runner.loading import load
-from tpucheck_runner.subject import InputRequest, LoadRequest
+from tpucheck_runner.core.subject import InputRequest, LoadRequest
 subject = load(LoadRequest("arch", "llava", "arch:llava"))
 tensors = subject.module.state_dict() | subject.make_batch(InputRequest()).kwargs
 digest = hashlib.sha256(b"".join(t.numpy().tobytes() for t in tensors.values())).hexdigest()

@@ -2,8 +2,8 @@ import { readdirSync } from "node:fs";
 import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { main } from "../../../src/cli/main.js";
 import { createProgram } from "../../../src/cli/program.js";
-import { loadConfig } from "../../../src/run/config.js";
-import { PACKAGE_ROOT } from "../../../src/setup/paths.js";
+import { loadConfig } from "../../../src/sweep/config.js";
+import { PACKAGE_ROOT } from "../../../src/toolchain/paths.js";
 import { project } from "../../support/cli.js";
 
 const FILES = { "m.py": "", "notes.txt": "x" };

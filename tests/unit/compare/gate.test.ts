@@ -5,7 +5,7 @@ import { describeComparison } from "../../../src/compare/describe.js";
 import { combineGates } from "../../../src/compare/diff.js";
 import { gateCompilations, gateProbes } from "../../../src/compare/further-gates.js";
 import { gate } from "../../../src/compare/gate.js";
-import { pack, unpack } from "../../../src/compare/packed.js";
+import { compact, expand } from "../../../src/compare/compact-snapshot.js";
 import type { CellSnapshot, RunHeader, RunSnapshot } from "../../../src/compare/snapshot.js";
 import { modelVerdict } from "../../../src/protocol/cells.js";
 import { PRECISIONS } from "../../../src/protocol/vocabulary.js";
@@ -180,7 +180,7 @@ describe("a comparison", () => {
       );
       const comparison = compareRuns(before, after);
       expect(Object.values(comparison.cellCounts).reduce((a, b) => a + b)).toBe(new Set(ids).size);
-      expect(compareRuns(unpack(JSON.parse(JSON.stringify(pack(before)))), after)).toEqual(
+      expect(compareRuns(expand(JSON.parse(JSON.stringify(compact(before)))), after)).toEqual(
         comparison,
       );
     });

@@ -4,8 +4,8 @@ import {
   type KnownFailure,
   loadKnownFailures,
   markKnownFailures,
-} from "../../../src/compare/known-failures.js";
-import { updateKnownFailures } from "../../../src/compare/known-update.js";
+} from "../../../src/expectations/known-failures.js";
+import { updateKnownFailures } from "../../../src/expectations/known-update.js";
 import type { ModelResult } from "../../../src/protocol/results.js";
 import { type Backend, MODES, PRECISIONS } from "../../../src/protocol/vocabulary.js";
 import { project } from "../../support/cli.js";

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { readFileSync, readlinkSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, vi } from "vitest";
-import { materialize } from "../../../src/hub/materialize.js";
+import { materialize } from "../../../src/sources/hub/materialize.js";
 import {
   CONFIG,
   fetchModel,

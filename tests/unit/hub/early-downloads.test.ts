@@ -1,5 +1,5 @@
 import { expect, vi } from "vitest";
-import { Downloads } from "../../../src/hub/downloads.js";
+import { Downloads } from "../../../src/sources/hub/downloads.js";
 import {
   PLAIN_MODEL,
   problem,
@@ -44,7 +44,7 @@ test("an early failure reaches its job, and a retry starts anew", async ({ hub }
   expect(model.revision).toBe(commit);
 });
 
-test("a stalled download ends with its job, or with the engine", async ({ hub }) => {
+test("a stalled download ends with its job, or with the checker", async ({ hub }) => {
   const downloads = new Downloads();
   hub.intercept = asksForWeights;
   for (const repo of ["acme/taken", "acme/left"]) {

@@ -11,8 +11,8 @@ import {
 import { join } from "node:path";
 import { build } from "esbuild";
 import { expect, onTestFinished } from "vitest";
-import { evictDownTo } from "../../../src/hub/eviction.js";
-import { PACKAGE_ROOT } from "../../../src/setup/paths.js";
+import { evictDownTo } from "../../../src/sources/hub/eviction.js";
+import { PACKAGE_ROOT } from "../../../src/toolchain/paths.js";
 import {
   CONFIG,
   fetchModel,

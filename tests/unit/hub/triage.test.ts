@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { describe, expect, onTestFinished, vi } from "vitest";
-import { materializeConfig } from "../../../src/hub/materialize.js";
+import { materializeConfig } from "../../../src/sources/hub/materialize.js";
 import {
   CONFIG,
   fetchModel,

@@ -2,7 +2,7 @@ import { truncateSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { beforeEach, expect, vi } from "vitest";
-import { MAX_LIST_BYTES } from "../../../src/select/list/list-text.js";
+import { MAX_LIST_BYTES } from "../../../src/sources/select/list/list-text.js";
 import { select, test, usageError, writeFiles } from "../../support/hub-world.js";
 
 const MODELS = ["gpt2", "acme/a", "acme/b.v1"];

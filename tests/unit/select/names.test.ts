@@ -1,7 +1,7 @@
 import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, vi } from "vitest";
-import { parseHubUrl } from "../../../src/select/hub-name.js";
+import { parseHubUrl } from "../../../src/sources/select/hub-name.js";
 import {
   fetchModel,
   keysOf,

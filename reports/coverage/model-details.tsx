@@ -1,0 +1,195 @@
+import type { JSX } from "preact";
+import { cellLabel } from "../../src/compare/describe.js";
+import {
+  firstLines,
+  formatCount,
+  formatError,
+  formatUnits,
+  plural,
+  printable,
+} from "../../src/lib/text.js";
+import type { CoverageModel } from "../../src/publish/formats.js";
+import { Badge, Card, Definitions, FileLinks, formatDate } from "../shared/parts.js";
+import { type Column, Table } from "../shared/table.js";
+import { Support } from "./causes.js";
+
+type Props = { model: CoverageModel };
+
+function code(text: string | undefined): JSX.Element | undefined {
+  return text ? <code>{text}</code> : undefined;
+}
+
+export function BlameCard({ model: { blame, artifacts } }: Props): JSX.Element | null {
+  const reproducer = artifacts.filter((artifact) => artifact.kind === "reproducer");
+  if (!blame && reproducer.length === 0) return null;
+  return (
+    <Card title="Blame" wide>
+      {blame && (
+        <>
+          <p class="lead">{printable(blame.summary)}</p>
+          <Definitions
+            entries={[
+              ["Module", code(blame.module === "" ? "(the model itself)" : blame.module)],
+              ["Operator", code(blame.op)],
+              ["Pass", blame.pass],
+              ["Shapes", code(blame.shapes?.join(", "))],
+              ["Source", code(blame.source)],
+              ["Only in", blame.onlyModes?.join(", ")],
+              ["Probed cell", cellLabel(blame.cell)],
+            ]}
+          />
+        </>
+      )}
+      {reproducer.length > 0 && (
+        <details>
+          <summary>
+            Reproducer: {plural(reproducer.length, "file")} to attach to a bug report
+          </summary>
+          <FileLinks files={reproducer} />
+        </details>
+      )}
+    </Card>
+  );
+}
+
+export function Advice({ model: { advice } }: Props): JSX.Element | null {
+  if (!advice) return null;
+  const budget = `your error budget of ${formatError(advice.budget)}`;
+  const columns: Column<(typeof advice.levels)[number]>[] = [
+    { title: "Precision", cell: (level) => level.precision },
+    { title: "Centred error", class: "number", cell: (level) => formatError(level.error) },
+    { title: "Cosine", class: "number", cell: (level) => level.cosine?.toFixed(6) },
+    { title: "Budget", cell: (level) => (level.error <= advice.budget ? "within" : "over") },
+  ];
+  return (
+    <Card
+      title="Precision advice"
+      hint="Whether a precision is good enough for you is apart from whether the backend is right."
+    >
+      <p class="lead">
+        {advice.precision ? (
+          <>
+            <strong>{advice.precision}</strong> is the cheapest precision within {budget}.
+          </>
+        ) : (
+          `No precision here is within ${budget}.`
+        )}
+      </p>
+      <Table rows={advice.levels} columns={columns} class="tight" />
+      {advice.functionError !== undefined && (
+        <p class="message">
+          Each error allows {formatError(advice.functionError)} for a TPU's own exp, log and tanh.
+        </p>
+      )}
+    </Card>
+  );
+}
+
+const COMPILE_COLUMNS: Column<CoverageModel["tpuCompile"][number]>[] = [
+  { title: "Chip", cell: (each) => each.target },
+  {
+    title: "Result",
+    class: "wrap",
+    cell: ({ status, reason, message }) => (
+      <>
+        <Badge status={status} text={status === "pass" ? "compiles, fits" : reason} />
+        {message && <p class="message">{printable(message, 600)}</p>}
+      </>
+    ),
+  },
+  {
+    title: "HBM",
+    class: "number",
+    cell: ({ hbmBytes, hbmCapacityBytes }) =>
+      hbmBytes !== undefined && (
+        <>
+          {formatUnits(hbmBytes, "B")}
+          <small>of {formatUnits(hbmCapacityBytes, "B")}</small>
+        </>
+      ),
+  },
+  {
+    title: "Holds for",
+    class: "wrap",
+    cell: (each) => `${each.workload}, ${each.shape}, ${each.dtype}`,
+  },
+];
+
+export function TpuCompiles({ model }: Props): JSX.Element | null {
+  if (model.tpuCompile.length === 0) return null;
+  return (
+    <Card
+      title="The real TPU compiler"
+      hint="Compiled by libtpu, not run. It changes no model's status."
+    >
+      <Table rows={model.tpuCompile} columns={COMPILE_COLUMNS} class="tight" />
+    </Card>
+  );
+}
+
+export function Graph({ model: { graph, artifacts } }: Props): JSX.Element | null {
+  const files = artifacts.filter((artifact) => artifact.kind !== "reproducer");
+  if (!graph && files.length === 0) return null;
+  const operators = Object.entries(graph?.operators ?? {}).map(([op, use]) => ({ op, ...use }));
+  const missing = operators.filter((use) => use.support === "missing").map((use) => use.op);
+  const columns: Column<(typeof operators)[number]>[] = [
+    { title: "Operator", class: "name", cell: (use) => <code>{use.op}</code> },
+    { title: "In TorchTPU", cell: (use) => <Support support={use.support} /> },
+    { title: "Calls", class: "number", cell: (use) => formatCount(use.count) },
+  ];
+  return (
+    <Card title="Graph and logs">
+      <FileLinks files={files} />
+      {missing.length > 0 && (
+        <p>
+          TorchTPU lacks <code>{missing.join(", ")}</code>.
+        </p>
+      )}
+      {operators.length > 0 && (
+        <details>
+          <summary>{plural(operators.length, "operator")} in the exported graph</summary>
+          <Table
+            rows={operators.toSorted((a, b) => b.count - a.count)}
+            columns={columns}
+            class="tight"
+          />
+        </details>
+      )}
+    </Card>
+  );
+}
+
+export function About({ model }: Props): JSX.Element {
+  const { info } = model;
+  const lines = (texts: readonly string[] = []): JSX.Element[] | undefined =>
+    texts.length > 0 ? firstLines(texts, 8).map((text) => <div key={text}>{text}</div>) : undefined;
+  const attempts = model.attempts.map(({ worker, startedAt, outcome, message }) =>
+    [`${outcome} on ${worker}`, formatDate(startedAt), message].filter(Boolean).join(", "),
+  );
+  return (
+    <Card title="Model" wide>
+      <Definitions
+        entries={[
+          ["Class", info && `${info.className} (${info.library})`],
+          ["Parameters", info && formatCount(info.parameters)],
+          [
+            "Weights",
+            [model.weights, info?.checkpointDtype && `saved as ${info.checkpointDtype}`]
+              .filter(Boolean)
+              .join(", "),
+          ],
+          ["Revision", code(model.revision)],
+          ["Task", model.task],
+          [
+            "Inputs",
+            lines(Object.entries(info?.inputs ?? {}).map(([name, type]) => `${name}: ${type}`)),
+          ],
+          ["Seeded weights", lines(info?.missingWeights)],
+          ["Unused weights", lines(info?.unusedWeights)],
+          ["Notes", lines(info?.notes)],
+          ["Attempts", lines(attempts)],
+        ]}
+      />
+    </Card>
+  );
+}

@@ -1,0 +1,247 @@
+"""One investigation of one failing case. Nothing found here changes a verdict."""
+
+import traceback
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tpucheck_runner.core import messages, tensors
+from tpucheck_runner.blame.isolation import IsolatedCall
+from tpucheck_runner.blame.operators import (
+    OpCall,
+    OpCheck,
+    OpWatch,
+    Trail,
+    first_difference,
+)
+from tpucheck_runner.core.repro import errors_between
+from tpucheck_runner.blame.reproducer import write_reproducer
+from tpucheck_runner.blame.taps import CallId, Reading, Record, Taps
+from tpucheck_runner.core.wrapping import Around, wrapped_calls
+from tpucheck_runner.device.cell import DEVICE, DeviceCase, device_settings
+from tpucheck_runner.core.placement import HOST
+from tpucheck_runner.core.sources import source_line
+from tpucheck_runner.workloads.forward import CALL_PREFIXES
+from tpucheck_runner.reference.arithmetic import Arithmetic
+from tpucheck_runner.reference.products import MatrixUnit
+
+Request = messages.ProbeModules | messages.ExecuteProbed | messages.Trace | messages.Reproduce
+# Integer tensors, such as a router's choices, may differ a little by honest rounding.
+EXACT_ALLOWANCE = 0.25
+# A tensor that honest rounding moves this far, such as a zero gradient, can accuse nobody.
+ONLY_NOISE = 0.25
+# A module that is wrong in every layer is blamed where it first is.
+LIKE_EXCESS = 10
+
+
+class Investigation:
+    def __init__(self, device: DeviceCase, model: messages.Load) -> None:
+        self.device = device
+        self.case = device.case
+        self.model = model
+        self._call = 0
+        self._record: Record | None = None
+        self._weight_gradients: tensors.Outputs = {}
+        self._culprit: IsolatedCall | None = None
+        self._op: OpCall | None = None
+
+    def answer(self, request: Request) -> dict[str, Any]:
+        match request:
+            case messages.ProbeModules():
+                return self.probe_modules(request)
+            case messages.ExecuteProbed():
+                return self.execute_probed(request)
+            case messages.Trace():
+                self.trace(request)
+            case messages.Reproduce():
+                called = CallId(request.module, 0)
+                isolated = self._culprit or self.isolate(
+                    called if called in self.record else CallId("", 0)
+                )
+                write_reproducer(isolated, self._op, request, self.model)
+        return {}
+
+    def run(
+        self,
+        placed: AbstractContextManager[Any],
+        around: Around,
+        watch: AbstractContextManager[Any] | None = None,
+    ) -> tensors.Outputs:
+        """One pass through wrapped modules. Returns the gradients of the weights, if any."""
+        with placed as inputs, wrapped_calls(self.case.module, around):
+            with watch or nullcontext():
+                results = self.case.step()(inputs)
+                if self.case.training:
+                    results["loss"].backward()
+            weights = self.case.module.named_parameters()
+            return {name: weight.grad.cpu() for name, weight in weights if weight.grad is not None}
+
+    @property
+    def record(self) -> Record:
+        if self._record is None:
+            taps = Taps()
+            with device_settings(self.device.backend, "strict", "highest"):
+                self._weight_gradients = self.run(self.case.placed(HOST, self._call), taps.around)
+            self._record = taps.record
+        return self._record
+
+    def isolate(self, call: CallId, backward: bool = False) -> IsolatedCall:
+        return IsolatedCall(self.device, call.module, self.record[call], backward)
+
+    def read(
+        self,
+        taps: Taps,
+        placed: AbstractContextManager[Any],
+        watch: AbstractContextManager[Any] | None = None,
+    ) -> None:
+        for name, gradient in self.run(placed, taps.around, watch).items():
+            owner = name.rpartition(".")[0]
+            while CallId(owner, 0) not in taps.called and owner:
+                owner = owner.rpartition(".")[0]
+            if (recorded := self._weight_gradients.get(name)) is not None:
+                errors = errors_between(gradient, recorded)
+                taps.readings["weight", name] = Reading(CallId(owner, 0), "backward", errors)
+
+    def probe_modules(self, request: messages.ProbeModules) -> dict[str, Any]:
+        output = request.output.removeprefix(CALL_PREFIXES[1])
+        if (call_number := int(output != request.output)) != self._call:
+            self._call, self._record = call_number, None
+        self._culprit = self._op = None
+        device = Taps(self.record)
+        self.read(device, self.device.placed(request.mode, request.precision, self._call))
+        # A fused layer calls no children on the device, so neither may the yardstick force them.
+        honest = Taps(self.record, only=device.called)
+        arithmetic = Arithmetic(
+            matrix_unit=MatrixUnit(request.precision, 0, request.rounds_vector_products)
+        )
+        self.read(honest, self.case.placed(HOST, self._call), arithmetic.applied())
+
+        measured: list[tuple[Reading, float, float]] = []
+        for place, reading in device.readings.items():
+            yardstick = honest.readings[place].errors if place in honest.readings else [0.0, 0.0]
+            if yardstick[0] > ONLY_NOISE:
+                continue
+            floor = EXACT_ALLOWANCE if reading.exact else request.floor
+            limits = [request.factor * error + floor for error in yardstick]
+            pairs = list(zip(reading.errors, limits, strict=True))[: 1 if reading.exact else 2]
+            measured.append((reading, *max(pairs, key=lambda pair: pair[0] / pair[1])))
+        layers: dict[str, dict[str, Any]] = {}
+        for reading, error, limit in measured:
+            worst = layers.get(name := reading.owner.module)
+            if error > 0 and (worst is None or error / limit > worst["error"] / worst["limit"]):
+                layers[name] = {"module": name, "error": error, "limit": limit}
+
+        reply: dict[str, Any] = {"layers": list(layers.values())}
+        if (guilty := _first_guilty(measured)) is not None:
+            self._culprit = self.isolate(guilty.owner, guilty.direction == "backward")
+            reply["culprit"] = self.find_op(self._culprit, request)
+        elif holder := self.wrong_holder(output, request):
+            self._culprit = holder
+            reply["culprit"] = self.find_op(holder, request)
+        elif request.mode in ("compile", "export") and (call := self.descend(None, request)):
+            self._culprit = self.isolate(call)
+            reply["culprit"] = _module_only(self._culprit)
+        return reply
+
+    def wrong_holder(self, output: str, request: messages.ProbeModules) -> IsolatedCall | None:
+        """Taps see only what passes between modules, and not what one writes into its state."""
+        kind, _, name = output.partition(":")
+        if kind not in ("buffer", "argument"):
+            return None
+        holder = CallId(name.rpartition(".")[0] if kind == "buffer" else "", 0)
+        with suppress(Exception):
+            limits = request.factor, request.floor
+            if self.isolate(holder).is_wrong("strict", request.precision, *limits):
+                eager = request.model_copy(update={"mode": "strict"})
+                return self.isolate(self.descend(holder, eager) or holder)
+        return None
+
+    def descend(self, parent: CallId | None, request: messages.ProbeModules) -> CallId | None:
+        """Taps run eagerly, so a fault of compiling or exporting is sought module by module."""
+        for child in (child for child, call in self.record.items() if call.parent == parent):
+            with suppress(Exception):
+                limits = request.factor, request.floor
+                if self.isolate(child).is_wrong(request.mode, request.precision, *limits):
+                    return self.descend(child, request) or child
+        return None
+
+    def find_op(self, isolated: IsolatedCall, request: messages.ProbeModules) -> dict[str, Any]:
+        on_host, on_tpu = OpWatch(), OpCheck(isolated.name, request.precision)
+        places = isolated.on_host(), isolated.on_device("strict", request.precision)
+        try:
+            for watch, place in zip((on_host, on_tpu), places, strict=True):
+                anomaly_mode = torch.autograd.set_detect_anomaly(
+                    bool(isolated.gradients), check_nan=False
+                )
+                with (
+                    place as inputs,
+                    wrapped_calls(self.case.module, watch.around),
+                    anomaly_mode,
+                    watch,
+                ):
+                    isolated.results(inputs)
+        except Exception:
+            # A call that used up a cache, for one, cannot be repeated alone.
+            traceback.print_exc()
+            return _module_only(isolated)
+        if on_tpu.wrong is not None:
+            self._op = on_tpu.wrong
+            finding, op = "ignores-precision" if on_tpu.ignores_precision else "wrong", on_tpu.wrong
+        else:
+            own = [
+                [c for c in w.calls if c.backward or c.module == isolated.name]
+                for w in (on_host, on_tpu)
+            ]
+            if (difference := first_difference(*own)) is None:
+                return _module_only(isolated)
+            finding, op = difference
+        return {**op.site(), "module": isolated.name, "finding": finding}
+
+    def execute_probed(self, request: messages.ExecuteProbed) -> dict[str, Any]:
+        """As broken up as the taps leave a model, but with every error left to spread."""
+
+        def around(name: str, call: Any, args: Any, kwargs: Any) -> Any:
+            output = call(*args, **kwargs)
+            tensors.to_host(tensors.flatten(output))
+            return output
+
+        settings = device_settings(self.device.backend, request.mode, request.precision)
+        with settings, wrapped_calls(self.case.module, around):
+            outputs = self.case.observe(DEVICE)
+        tensors.save(outputs, Path(request.file))
+        return {"outputs": tensors.describe(outputs)}
+
+    def trace(self, request: messages.Trace) -> None:
+        """Debug mode waits for each op, so an error surfaces at the op that caused it."""
+        trail = Trail(Path(request.trail_file))
+        self._culprit = self._op = None
+        try:
+            self.run(self.device.placed("debug", request.precision), trail.around, trail)
+        except Exception as error:
+            self._op = trail.raised
+            if trail.raised is None:
+                frames = reversed(traceback.extract_tb(error.__traceback__))
+                trail.note(source_line((frame.filename, frame.lineno) for frame in frames))
+        else:
+            Path(request.trail_file).unlink()
+
+
+def _first_guilty(measured: list[tuple[Reading, float, float]]) -> Reading | None:
+    """A wrong forward pass makes its own gradients wrong too, so it is looked at first."""
+    for direction in ("forward", "backward"):
+        over = [
+            (r, error / limit)
+            for r, error, limit in measured
+            if r.direction == direction and error > limit
+        ]
+        if over:
+            worst = max(excess for _, excess in over)
+            return next(reading for reading, excess in over if excess * LIKE_EXCESS >= worst)
+    return None
+
+
+def _module_only(isolated: IsolatedCall) -> dict[str, Any]:
+    direction = "backward" if isolated.gradients else "forward"
+    return {"module": isolated.name, "pass": direction, "finding": "module-only"}

@@ -1,0 +1,1 @@
+"""What every other package builds on: messages, tensors, and a model's objects."""

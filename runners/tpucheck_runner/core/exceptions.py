@@ -1,0 +1,51 @@
+"""Says what an exception is, and where it arose. Whose fault that makes it is not decided here."""
+
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from tpucheck_runner.core.sources import own_line
+from tpucheck_runner.core.subject import ProblemError
+
+MESSAGE_CHARACTERS = 600
+LONGEST_CHAIN = 8
+
+
+class UntraceableError(Exception):
+    """Tracing failed on the device, and it fails on PyTorch's own CPU too."""
+
+    def __init__(self, mode: str, on_cpu: Exception) -> None:
+        super().__init__(summarize(on_cpu))
+        self.mode = mode
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(LONGEST_CHAIN):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+
+
+def summarize(error: BaseException) -> str:
+    is_ours = isinstance(error, ProblemError | UntraceableError)
+    line = " ".join((str(error) if is_ours else f"{type(error).__name__}: {error}").split())
+    return line if len(line) <= MESSAGE_CHARACTERS else line[: MESSAGE_CHARACTERS - 1] + "…"
+
+
+def site_of(error: BaseException) -> dict[str, Any] | None:
+    for link in reversed(list(_chain(error))):
+        frames = reversed(traceback.extract_tb(link.__traceback__))
+        if site := own_line((frame.filename, frame.lineno) for frame in frames):
+            return site
+    return None
+
+
+def exception_facts(error: BaseException) -> dict[str, Any]:
+    facts = {
+        "chain": [summarize(link) for link in _chain(error)],
+        "site": site_of(error),
+        "declined": error.reason if isinstance(error, ProblemError) else None,
+        "untraceable": error.mode if isinstance(error, UntraceableError) else None,
+    }
+    return {name: value for name, value in facts.items() if value is not None}

@@ -1,0 +1,76 @@
+"""Language models that see or hear: each feature vector replaces one placeholder token."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from tpucheck_runner.inputs.traits import Arguments, Facts, Source, setting
+from tpucheck_runner.inputs.text import Row
+
+TOKEN_SETTINGS = {
+    "image": ("image_token_id", "image_token_index", "image_patch_id", "video_token_id"),
+    "audio": ("audio_token_id", "audio_token_index"),
+}
+OPENERS = {"image": ("vision_start_token_id", "image_start_token_id"), "audio": ()}
+CLOSERS = {"image": ("vision_end_token_id", "image_end_token_id"), "audio": ()}
+
+
+@dataclass(frozen=True)
+class Medium:
+    kind: str
+    source: Source
+    # The tokens that stand for one row's picture or sound.
+    tokens: tuple[int, ...] = ()
+
+
+def placeholder_id(facts: Facts, kind: str) -> int | None:
+    if "input_ids" not in facts.parameters or kind not in TOKEN_SETTINGS:
+        return None
+    token: int | None = setting(facts.config, *TOKEN_SETTINGS[kind])
+    return token
+
+
+def with_placeholders(facts: Facts, medium: Medium) -> Medium:
+    token = placeholder_id(facts, medium.kind)
+    if token is None:
+        return medium
+    count = _count_features(facts, medium)
+    opener, closer = (setting(facts.config, *names[medium.kind]) for names in (OPENERS, CLOSERS))
+    tokens = [opener, *[token] * count, closer]
+    return Medium(medium.kind, medium.source, tuple(t for t in tokens if t is not None))
+
+
+def insert(row: Row, media: tuple[Medium, ...]) -> Row:
+    tokens = [token for medium in media for token in medium.tokens]
+    return Row([row.ids[0], *tokens, *row.ids[1:]]) if tokens else row
+
+
+def token_kinds(facts: Facts, ids: torch.Tensor) -> Arguments:
+    token = placeholder_id(facts, "image")
+    if token is None or not (ids == token).any():
+        return {}
+    name = "mm_token_type_ids" if "mm_token_type_ids" in facts.parameters else "token_type_ids"
+    return facts.accepted({name: (ids == token).long()})
+
+
+def _count_features(facts: Facts, medium: Medium) -> int:
+    """Asks the model's own encoder, since every family pools and tiles in its own way."""
+    if count := setting(facts.config, "num_query_tokens"):
+        return int(count)
+    method = f"get_{medium.kind}_features"
+    # The innermost, as outer models only pass their arguments on.
+    encoders = [getattr(part, method) for part in facts.module.modules() if hasattr(part, method)]
+    if not encoders:
+        # The model attends to the features from the side, and one token marks the place.
+        return 1
+    encode = encoders[-1]
+    names = inspect.signature(encode).parameters
+    arguments = medium.source(torch.Generator().manual_seed(0), 1)
+    encoded = encode(**{name: value for name, value in arguments.items() if name in names})
+    features: Any = getattr(encoded, "pooler_output", encoded)
+    if features is None:
+        features = encoded.last_hidden_state
+    return sum(leaf.numel() // leaf.shape[-1] for leaf in tree_leaves(features))

@@ -1,0 +1,80 @@
+"""One runner's life: answer the harness's requests, one at a time, on a socket of their own."""
+
+import faulthandler
+import json
+import os
+import socket
+import traceback
+from pathlib import Path
+from typing import Any
+
+from tpucheck_runner.core import messages
+from tpucheck_runner.device.requests import DeviceRequests
+from tpucheck_runner.core.exceptions import exception_facts
+from tpucheck_runner.workloads.loaded import LoadedModel
+from tpucheck_runner.process.backend import Backend
+from tpucheck_runner.process.dependencies import Dependencies
+from tpucheck_runner.process.machine_lock import MachineLock
+from tpucheck_runner.reference.writer import prepare_case, write_reference
+from tpucheck_runner.core.subject import ProblemError
+
+
+class Session:
+    def __init__(self, command: messages.Fork, backend: Backend) -> None:
+        connection = socket.socket(socket.AF_UNIX)
+        connection.connect(command.socket)
+        self.channel = connection.makefile("rwb")
+        self.lock = MachineLock(Path(os.environ["TPUCHECK_LOCKS"]))
+        self.dependencies = Dependencies()
+        self.model: LoadedModel | None = None
+        self.device: DeviceRequests | None = None
+        if command.role == "device":
+            backend.claim_chip()
+            self.device = DeviceRequests(backend.name, command, self.enter_stage)
+
+    def send(self, kind: str, **fields: object) -> None:
+        message = {"version": messages.VERSION, "type": kind, **fields}
+        self.channel.write(json.dumps(message, allow_nan=False).encode() + b"\n")
+        self.channel.flush()
+
+    def enter_stage(self, stage: str) -> None:
+        self.send("stage", stage=stage)
+
+    def serve(self) -> None:
+        for line in self.channel:
+            try:
+                request = messages.Envelope.model_validate_json(line).request
+                self.send("reply", value=self.answer_in_turn(request))
+            except (Exception, SystemExit) as error:
+                traceback.print_exc()
+                self.send("raised", exception=exception_facts(error))
+
+    def answer_in_turn(self, request: messages.Request) -> Any:
+        if isinstance(request, messages.Reserve):
+            self.lock.reserve(request.alone)
+            return {}
+        with self.lock.working():
+            # The harness starts its clock here, so waiting for the machine costs no cell its time.
+            self.send("started")
+            return self.answer(request)
+
+    def answer(self, request: messages.Request) -> Any:
+        if isinstance(request, messages.Load):
+            self.dependencies.watch(request.kind == "script")
+            self.model = LoadedModel(request, self.enter_stage)
+            return self.model.describe()
+        if isinstance(request, messages.ListDependencies):
+            return self.dependencies.report()
+        if isinstance(request, messages.Prepare) and self.model is not None:
+            return prepare_case(self.model, request.case)
+        if isinstance(request, messages.Reference) and self.model is not None:
+            return write_reference(self.model, request, lambda: self.send("started"))
+        if self.device is None:
+            raise ProblemError("environment", f"This runner cannot answer {request.type} now.")
+        return self.device.answer(request, self.model)
+
+
+def serve_requests(command: messages.Fork, backend: Backend) -> None:
+    # A crash then leaves the Python stack in the log.
+    faulthandler.enable(all_threads=False)
+    Session(command, backend).serve()

@@ -1,0 +1,292 @@
+"""Writes one case's reference, float32 run and yardsticks. This process never opens the device."""
+
+import traceback
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+
+from tpucheck_runner.core import messages, tensors
+from tpucheck_runner.inputs.problems import is_out_of_memory
+from tpucheck_runner.workloads.loaded import DRAWS_FILE, LoadedModel, failing_as, save_preparation
+from tpucheck_runner.core.placement import HOST, Placement
+from tpucheck_runner.core.subject import ProblemError
+from tpucheck_runner.core.tensors import Outputs
+from tpucheck_runner.workloads.forward import Forward
+from tpucheck_runner.reference.arithmetic import Arithmetic
+from tpucheck_runner.reference.decisions import (
+    Choices,
+    Decider,
+    Policy,
+    Tip,
+    any_may_tip,
+    has_kinks,
+)
+from tpucheck_runner.reference.draws import Replay, draws_any
+from tpucheck_runner.reference.functions import InexactFunctions
+from tpucheck_runner.reference.products import MatrixUnit
+from tpucheck_runner.reference.undefined import padded_rows, undefined_rows
+
+# The error of a large output barely varies between perturbations. That of a small one does, so
+# further perturbations are run for the small outputs alone.
+SMALL_OUTPUT_ELEMENTS = 1 << 13
+FURTHER_SAMPLES, FURTHER_SAMPLES_IF_COSTLY = 4, 1
+# In elements that one call produces or multiplies. A handful of scores, or a loss, is worth more.
+COSTLY_ELEMENTS, COSTLY_WHERE_ERRATIC, HANDFUL = 1 << 26, 1 << 30, 64
+# With the first turn, these reach every candidate of a tie among up to seven.
+FURTHER_TURNS = (-1, 2, -2, 3, -3)
+MIXTURES = 8
+
+
+def prepare_case(model: LoadedModel, key: messages.CaseKey) -> dict[str, Any]:
+    case = model.new_case(key)
+    with failing_as("invalid-reference"):
+        case.prepare()
+        draws = draws_any(lambda watch: case.observe(HOST, watch=lambda _: watch))
+    save_preparation(case, Path(key.folder))
+    return {"draws": draws}
+
+
+def write_reference(
+    model: LoadedModel, request: messages.Reference, restart_clock: Callable[[], None]
+) -> dict[str, Any]:
+    case = model.prepared_case(request.case)
+    with failing_as("invalid-reference"):
+        return ReferenceWriter(case, request, restart_clock).write()
+
+
+class ReferenceWriter:
+    def __init__(
+        self, case: Forward, request: messages.Reference, restart_clock: Callable[[], None]
+    ) -> None:
+        self.case = case
+        self.request = request
+        self.restart_clock = restart_clock
+        self.choices: Choices = {}
+        self.opaque_ops: set[str] = set()
+        folder = Path(request.case.folder)
+        self.draws = load_file(folder / DRAWS_FILE) if request.device_draws else None
+        self.implausible_draws: list[str] = []
+        self.plain = self.run(Arithmetic(self.decider("record")))
+
+    def write(self) -> dict[str, Any]:
+        plain, implausible_draws = self.plain, sorted(set(self.implausible_draws))
+        _require_same(plain, self.run(Arithmetic()))
+        reference, kind = self.best_reference()
+        files = {
+            "reference": self.save(reference, "reference"),
+            "float32": self.save(plain, "float32"),
+            "undefined": self.save(self.undefined(reference), "undefined"),
+        }
+        del reference
+        return {
+            **files,
+            "kind": kind,
+            "outputs": tensors.describe(plain),
+            "inputs": ", ".join(map(tensors.signature, self.case.inputs())),
+            "calls": self.case.calls,
+            "yardsticks": {level: self.yardsticks(level) for level in self.request.precisions},
+            "tpuFunctions": self.with_tpu_functions(),
+            "kinked": has_kinks(self.choices),
+            "opaqueOps": sorted(self.opaque_ops),
+            "implausibleDraws": implausible_draws,
+        }
+
+    def decider(self, policy: Policy | Tip) -> Decider:
+        return Decider(self.choices, policy, self.case.training)
+
+    def matrix_unit(self, precision: messages.Precision, seed: int = 0) -> MatrixUnit:
+        return MatrixUnit(precision, seed, self.request.rounds_vector_products)
+
+    def run(self, arithmetic: Arithmetic | None, placement: Placement = HOST) -> Outputs:
+        """With no arithmetic, PyTorch runs as it does for anyone, with its fused kernels."""
+        self.restart_clock()
+        replay = None if self.draws is None else Replay(self.draws)
+
+        @contextmanager
+        def watch(call: int) -> Iterator[None]:
+            with replay or nullcontext(), arithmetic.applied() if arithmetic else nullcontext():
+                yield
+
+        outputs = self.case.observe(placement, watch=watch)
+        self.implausible_draws = replay.implausible if replay else []
+        return outputs
+
+    def save(self, outputs: Outputs, stem: str, only: Collection[str] | None = None) -> str:
+        kept = outputs if only is None else {name: outputs[name] for name in only}
+        with failing_as("environment"):
+            tensors.save(kept, Path(self.request.case.folder, f"{stem}.safetensors"))
+        return f"{stem}.safetensors"
+
+    def best_reference(self) -> tuple[Outputs, str]:
+        plain = self.plain
+        for override_casts in (True, False):
+            arithmetic = Arithmetic(self.decider("hold"), widen=override_casts)
+            try:
+                with _float64_by_default(), _eager_experts(self.case.module):
+                    wide = _aligned(self.run(arithmetic, Placement(bits=64)), plain)
+            except Exception as error:
+                _unless_out_of_memory(error)
+                continue
+            if not any(_blew_up(wide[name], plain[name]) for name in plain):
+                return wide, "float64" if arithmetic.narrowest_bits == 64 else "mixed"
+        if self.case.bfloat16:
+            outputs = self.run(Arithmetic(self.decider("hold")), Placement(bits=32))
+            return _aligned(outputs, plain), "float32"
+        return plain, "float32"
+
+    def undefined(self, reference: Outputs) -> Outputs:
+        # No fast path runs where gradients are taken.
+        fused = {} if self.case.training else self.run(None)
+        marks = {}
+        for name, plain in self.plain.items():
+            padded = padded_rows(plain, self.case.padding_masks(name))
+            rows = undefined_rows(name, reference[name], plain, fused.get(name), padded)
+            if rows is not None:
+                marks[name] = rows
+        return marks
+
+    def with_tpu_functions(self) -> str | None:
+        """Exact products and a TPU's own exp, log and tanh: what precision advice allows for."""
+        functions = InexactFunctions(self.request.tpu_function_errors, seed=0)
+        if not self.request.tpu_function_errors:
+            return None
+        outputs = self.run(Arithmetic(self.decider("hold"), functions=functions))
+        return (
+            self.save(_aligned(outputs, self.plain), "functions") if functions.disturbed else None
+        )
+
+    def yardsticks(self, precision: messages.Precision) -> dict[str, Any]:
+        # The first has exact functions, so its noise shows which choices a product feeds.
+        first = Arithmetic(self.decider("measure"), self.matrix_unit(precision))
+        exact = _aligned(self.run(first), self.plain)
+        self.opaque_ops |= first.opaque_ops
+        elements = first.elements // self.case.calls
+        samples = [self.save(exact, f"{precision}-0")]
+        small = [name for name, t in exact.items() if t.numel() <= SMALL_OUTPUT_ELEMENTS]
+        further: list[str] = []
+        if first.products or self.request.function_errors:
+            samples.append(self.perturbed(precision, 1))
+            erratic = any(tensor.numel() < HANDFUL for tensor in exact.values())
+            costly = elements > (COSTLY_WHERE_ERRATIC if erratic else COSTLY_ELEMENTS)
+            count = FURTHER_SAMPLES_IF_COSTLY if costly else FURTHER_SAMPLES
+            further = [
+                self.perturbed(precision, 2 + i, small) for i in range(count if small else 0)
+            ]
+        return {
+            "samples": samples,
+            "further": {"samples": further, "outputs": small},
+            **self.ties(precision, exact, costly=elements > COSTLY_ELEMENTS),
+        }
+
+    def perturbed(
+        self, precision: messages.Precision, seed: int, only: Collection[str] | None = None
+    ) -> str:
+        functions = InexactFunctions(self.request.function_errors, seed)
+        arithmetic = Arithmetic(self.decider("widen"), self.matrix_unit(precision, seed), functions)
+        return self.save(_aligned(self.run(arithmetic), self.plain), f"{precision}-{seed}", only)
+
+    def ties(self, precision: messages.Precision, exact: Outputs, costly: bool) -> dict[str, Any]:
+        """The outputs with every near tie tipped, and where affordable each other way it can go."""
+        tipped = self.tipped(precision, exact, Tip()) if any_may_tip(self.choices) else exact
+        moved = [] if tipped is exact else _differing(exact, tipped)
+        if not moved:
+            return {"tipped": None, "ties": {"outputs": [], "candidates": [], "mixtures": []}}
+        if costly or has_kinks(self.choices):
+            moved = [name for name in moved if not exact[name].is_floating_point()]
+        candidates, mixtures = [], []
+        for turn in FURTHER_TURNS if moved else ():
+            outputs = self.tipped(precision, exact, Tip(turn))
+            if turn == -1 and not _differing(tipped, outputs):
+                # Both ways round are the same, so every tie is between two.
+                break
+            candidates.append(self.save(outputs, f"{precision}-turn{turn}", moved))
+        for seed in range(MIXTURES if moved else 0):
+            outputs = self.tipped(precision, exact, Tip(1, torch.Generator().manual_seed(seed)))
+            mixtures.append(self.save(outputs, f"{precision}-mixture{seed}", moved))
+        return {
+            "tipped": self.save(tipped, f"{precision}-tipped"),
+            "ties": {"outputs": moved, "candidates": candidates, "mixtures": mixtures},
+        }
+
+    def tipped(self, precision: messages.Precision, untipped: Outputs, tip: Tip) -> Outputs:
+        try:
+            outputs = self.run(Arithmetic(self.decider(tip), self.matrix_unit(precision)))
+        except Exception as error:
+            # Tipped choices can contradict each other. Without this run nothing is excused.
+            _unless_out_of_memory(error)
+            return untipped
+        return {
+            name: outputs[name] if name in outputs and outputs[name].shape == base.shape else base
+            for name, base in untipped.items()
+        }
+
+
+def _unless_out_of_memory(error: Exception) -> None:
+    """A weaker reference must come from the model, never from the state of the machine."""
+    if is_out_of_memory(error):
+        raise error
+    traceback.print_exception(error)
+
+
+def _differing(first: Outputs, second: Outputs) -> list[str]:
+    def same(a: torch.Tensor, b: torch.Tensor) -> bool:
+        return a.shape == b.shape and bool(((a == b) | (a.isnan() & b.isnan())).all())
+
+    shared = first.keys() & second.keys()
+    return [n for n in {**first, **second} if n not in shared or not same(first[n], second[n])]
+
+
+def _require_same(first: Outputs, second: Outputs) -> None:
+    if changed := _differing(first, second):
+        message = f"Two seeded float32 runs on PyTorch's CPU differ in {changed[0]}."
+        raise ProblemError("unstable-reference", message)
+
+
+def _aligned(outputs: Outputs, plain: Outputs) -> Outputs:
+    """Makes a wider run comparable: `finfo.min` as a fill value depends on the dtype."""
+    if {n: t.shape for n, t in outputs.items()} != {n: t.shape for n, t in plain.items()}:
+        raise ProblemError("unstable-reference", "Rounding changes the shapes of the outputs.")
+    for name, wide in outputs.items():
+        narrow = plain[name]
+        if narrow.is_floating_point() and wide.dtype != narrow.dtype:
+            largest = torch.finfo(narrow.dtype).max
+            narrow = narrow.to(wide.dtype)
+            is_fill = (wide.abs() > largest) & wide.isfinite() & narrow.isfinite()
+            outputs[name] = torch.where(is_fill & (narrow.abs() > largest / 2**16), narrow, wide)
+    return outputs
+
+
+def _blew_up(wide: torch.Tensor, plain: torch.Tensor) -> bool:
+    """Some models multiply by a mask's fill value, which only float32's range survives."""
+    if not plain.is_floating_point() or not plain.numel() or not plain.isfinite().all():
+        return False
+    largest = float(plain.abs().max())
+    return largest > 0 and not float(wide.abs().max()) < largest * 2**20
+
+
+@contextmanager
+def _float64_by_default() -> Iterator[None]:
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@contextmanager
+def _eager_experts(module: torch.nn.Module) -> Iterator[None]:
+    """transformers' grouped expert product has no float64 kernel."""
+    configs = {id(config): config for m in module.modules() if (config := vars(m).get("config"))}
+    name = "_experts_implementation_internal"
+    before = [(c, getattr(c, name)) for c in configs.values() if getattr(c, name, None)]
+    for config, _ in before:
+        setattr(config, name, "eager")
+    try:
+        yield
+    finally:
+        for config, implementation in before:
+            setattr(config, name, implementation)

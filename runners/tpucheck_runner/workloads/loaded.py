@@ -1,0 +1,120 @@
+"""A runner's one model, and the cases that can be made of it."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+
+from tpucheck_runner import loading
+from tpucheck_runner.core import messages
+from tpucheck_runner.core.objects import tensors_within
+from tpucheck_runner.core.placement import fingerprint, tied_weights
+from tpucheck_runner.core.subject import Batch, InputRequest, LoadRequest, ProblemError
+from tpucheck_runner.core.tensors import save, signature
+from tpucheck_runner.workloads.forward import Forward, Plan
+from tpucheck_runner.workloads.generate import Generate
+from tpucheck_runner.workloads.train import Train
+
+PREPARED_FILE, PLAN_FILE, DRAWS_FILE = "prepared.safetensors", "plan.json", "draws.safetensors"
+# Batch and length. `odd` is a multiple of no tile, and `long` is past 512 tokens.
+SHAPES = {"single": (1, 16), "odd": (3, 45), "long": (1, 520), "dynamic": (3, 24)}
+
+
+@contextmanager
+def failing_as(reason: str) -> Iterator[None]:
+    """Keeps our own trouble, or the model's, from being charged to the backend."""
+    try:
+        yield
+    except ProblemError:
+        raise
+    except Exception as error:
+        raise ProblemError(reason, f"{type(error).__name__}: {error}") from error
+
+
+class LoadedModel:
+    def __init__(self, request: messages.Load, enter_stage: Callable[[str], None]) -> None:
+        self.request = request
+        self.inputs = InputRequest(request.seed, request.batch, request.length, request.inputs_file)
+        load = loading.load_weightless if request.weightless else loading.load
+        with failing_as("load"):
+            self.subject = load(
+                LoadRequest(
+                    kind=request.kind,
+                    location=request.location,
+                    key=request.key,
+                    base_location=request.base_location,
+                    seed=request.seed,
+                    allow_remote_code=request.allow_remote_code,
+                    allow_pickle=request.allow_pickle,
+                )
+            )
+        enter_stage("inputs")
+        with failing_as("inputs"):
+            self.batch = self.subject.make_batch(self.inputs)
+
+    def describe(self) -> dict[str, Any]:
+        subject = self.subject
+        tensors = input_tensors(self.batch)
+        return {
+            "fingerprint": fingerprint(subject, tensors.values()),
+            "info": {
+                "architecture": subject.architecture,
+                "className": type(subject.module).__name__,
+                "library": subject.library,
+                "modality": subject.modality,
+                "parameters": sum(weight.numel() for weight in subject.module.parameters()),
+                "checkpointDtype": subject.checkpoint_dtype,
+                "missingWeights": subject.missing_weights,
+                "unusedWeights": subject.unused_weights,
+                "inputs": {name: signature(tensor) for name, tensor in tensors.items()},
+                "notes": subject.notes + _note_on_ties(subject.module),
+            },
+        }
+
+    def new_case(self, key: messages.CaseKey) -> Forward:
+        seed = self.inputs.seed
+        with failing_as("inputs"):
+            if key.workload == "train":
+                return Train(self.subject, self.batch, seed)
+            if key.workload == "generate":
+                return Generate(self.subject, self.batch, seed)
+            if key.workload == "shapes":
+                return Forward(self.subject, self.resized(*SHAPES[key.variant]), seed)
+            return Forward(self.subject, self.batch, seed, bfloat16=key.workload == "bfloat16")
+
+    def prepared_case(self, key: messages.CaseKey) -> Forward:
+        case = self.new_case(key)
+        with failing_as("environment"):
+            case.prepared = load_file(Path(key.folder, PREPARED_FILE))
+            case.plan = Plan(**json.loads(Path(key.folder, PLAN_FILE).read_text()))
+        return case
+
+    def resized(self, batch: int, length: int | None) -> Batch:
+        if not self.subject.has_length:
+            if length == SHAPES["long"][1]:
+                raise ProblemError("not-applicable", "This model's inputs have no length to vary.")
+            length = None
+        return self.subject.make_batch(replace(self.inputs, batch=batch, length=length, file=None))
+
+
+def save_preparation(case: Forward, folder: Path) -> None:
+    with failing_as("environment"):
+        save(case.prepared, folder / PREPARED_FILE)
+        (folder / PLAN_FILE).write_text(json.dumps(asdict(case.plan)))
+
+
+def _note_on_ties(module: torch.nn.Module) -> list[str]:
+    return [
+        f"{name} is tied to {first}. Module.to unties weights on a TPU: before you train, tie them "
+        "again after the move, as is done here"
+        for name, first in tied_weights(module)[:1]
+    ]
+
+
+def input_tensors(batch: Batch) -> dict[str, torch.Tensor]:
+    return tensors_within({**{f"argument{i}": v for i, v in enumerate(batch.args)}, **batch.kwargs})

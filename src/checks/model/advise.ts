@@ -1,0 +1,112 @@
+// Finds a small set of modules that need more than medium, by trying mixes on the device.
+import { materialize } from "../../sources/hub/materialize.js";
+import { EnvironmentError } from "../../protocol/errors.js";
+import type { Job } from "../../protocol/job.js";
+import type { Reply } from "../../protocol/runner.js";
+import { PRECISIONS, type Precision } from "../../protocol/vocabulary.js";
+import { errorOnTpu } from "../../verdict/advice.js";
+import { CellExecutor } from "./cell-executor.js";
+import type { Machine } from "../../machine/machine.js";
+import { consultOracle } from "./oracle.js";
+import { Workspace } from "./workspace.js";
+
+/** Each trial is one run of the model. */
+const MOST_TRIALS = 150;
+
+export interface Advice {
+  levels: { precision: Precision; error: number }[];
+  /** What a TPU's own exp, log and tanh may add. Every error here includes it. */
+  functionError?: number;
+  /** The cheapest level that meets the budget when the whole model runs at it. */
+  precision?: Precision;
+  /** Present where running only these modules at that level, and the rest at medium, is enough. */
+  mix?: { modules: string[]; error: number; products: number; allProducts: number };
+  /** Why some level has no error to show. */
+  problems: string[];
+}
+
+type Modules = Reply<"listModules">;
+
+/** Splits each raised module into those that it calls, and drops what the budget can spare. */
+export async function narrow(
+  modules: Modules,
+  meetsBudget: (raised: string[]) => Promise<boolean>,
+): Promise<string[]> {
+  let raised = [""];
+  let trials = 0;
+  const accept = async (candidate: string[]): Promise<boolean> => {
+    const accepted = trials++ < MOST_TRIALS && (await meetsBudget(candidate));
+    if (accepted) raised = candidate;
+    return accepted;
+  };
+  const childrenOf = (name: string): string[] =>
+    modules.filter((m) => m.caller === name).map((m) => m.name);
+  const visited = [""];
+  for (const name of visited) {
+    const children = childrenOf(name);
+    if (
+      children.length === 0 ||
+      !(await accept([...raised.filter((n) => n !== name), ...children]))
+    )
+      continue;
+    for (const child of children) {
+      if (!(await accept(raised.filter((n) => n !== child)))) visited.push(child);
+    }
+  }
+  // One name is easier to use than all of its children's.
+  for (const name of visited.toReversed()) {
+    const children = childrenOf(name);
+    if (children.length > 0 && children.every((child) => raised.includes(child))) {
+      raised = [...raised.filter((n) => !children.includes(n)), name];
+    }
+  }
+  return modules.map(({ name }) => name).filter((name) => raised.includes(name));
+}
+
+async function search(device: CellExecutor, budget: number): Promise<Advice> {
+  const functionError = await device.reference.functionError();
+  const advice: Advice = { levels: [], functionError, problems: [] };
+  for (const precision of PRECISIONS) {
+    const { status, message, outputs } = await device.run({ mode: "strict", precision });
+    if (status === "pass")
+      advice.levels.push({ precision, error: errorOnTpu(outputs, functionError) });
+    else advice.problems.push(`${precision}: ${status}. ${message}`);
+  }
+  if (advice.levels.length === 0)
+    throw new EnvironmentError(`No precision passes. ${advice.problems[0]}`);
+  const level = advice.levels.find(({ error }) => error <= budget)?.precision;
+  if (level === undefined || level === "medium") return { ...advice, precision: level };
+
+  const errorOf = async (names: string[]): Promise<number> => {
+    const raised = Object.fromEntries(names.map((name) => [name, level]));
+    const { status, outputs } = await device.run({ mode: "strict", precision: "medium" }, raised);
+    return status === "pass" ? errorOnTpu(outputs, functionError) : Number.POSITIVE_INFINITY;
+  };
+  const all = await device.ask("listModules", { case: device.reference.key });
+  const modules = await narrow(all, async (names) => (await errorOf(names)) <= budget);
+  const error = await errorOf(modules);
+  if (modules.includes("") || error > budget) return { ...advice, precision: level };
+  const count = (names: string[]): number =>
+    all.reduce((n, m) => n + (names.includes(m.name) ? m.products : 0), 0);
+  return {
+    ...advice,
+    precision: level,
+    mix: { modules, error, products: count(modules), allProducts: count([""]) },
+  };
+}
+
+export async function advise(machine: Machine, job: Job, signal: AbortSignal): Promise<Advice> {
+  const model = await materialize(job.model, job.settings, { signal, onProgress: () => {} });
+  const workspace = await Workspace.open(machine, job, model, signal);
+  try {
+    const reference = await consultOracle(
+      workspace,
+      { workload: "forward", variant: "default" },
+      () => {},
+    );
+    return await search(new CellExecutor(workspace, reference), job.settings.errorBudget);
+  } finally {
+    await workspace.close();
+    await model.release();
+  }
+}

@@ -1,0 +1,167 @@
+// Says where a failing cell goes wrong. Nothing found here changes a verdict.
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
+import type { Blame, CellResult } from "../../protocol/results.js";
+import { type Reply, Site } from "../../protocol/runner.js";
+import { cellId, MODES, type Mode, PRECISIONS } from "../../protocol/vocabulary.js";
+import { excess, judge } from "../../verdict/judge.js";
+import { PROFILES } from "../../verdict/limit.js";
+import type { CellExecutor } from "./cell-executor.js";
+import { keepReproducer } from "./reproducer.js";
+import { unlessFailed } from "./workspace.js";
+
+type Finding = Omit<Blame, "cell" | "durationMs" | "onlyModes">;
+type Culprit = NonNullable<Reply<"probeModules">["culprit"]>;
+
+/** Modules are compared with float32, not float64, so both sides bring their own rounding. */
+const FLOOR_MULTIPLE = 3;
+
+/** Errors that each stay within their own limit can pass the whole's, but not by more than this. */
+const MOST_ACCUMULATED_EXCESS = 3;
+/** Mismatches this close in size are taken for one fault. */
+const LIKE_ERROR_RATIO = 4;
+const MOST_PROBES = 4;
+
+const FINDINGS: Record<Culprit["finding"], (op?: string) => string> = {
+  wrong: (op) => `${op} is wrong even when its inputs are right`,
+  "ignores-precision": (op) => `${op} ignores the precision: its products are emitted without it`,
+  extra: (op) => `the device runs ${op} where the CPU does not`,
+  skipped: (op) => `the device skips ${op}, which the CPU runs`,
+  "module-only": () => "its result is wrong even when it is fed the reference's inputs",
+};
+
+/**
+ * Traces each distinct failure of a case to its operator, and notes that in the cells. Returns the
+ * blame for the one that is easiest to see: the earliest mode, at the highest precision.
+ */
+export async function investigate(
+  device: CellExecutor,
+  results: CellResult[],
+  withReproducer = true,
+): Promise<Blame | undefined> {
+  const order = (cell: CellResult): number =>
+    Number(cell.flaky ?? false) * 100 +
+    MODES.indexOf(cell.mode) * 10 -
+    PRECISIONS.indexOf(cell.precision);
+  const failing = results
+    .filter(({ status }) => status === "fail")
+    .sort((a, b) => order(a) - order(b));
+  const probed = new Map<CellResult, Blame>();
+  for (const cell of failing) {
+    const twin = [...probed.keys()].find((other) => failsAlike(cell, other));
+    if (!twin && probed.size < MOST_PROBES) {
+      probed.set(cell, await blameCell(device, cell, results, withReproducer && probed.size === 0));
+    }
+    cell.op = probed.get(twin ?? cell)?.op;
+  }
+  return [...probed.values()][0];
+}
+
+function failsAlike(a: CellResult, b: CellResult): boolean {
+  if (a.reason !== b.reason) return false;
+  if (a.reason !== "mismatch") return a.message === b.message;
+  if (a.decidedBy?.limit === 0 || b.decidedBy?.limit === 0)
+    return a.decidedBy?.measure === b.decidedBy?.measure;
+  const errors = [a.error ?? 0, b.error ?? 0];
+  return Math.max(...errors) <= LIKE_ERROR_RATIO * Math.min(...errors);
+}
+
+async function blameCell(
+  device: CellExecutor,
+  cell: CellResult,
+  results: CellResult[],
+  withReproducer: boolean,
+): Promise<Blame> {
+  const { factor, floor } = PROFILES[device.workspace.settings.backend];
+  const limits = { factor, floor: floor * FLOOR_MULTIPLE };
+  const started = performance.now();
+  const finding = await findCause(device, cell, limits);
+  const durationMs = Math.round(performance.now() - started);
+  const onlyModes = modesThatFail(cell, results);
+  const summary = onlyModes
+    ? `${finding.summary} Only ${onlyModes.join(", ")} fail.`
+    : finding.summary;
+  const blame = { ...finding, summary, onlyModes, cell: cellId(cell), durationMs };
+  if (withReproducer) await keepReproducer(device, cell, blame, limits);
+  return blame;
+}
+
+function modesThatFail({ precision }: CellResult, results: CellResult[]): Mode[] | undefined {
+  const peers = results.filter((other) => other.precision === precision);
+  if (!peers.some(({ status }) => status === "pass")) return undefined;
+  return peers.filter(({ status }) => status === "fail").map(({ mode }) => mode);
+}
+
+function describe({ module, pass, source }: Site, what: string): string {
+  // A child of nn.Sequential has only a number for a name.
+  const place = module === "" ? "the model's own forward" : module.replace(/^\d+$/, "module $&");
+  return `In ${place}${pass === "backward" ? ", in the backward pass" : ""}, ${what}${source ? ` (${source})` : ""}.`;
+}
+
+async function findCause(
+  device: CellExecutor,
+  cell: CellResult,
+  limits: { factor: number; floor: number },
+): Promise<Finding> {
+  if (cell.reason === "cpu-fallback") return { kind: "unknown", summary: cell.message ?? "" };
+  if (cell.reason !== "mismatch") return traceFailure(device, cell);
+
+  const output = cell.decidedBy?.output ?? "";
+  const roundsVectorProducts = device.workspace.machine.conditions.canary.roundsVectorProducts ?? false;
+  const request = { ...device.request(cell), ...limits, output, roundsVectorProducts };
+  const probed = await unlessFailed(
+    device.ask("probeModules", request, device.workspace.onHost("execute")),
+  );
+  if (!probed) return { kind: "unknown", summary: "This model cannot be probed; see its log." };
+  const { layers, culprit } = probed;
+  if (culprit) {
+    const { finding, ...site } = culprit;
+    const ignoresPrecision = finding === "ignores-precision" || undefined;
+    return {
+      kind: "op",
+      ...site,
+      ignoresPrecision,
+      layers,
+      summary: describe(site, FINDINGS[finding](site.op)),
+    };
+  }
+  if (await passesWhenProbed(device, cell)) {
+    return {
+      kind: "vanished",
+      layers,
+      summary: "The fault vanishes when the model is probed, or run eagerly.",
+    };
+  }
+  if (!cell.decidedBy || excess(cell.decidedBy) > MOST_ACCUMULATED_EXCESS) {
+    const summary = `The place was not found: no module is wrong by itself, and yet ${output} is far off.`;
+    return { kind: "unknown", layers, summary };
+  }
+  return {
+    kind: "accumulated",
+    layers,
+    summary: "No module is wrong by itself: their rounding adds up.",
+  };
+}
+
+async function passesWhenProbed(device: CellExecutor, cell: CellResult): Promise<boolean> {
+  const { workspace, reference } = device;
+  const file = join(workspace.folder, "probed.safetensors");
+  const reply = await unlessFailed(device.ask("executeProbed", { ...device.request(cell), file }));
+  if (!reply) return false;
+  const outputs = await reference.measure(file, reply.outputs, { ...cell, mode: "strict" });
+  return judge(outputs, workspace.settings.backend).status !== "fail";
+}
+
+async function traceFailure(device: CellExecutor, cell: CellResult): Promise<Finding> {
+  const trailFile = join(await device.workspace.newFolder(), "trail.json");
+  const finished = await unlessFailed(device.ask("trace", { ...device.request(cell), trailFile }));
+  const site = await readFile(trailFile, "utf8")
+    .then((text) => Site.parse(JSON.parse(text)))
+    .catch(() => undefined);
+  if (site) {
+    const what = `${site.op ?? "the code between operators"} ends in ${cell.reason}`;
+    return { kind: "op", ...site, summary: describe(site, what) };
+  }
+  if (finished) return { kind: "vanished", summary: "The failure vanishes in debug mode." };
+  return { kind: "unknown", summary: "The failure comes before the model's first operator." };
+}

@@ -1,0 +1,201 @@
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
+import type { Completion, Diagnosis } from "../../protocol/facts.js";
+import type { CellRequest, Reply, Requests } from "../../protocol/runner.js";
+import type { OutputStatistics } from "../../protocol/statistics.js";
+import { isTraced, type Mode, type Precision } from "../../protocol/vocabulary.js";
+import { type Runner, RunnerFailure } from "../../machine/runner.js";
+import { attribute } from "../../verdict/attribute.js";
+import { isWithinRounding, judge } from "../../verdict/judge.js";
+import { type CellOutcome, outcomeOf } from "../shared/outcome.js";
+import { InvalidReference } from "../../tensors/output-meter.js";
+import type { Oracle } from "./oracle.js";
+import { tpuRefusalOf } from "./tpu-fit.js";
+import { orFailure, type Workspace } from "./workspace.js";
+
+export interface Cell {
+  mode: Mode;
+  precision: Precision;
+}
+
+/** Below this, two ways to compute one thing in float32 differ by rounding alone. */
+const SMALLEST_TRACING_CHANGE = 1e-5;
+
+/** Runs the cells of one case and gathers their facts, in a runner that is replaced when it breaks. */
+export class CellExecutor {
+  /** All that the model lacks, as far as its failures have shown. */
+  readonly missingOperators = new Set<string>();
+  private current?: Runner;
+  private readonly answers = new Map<string, unknown>();
+
+  constructor(
+    readonly workspace: Workspace,
+    readonly reference: Oracle,
+    private readonly cold = false,
+  ) {}
+
+  async runner(): Promise<Runner> {
+    if (this.current?.alive) return this.current;
+    await this.stop();
+    const { runner, loaded } = await this.workspace.start({ role: "device", cold: this.cold });
+    if (loaded.fingerprint !== this.reference.fingerprint) {
+      await runner.stop();
+      const chain = [
+        "Loading the model twice gave other weights or inputs. Seed or initialise them.",
+      ];
+      const exception = { chain, declined: "unstable-reference" } as const;
+      throw RunnerFailure.raised(exception, "load", this.workspace.settings.backend);
+    }
+    this.current = runner;
+    return runner;
+  }
+
+  async stop(): Promise<void> {
+    if (this.current) await this.workspace.retire(this.current);
+    this.current = undefined;
+  }
+
+  /** After a failure the runtime's state is in doubt, so the next request gets a new process. */
+  async ask<Type extends keyof Requests>(
+    type: Type,
+    body: Requests[Type],
+    options = this.workspace.onDevice("execute"),
+  ): Promise<Reply<Type>> {
+    try {
+      return await (await this.runner()).request(type, body, options);
+    } catch (error) {
+      const onlyUnexportable =
+        error instanceof RunnerFailure && error.exception?.untraceable === "export";
+      if (!onlyUnexportable) await this.stop();
+      throw error;
+    }
+  }
+
+  request({ mode, precision }: Cell): CellRequest {
+    return { case: this.reference.key, mode, precision };
+  }
+
+  /** Trouble of ours, or of the machine's, gets one more try in a new process. */
+  async run(cell: Cell, raised?: Record<string, Precision>): Promise<CellOutcome> {
+    const outcome = await this.attempt(cell, raised);
+    return outcome.reason === "environment" ? this.attempt(cell, raised) : outcome;
+  }
+
+  private async attempt(cell: Cell, raised?: Record<string, Precision>): Promise<CellOutcome> {
+    try {
+      await this.reference.metersAt(cell.precision);
+    } catch (error) {
+      if (!(error instanceof InvalidReference)) throw error;
+      const exception = { chain: [error.message] };
+      return outcomeOf(
+        RunnerFailure.raised(exception, "reference", this.workspace.settings.backend),
+        "host",
+      );
+    }
+    const runner = await orFailure(this.runner());
+    if (runner instanceof RunnerFailure) return outcomeOf(runner, "device");
+
+    const started = performance.now();
+    const file = join(this.workspace.folder, "outputs.safetensors");
+    const reply = await orFailure(this.ask("execute", { ...this.request(cell), file, raised }));
+    const durationMs = (): number => Math.round(performance.now() - started);
+    if (reply instanceof RunnerFailure) {
+      return { durationMs: durationMs(), ...(await this.explained(reply, cell)) };
+    }
+    const outputs = await this.reference.measure(file, reply.outputs, cell);
+    await rm(file, { force: true });
+    return { durationMs: durationMs(), ...(await this.judged(cell, reply, outputs)) };
+  }
+
+  /** Before TorchTPU is blamed or let off, asks for the evidence that could change that. */
+  private async explained(failure: RunnerFailure, cell: Cell): Promise<CellOutcome> {
+    const outcome = outcomeOf(failure, "device");
+    if (outcome.reason === "inconclusive") {
+      const tpuRefusal = await tpuRefusalOf(this.workspace, failure.programs);
+      return outcomeOf(failure, "device", { tpuRefusal });
+    }
+    if (outcome.status !== "fail" || !failure.exception) return outcome;
+    const eager = { ...this.request(cell), mode: "strict" } as const;
+    const diagnosis: Diagnosis | RunnerFailure = await orFailure(this.askOnce("diagnose", eager));
+    await this.stop();
+    if (diagnosis instanceof RunnerFailure) {
+      const broken = outcomeOf(diagnosis, "device");
+      if (broken.reason === "environment") return broken;
+      return outcomeOf(failure, "device", { eagerRefusal: diagnosis.facts.bridge.pluginRefused });
+    }
+    for (const op of diagnosis.missingOperators) this.missingOperators.add(op);
+    return outcomeOf(failure, "device", { diagnosis });
+  }
+
+  private async judged(
+    cell: Cell,
+    { proof, fallbackEnabled }: Reply<"execute">,
+    outputs: OutputStatistics[],
+  ): Promise<CellOutcome> {
+    const { draws, manifest } = this.reference;
+    const judgement = judge(outputs, this.workspace.settings.backend);
+    const facts: Completion = {
+      kind: "completion",
+      mode: cell.mode,
+      judgement,
+      proof,
+      fallbackEnabled,
+      draws,
+    };
+    const audit = await orFailure(this.audit(facts, cell, outputs));
+    const verdict =
+      audit instanceof RunnerFailure
+        ? outcomeOf(audit, "audit")
+        : attribute({ ...facts, ...audit });
+    if (verdict.status === "skip") return { ...verdict, proof, outputs: [] };
+    const { error, limit, decidedBy } = judgement;
+    return { ...verdict, error, limit, decidedBy, outputs, proof, reference: manifest.kind };
+  }
+
+  /** A right answer must come from the device, and a wrong one must not be the yardstick's fault. */
+  private async audit(
+    facts: Completion,
+    cell: Cell,
+    outputs: OutputStatistics[],
+  ): Promise<Partial<Completion>> {
+    const { mode, precision } = cell;
+    const { key, manifest } = this.reference;
+    const { judgement } = facts;
+    if (attribute(facts).status === "pass") {
+      return { hostOps: (await this.watch(cell, [])).hostOps };
+    }
+    if (judgement.reason !== "mismatch") return {};
+    const worst = outputs.find(({ name }) => name === judgement.decidedBy?.output);
+    const isExpected = manifest.outputs.some(({ name }) => name === worst?.name);
+    if (worst && isExpected && worst.kind !== "noise" && isTraced(mode)) {
+      const request = { case: key, mode, precision: "highest", output: worst.name } as const;
+      const { difference } = await this.askOnce("traceOnCpu", request);
+      const error = worst.measurements.find(({ measure }) => measure === "rms")?.value ?? 1;
+      if (difference > Math.max(SMALLEST_TRACING_CHANGE, Math.min(error, 1) / 2))
+        return { tracingChangesIt: true };
+    }
+    if (!isWithinRounding(judgement, precision)) return {};
+    return { unseenProducts: (await this.watch(cell, manifest.opaqueOps)).productOps };
+  }
+
+  /** One eager run serves every mode, unless the model runs only once it is traced. */
+  private async watch(cell: Cell, suspects: string[]): Promise<Reply<"audit">> {
+    const request = { ...this.request(cell), suspects };
+    const eager = await orFailure(this.askOnce("audit", { ...request, mode: "strict" }));
+    if (!(eager instanceof RunnerFailure)) return eager;
+    if (eager.exception && isTraced(cell.mode)) return this.askOnce("audit", request);
+    throw eager;
+  }
+
+  /** For questions about the case that several cells would ask in the same words. */
+  private async askOnce<Type extends keyof Requests>(
+    type: Type,
+    body: Requests[Type],
+  ): Promise<Reply<Type>> {
+    const question = JSON.stringify([type, body]);
+    if (!this.answers.has(question)) {
+      this.answers.set(question, await this.ask(type, body, this.workspace.onHost("execute")));
+    }
+    return this.answers.get(question) as Reply<Type>;
+  }
+}

@@ -1,0 +1,227 @@
+import { readdir } from "node:fs/promises";
+import { join } from "node:path";
+import { z } from "zod";
+import { listTensors, readTensor } from "../../tensors/statistics.js";
+import type { Completion } from "../../protocol/facts.js";
+import type { ModelInfo } from "../../protocol/results.js";
+import { type CaseKey, type OutputHeader, Replies, type Reply } from "../../protocol/runner.js";
+import type { OutputStatistics } from "../../protocol/statistics.js";
+import type { Backend, Mode, Precision } from "../../protocol/vocabulary.js";
+import { runtimeVariables } from "../../machine/environment.js";
+import { budgetError } from "../../verdict/advice.js";
+import { injectedFunctionErrors, TPU_FUNCTION_ERRORS } from "../../verdict/limit.js";
+import { isIntact, Seal } from "../shared/dependencies.js";
+import { InvalidReference, type OutputMeter, openMeter } from "../../tensors/output-meter.js";
+import { unlessFailed, type Workspace } from "./workspace.js";
+
+const Written = Replies.load.extend({
+  manifest: Replies.reference,
+  draws: z.enum(["device", "own"]).optional(),
+});
+type Written = z.infer<typeof Written>;
+const Kept = z.object({ written: Written, seal: Seal });
+
+/** An exported graph keeps its buffers, and none of the Python around them. */
+const OUTSIDE_THE_GRAPH = /^(second:)?(attribute|global):/;
+
+/** The reference and yardsticks of one case, and the means to measure a cell against them. */
+export class Oracle {
+  readonly fingerprint: string;
+  readonly info: ModelInfo;
+  readonly manifest: Reply<"reference">;
+  readonly draws: Completion["draws"];
+  private readonly meters = new Map<Precision, Promise<OutputMeter[]>>();
+
+  constructor(
+    readonly key: CaseKey,
+    written: Written,
+    private readonly backend: Backend,
+  ) {
+    ({
+      fingerprint: this.fingerprint,
+      info: this.info,
+      manifest: this.manifest,
+      draws: this.draws,
+    } = written);
+  }
+
+  /** Rejects with InvalidReference, which is best known before the device does any work. */
+  metersAt(precision: Precision): Promise<OutputMeter[]> {
+    const meters = this.meters.get(precision) ?? this.openMeters(precision);
+    this.meters.set(precision, meters);
+    return meters;
+  }
+
+  async measure(
+    file: string,
+    produced: OutputHeader[],
+    { mode, precision }: { mode: Mode; precision: Precision },
+  ): Promise<OutputStatistics[]> {
+    const meters = await this.metersAt(precision);
+    const unclaimed = new Map(produced.map((header) => [header.name, header]));
+    const statistics = this.manifest.outputs.flatMap((expected, index) => {
+      const defect = defectOf(expected, unclaimed.get(expected.name));
+      unclaimed.delete(expected.name);
+      if (mode === "export" && OUTSIDE_THE_GRAPH.test(expected.name)) return [];
+      const meter = meters[index];
+      return defect || !meter ? unmeasured(expected, defect) : meter(file);
+    });
+    const extra = {
+      kind: "shape",
+      count: 1,
+      detail: "only the device returns or changes it",
+    } as const;
+    const skewed = {
+      kind: "draws",
+      count: 1,
+      detail: "its numbers do not follow their distribution",
+    } as const;
+    return Promise.all([
+      ...statistics,
+      ...[...unclaimed.values()].map((header) => unmeasured(header, extra)),
+      ...this.manifest.implausibleDraws.map((op) =>
+        unmeasured({ name: `draws:${op}`, dtype: "", shape: [] }, skewed),
+      ),
+    ]);
+  }
+
+  /** The error that a TPU's own exp, log and tanh would cause by themselves. */
+  async functionError(): Promise<number | undefined> {
+    const { tpuFunctions, yardsticks, outputs } = this.manifest;
+    const [precision] = Object.keys(yardsticks) as Precision[];
+    if (!tpuFunctions || !precision) return undefined;
+    try {
+      return budgetError(
+        await this.measure(this.path(tpuFunctions), outputs, { mode: "strict", precision }),
+      );
+    } catch (error) {
+      if (error instanceof InvalidReference) return undefined;
+      throw error;
+    }
+  }
+
+  private path(name: string): string {
+    return join(this.key.folder, name);
+  }
+
+  private async openMeters(precision: Precision): Promise<OutputMeter[]> {
+    const { reference, float32, yardsticks, outputs, kinked } = this.manifest;
+    const paths = (names: string[]): string[] => names.map((name) => this.path(name));
+    const { samples = [], further, tipped, ties } = yardsticks[precision] ?? {};
+    const marksFile = this.path(this.manifest.undefined);
+    const marked = new Set((await listTensors(marksFile)).map(({ name }) => name));
+    const meters = outputs.map(async (header) => {
+      const { name, dtype } = header;
+      // Any of countless kinks may tip, and move any row of a gradient, so none can be set apart.
+      const jumps = kinked && tipped && /float|complex/.test(dtype) ? [tipped] : [];
+      const more = further?.outputs.includes(name) ? further.samples : [];
+      const { candidates = [], mixtures = [] } = ties?.outputs.includes(name) ? ties : {};
+      const alternatives = tipped && jumps.length === 0 ? [tipped, ...candidates] : [];
+      return openMeter(header, {
+        reference: this.path(reference),
+        float32: this.path(float32),
+        samples: paths([...samples, ...more, ...jumps]),
+        ties: { alternatives: paths(alternatives), mixtures: paths(mixtures) },
+        wholeOnly: jumps.length > 0,
+        undefinedMarks: marked.has(name) ? await readTensor({ file: marksFile, name }) : undefined,
+        backend: this.backend,
+      });
+    });
+    return Promise.all(meters);
+  }
+}
+
+function unmeasured(header: OutputHeader, defect: OutputStatistics["defect"]): OutputStatistics {
+  return { ...header, kind: "signal", defect, measurements: [] };
+}
+
+function defectOf(expected: OutputHeader, actual?: OutputHeader): OutputStatistics["defect"] {
+  if (!actual) return { kind: "missing", count: 1, detail: "the device did not give it" };
+  if (actual.shape.join() !== expected.shape.join()) {
+    return {
+      kind: "shape",
+      count: 1,
+      detail: `its shape is [${actual.shape}], not [${expected.shape}]`,
+    };
+  }
+  if (actual.dtype !== expected.dtype) {
+    return {
+      kind: "dtype",
+      count: 1,
+      detail: `its dtype is ${actual.dtype}, not ${expected.dtype}`,
+    };
+  }
+  return undefined;
+}
+
+export async function consultOracle(
+  workspace: Workspace,
+  { workload, variant }: Omit<CaseKey, "folder">,
+  onLoaded: (info: ModelInfo) => void,
+): Promise<Oracle> {
+  const { cache, conditions, toolchain } = workspace.machine;
+  const { model, settings } = workspace;
+  const { backend, precisions, inputs, fresh } = settings;
+  const arithmetic = {
+    precisions,
+    functionErrors: injectedFunctionErrors(conditions.canary.functionErrors, backend),
+    tpuFunctionErrors: backend === "cpu" && workload === "forward" ? TPU_FUNCTION_ERRORS : {},
+    roundsVectorProducts: conditions.canary.roundsVectorProducts ?? false,
+  };
+  // A reference never touches TorchTPU, so it outlives a change to it.
+  const { "torch-tpu": _runtime, libtpu: _compiler, ...packages } = conditions.packages;
+  const cacheKey = [
+    [conditions.harness, conditions.python, conditions.machine.cpu, packages],
+    [toolchain.installationStamp, runtimeVariables()],
+    [
+      workspace.job.model.key,
+      model.kind,
+      model.revision,
+      settings.allowRemoteCode,
+      settings.allowPickle,
+    ],
+    [workload, variant, arithmetic, inputs],
+  ];
+  // A script's revision does not cover what it imports or reads, and it is being edited.
+  const cacheable = model.kind !== "script";
+  const known = cacheable && !fresh ? await cache.get("references", cacheKey, Kept) : undefined;
+  if (known && (await isIntact(known.value.seal))) {
+    const { written, seal } = known.value;
+    workspace.dependencies.add({ ...seal, modules: [], inherited: [] });
+    onLoaded(written.info);
+    return new Oracle({ workload, variant, folder: known.folder }, written, backend);
+  }
+
+  const key = { workload, variant, folder: await workspace.newFolder() };
+  const written = await workspace.using(
+    { role: "host" },
+    async ({ runner, loaded }): Promise<Written> => {
+      onLoaded(loaded.info);
+      const prepared = await runner.request("prepare", { case: key }, workspace.onHost("reference"));
+      const draws = prepared.draws ? await recordDraws(workspace, key) : undefined;
+      const request = { case: key, ...arithmetic, deviceDraws: draws === "device" };
+      const manifest = await runner.request("reference", request, workspace.onHost("reference"));
+      return { ...loaded, manifest, draws };
+    },
+  );
+  // The device's draws are TorchTPU's work.
+  const seal = cacheable && !written.draws ? await workspace.dependencies.seal() : undefined;
+  if (seal) {
+    const files = (await readdir(key.folder)).map((name) => [name, join(key.folder, name)]);
+    await cache.put("references", cacheKey, { written, seal }, Object.fromEntries(files));
+  }
+  return new Oracle(key, written, backend);
+}
+
+/** Where the device cannot finish, the reference draws its own, and each cell meets the cause. */
+async function recordDraws(workspace: Workspace, key: CaseKey): Promise<Completion["draws"]> {
+  const [precision = "medium"] = workspace.settings.precisions;
+  const recording = workspace.using({ role: "device" }, ({ runner }) =>
+    runner.request(
+      "recordDraws",
+      { case: key, mode: "strict", precision },
+      workspace.onHost("execute"),
+    ),
+  );
+  return (await unlessFailed(recording)) ? "device" : "own";
+}

@@ -1,0 +1,109 @@
+import { join } from "node:path";
+import type { CellTiming, ModelPerformance } from "../../protocol/performance.js";
+import type { CellResult } from "../../protocol/results.js";
+import type { Reply } from "../../protocol/runner.js";
+import { type CellKey, cellId } from "../../protocol/vocabulary.js";
+import { RunnerFailure } from "../../machine/runner.js";
+import { fileDigest } from "../../machine/content-cache.js";
+import { CellExecutor } from "./cell-executor.js";
+import type { Oracle } from "./oracle.js";
+import { orFailure, unlessFailed, type Workspace } from "./workspace.js";
+
+/** The ladder of modes at the cheapest level, and the other levels in the fastest mode. */
+export function cellsToTime(cells: CellResult[]): CellKey[] {
+  const passed = cells.filter(({ status, variant }) => status === "pass" && variant === "default");
+  const ladder = (["strict", "fuse", "compile"] as const).filter((m) =>
+    passed.some((c) => c.mode === m),
+  );
+  const fastest = ladder.at(-1) ?? passed[0]?.mode;
+  const cheapest = passed[0]?.precision;
+  return passed
+    .filter(
+      (c) => c.mode === fastest || (c.precision === cheapest && ladder.some((m) => m === c.mode)),
+    )
+    .map(({ workload, variant, mode, precision }) => ({ workload, variant, mode, precision }));
+}
+
+export function quantile(samples: number[], share: number): number {
+  const sorted = samples.toSorted((a, b) => a - b);
+  const position = (sorted.length - 1) * share;
+  const [below = 0, above = 0] = [sorted[Math.floor(position)], sorted[Math.ceil(position)]];
+  return below + (above - below) * (position % 1);
+}
+
+export function summarizeTiming(cell: CellKey, reply: Reply<"time">): CellTiming {
+  const { samplesMs, warmupSteps, recompilations, shapeChange, peakMemoryBytes } = reply;
+  const { totalMs, compilations } = reply.first;
+  const medianMs = quantile(samplesMs, 0.5);
+  // Programs compile side by side, so the sum of their times can pass the time on the clock.
+  const runMs = Math.min(medianMs, totalMs);
+  const compileMs = Math.min(reply.first.compileMs, totalMs - runMs);
+  return {
+    ...cell,
+    first: {
+      totalMs,
+      traceMs: Math.max(0, totalMs - runMs - compileMs),
+      compileMs,
+      runMs,
+      compilations,
+    },
+    steady: {
+      samplesMs,
+      medianMs,
+      spreadMs: quantile(samplesMs, 0.75) - quantile(samplesMs, 0.25),
+      itemsPerSecond: (reply.items * 1000) / medianMs,
+      warmupSteps,
+      recompilations,
+    },
+    shapeChange,
+    peakMemoryBytes,
+  };
+}
+
+/** Times cells of one case, in a process that has the machine to itself. */
+export async function timeCells(
+  workspace: Workspace,
+  reference: Oracle,
+  cells: CellKey[],
+  flops: number | undefined,
+): Promise<ModelPerformance> {
+  const dtype = reference.key.workload === "bfloat16" ? "bfloat16" : "float32";
+  const timed: CellTiming[] = [];
+  const untimed: NonNullable<ModelPerformance["untimed"]> = [];
+  const device = new CellExecutor(workspace, reference, true);
+  const alone = async <T>(work: () => Promise<T>): Promise<T> => {
+    await device.ask("reserve", { alone: true });
+    return work();
+  };
+  try {
+    for (const cell of cells) {
+      const profileFile = workspace.settings.profile
+        ? join(await workspace.newFolder(), "trace.json")
+        : undefined;
+      const changeShape = cell.precision === cells[0]?.precision && cell.mode !== "export";
+      const request = { ...device.request(cell), changeShape, profileFile };
+      const reply = await orFailure(alone(() => device.ask("time", request)));
+      if (reply instanceof RunnerFailure) {
+        untimed.push({ ...cell, message: reply.message });
+        continue;
+      }
+      const timing = summarizeTiming(cell, reply);
+      const { peakFlops } = workspace.machine;
+      if (flops && peakFlops) timing.mfu = flops / (timing.steady.medianMs / 1000) / peakFlops;
+      if (profileFile) {
+        timing.profile = await fileDigest(profileFile);
+        workspace.artifacts.push({
+          kind: "profile",
+          name: `profiles/${cellId(cell)}.json`,
+          path: profileFile,
+        });
+      }
+      timed.push(timing);
+    }
+    const onCpu = await unlessFailed(alone(() => device.ask("timeOnCpu", { case: reference.key })));
+    const cpuBaselineMs = onCpu && quantile(onCpu.samplesMs, 0.5);
+    return { shape: reference.manifest.inputs, dtype, cpuBaselineMs, cells: timed, untimed };
+  } finally {
+    await device.stop();
+  }
+}

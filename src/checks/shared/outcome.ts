@@ -1,0 +1,17 @@
+import type { Breakdown } from "../../protocol/facts.js";
+import type { CellResult } from "../../protocol/results.js";
+import type { RunnerFailure } from "../../machine/runner.js";
+import { attribute } from "../../verdict/attribute.js";
+
+export type CellOutcome = Omit<CellResult, "workload" | "variant" | "mode" | "precision">;
+
+/** The outcome of a cell whose runner gave no answer. */
+export function outcomeOf(
+  failure: RunnerFailure,
+  step: Breakdown["step"],
+  evidence: Pick<Breakdown, "diagnosis" | "eagerRefusal" | "tpuRefusal"> = {},
+): CellOutcome {
+  const verdict = attribute({ kind: "breakdown", step, ...failure.facts, ...evidence });
+  const logTail = verdict.status === "skip" ? undefined : failure.logTail || undefined;
+  return { ...verdict, signal: failure.signal, logTail, outputs: [] };
+}

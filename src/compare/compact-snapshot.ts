@@ -1,0 +1,54 @@
+import type { Reason, Status } from "../protocol/vocabulary.js";
+import type { CellSnapshot, ModelSnapshot, RunHeader, RunSnapshot } from "./snapshot.js";
+
+/** What many cells of a run have in common. */
+type CellKind = { id: string; status: Status; reason?: Reason; known?: boolean; flaky?: boolean };
+type CompactCell = [kind: number, error?: number, limit?: number];
+
+/** A snapshot at a quarter of its size in JSON, since a report carries one for each stored run. */
+export interface CompactSnapshot {
+  run: RunHeader;
+  kinds: CellKind[];
+  models: (Omit<ModelSnapshot, "cells"> & { cells: CompactCell[] })[];
+}
+
+function rounded(value: number): number {
+  return Number(value.toPrecision(4));
+}
+
+export function compact({ run, models }: RunSnapshot): CompactSnapshot {
+  const kinds: CellKind[] = [];
+  const positions = new Map<string, number>();
+  const compactCell = ({
+    id,
+    status,
+    reason,
+    known,
+    flaky,
+    error,
+    limit,
+  }: CellSnapshot): CompactCell => {
+    const name = `${id} ${status} ${reason} ${known} ${flaky}`;
+    const kind = positions.get(name) ?? kinds.push({ id, status, reason, known, flaky }) - 1;
+    positions.set(name, kind);
+    if (error === undefined) return [kind];
+    return limit === undefined ? [kind, rounded(error)] : [kind, rounded(error), rounded(limit)];
+  };
+  const packed = models.map((model) => ({ ...model, cells: model.cells.map(compactCell) }));
+  return { run, kinds, models: packed };
+}
+
+export function expandModel(
+  { kinds }: CompactSnapshot,
+  model: CompactSnapshot["models"][number],
+): ModelSnapshot {
+  const cells = model.cells.map(([kind, error, limit]) => {
+    const { id, status, reason, known, flaky } = kinds[kind] as CellKind;
+    return { id, status, reason, error, limit, known, flaky };
+  });
+  return { ...model, cells };
+}
+
+export function expand(packed: CompactSnapshot): RunSnapshot {
+  return { run: packed.run, models: packed.models.map((model) => expandModel(packed, model)) };
+}

@@ -1,0 +1,103 @@
+import { existsSync, readFileSync } from "node:fs";
+import { fileURLToPath } from "node:url";
+import { z } from "zod";
+import { messageOf, UsageError } from "../protocol/errors.js";
+import type { CellResult, ModelResult } from "../protocol/results.js";
+import {
+  Backend,
+  type CellKey,
+  FAIL_REASONS,
+  Mode,
+  Precision,
+  Workload,
+} from "../protocol/vocabulary.js";
+import { operatorName, operatorsAtFault } from "./causes.js";
+import { parseEditedJson, parsePart } from "../lib/json-file.js";
+import { type Named, plainId } from "../compare/snapshot.js";
+import { oneLine } from "../lib/text.js";
+
+export const BUILT_IN_KNOWN_FAILURES = fileURLToPath(
+  new URL("../../models/known-failures.json", import.meta.url),
+);
+
+/** Strict, because a misspelt condition would excuse more than was meant. */
+export const KnownFailure = z.strictObject({
+  model: z.string().trim().min(1).describe("The model's id or key."),
+  backend: Backend.optional().describe("Default: both."),
+  workload: Workload.optional().describe("Default: forward."),
+  variant: z.string().optional().describe("Default: all."),
+  modes: z.array(Mode).min(1).optional().describe("Default: all."),
+  precisions: z.array(Precision).min(1).optional().describe("Default: all."),
+  failure: z.enum(FAIL_REASONS).optional().describe("How the cell fails. Default: in any way."),
+  op: z.string().trim().min(1).optional().describe("The operator at fault. Default: any."),
+  reason: z.string().trim().min(1).describe("Why the failure is accepted."),
+});
+export type KnownFailure = z.infer<typeof KnownFailure>;
+
+export const KnownFailuresFile = z.strictObject({
+  $schema: z.string().optional(),
+  formatVersion: z.literal(1),
+  failures: z.array(KnownFailure),
+});
+export type KnownFailuresFile = z.infer<typeof KnownFailuresFile>;
+
+export function readKnownFailuresFile(file: string): KnownFailuresFile {
+  try {
+    return parsePart(KnownFailuresFile, parseEditedJson(readFileSync(file)));
+  } catch (cause) {
+    const message = `Cannot read the known failures in ${file}: ${messageOf(cause)}`;
+    throw new UsageError(oneLine(message, 600), { cause });
+  }
+}
+
+/** A user's file takes the place of the built-in one. */
+export function loadKnownFailures(file = BUILT_IN_KNOWN_FAILURES): KnownFailure[] {
+  if (file === BUILT_IN_KNOWN_FAILURES && !existsSync(file)) return [];
+  return readKnownFailuresFile(file).failures;
+}
+
+export function coversModel(entry: KnownFailure, model: Named, backend: Backend): boolean {
+  if (entry.backend && entry.backend !== backend) return false;
+  return entry.model === model.key || plainId(entry.model) === plainId(model.id);
+}
+
+export function coversCell(entry: KnownFailure, cell: CellKey): boolean {
+  return (
+    (entry.workload ?? "forward") === cell.workload &&
+    (entry.variant ?? cell.variant) === cell.variant &&
+    (entry.modes?.includes(cell.mode) ?? true) &&
+    (entry.precisions?.includes(cell.precision) ?? true)
+  );
+}
+
+/** The entry that excuses a failing cell. Between them, the entries must name each of its operators. */
+export function excuseFor(
+  entries: readonly KnownFailure[],
+  cell: CellResult,
+  result: ModelResult,
+): KnownFailure | undefined {
+  const fitting = entries.filter(
+    (entry) => coversCell(entry, cell) && (entry.failure ?? cell.reason) === cell.reason,
+  );
+  const named = operatorsAtFault(cell, result).map((op) =>
+    fitting.find((entry) => entry.op && operatorName(entry.op) === op),
+  );
+  return (named.every(Boolean) ? named[0] : undefined) ?? fitting.find((entry) => !entry.op);
+}
+
+/** Labels listed cells. No status changes: a known failure still counts as a failure. */
+export function markKnownFailures(
+  result: ModelResult,
+  known: readonly KnownFailure[],
+  backend: Backend,
+): ModelResult {
+  const entries = known.filter((entry) => coversModel(entry, result, backend));
+  // A reused result may carry the labels of an older list.
+  const cells = result.cells.map(({ knownFailure: _stale, ...cell }) => {
+    const listed =
+      cell.status === "pass" ? entries.find((entry) => coversCell(entry, cell)) : undefined;
+    const match = cell.status === "fail" ? excuseFor(entries, cell, result) : listed;
+    return match ? { ...cell, knownFailure: match.reason } : cell;
+  });
+  return { ...result, cells };
+}

@@ -1,0 +1,153 @@
+import { existsSync, mkdirSync, realpathSync, renameSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+import { plannedCells } from "../protocol/cells.js";
+import { EnvironmentError, messageOf } from "../protocol/errors.js";
+import type { CellResult, ModelResult } from "../protocol/results.js";
+import {
+  BACKENDS,
+  type Backend,
+  type CellKey,
+  cellId,
+  FAIL_REASONS,
+  MODES,
+  type Mode,
+  PRECISIONS,
+  type Precision,
+} from "../protocol/vocabulary.js";
+import { operatorsAtFault } from "./causes.js";
+import { groupBy } from "../lib/group.js";
+import {
+  coversCell,
+  coversModel,
+  excuseFor,
+  type KnownFailure,
+  readKnownFailuresFile,
+} from "./known-failures.js";
+import { oneLine } from "../lib/text.js";
+
+export interface KnownUpdate {
+  failures: KnownFailure[];
+  /** Counts of cells. */
+  added: number;
+  removed: number;
+}
+
+type Conditions = Pick<KnownFailure, "workload" | "variant" | "modes" | "precisions">;
+
+/** Conditions that cover exactly these cells: modes that share their precisions go together. */
+function conditionsFor(cells: readonly CellKey[]): Conditions[] {
+  const byMode = groupBy(cells, (cell) => `${cell.workload} ${cell.variant} ${cell.mode}`).map(
+    (group) => ({ ...group[0], levels: group.map((cell) => cell.precision) }),
+  );
+  return groupBy(byMode, (row) => `${row.workload} ${row.variant} ${row.levels}`).map((group) => {
+    const [{ workload, variant, levels }] = group;
+    const modes: Mode[] = group.map((row) => row.mode);
+    const precisions: Precision[] = levels;
+    return {
+      workload: workload === "forward" ? undefined : workload,
+      variant: variant === "default" ? undefined : variant,
+      modes: modes.length === MODES.length ? undefined : modes,
+      precisions: precisions.length === PRECISIONS.length ? undefined : precisions,
+    };
+  });
+}
+
+function cellsOf(entry: KnownFailure): CellKey[] {
+  const workloads = [entry.workload ?? "forward"];
+  const all = plannedCells({ workloads, modes: [...MODES], precisions: [...PRECISIONS] });
+  return all.filter((cell) => coversCell(entry, cell));
+}
+
+function sameCell(a: CellKey, b: CellKey): boolean {
+  return a.variant === b.variant && a.mode === b.mode && a.precision === b.precision;
+}
+
+/** The entry without `stale`. What this run did not judge stays listed, the other backend too. */
+function narrow(entry: KnownFailure, stale: readonly CellKey[], backend: Backend): KnownFailure[] {
+  const left = cellsOf(entry).filter((cell) => !stale.some((other) => sameCell(cell, other)));
+  const { model, failure, op, reason } = entry;
+  const others = entry.backend ? [] : BACKENDS.filter((other) => other !== backend);
+  return [
+    ...conditionsFor(left).map((where) => ({ model, backend, ...where, failure, op, reason })),
+    ...others.map((other) => ({ ...entry, backend: other })),
+  ];
+}
+
+function newEntries(
+  result: ModelResult,
+  cells: readonly CellResult[],
+  backend: Backend,
+  givenReason: string | undefined,
+): KnownFailure[] {
+  const causeOf = (cell: CellResult): string => `${cell.reason} ${operatorsAtFault(cell, result)}`;
+  return groupBy(cells, causeOf).flatMap((group) => {
+    const [first] = group;
+    const failure = FAIL_REASONS.find((each) => each === first.reason);
+    const probed =
+      failure === "mismatch" && group.some((cell) => cellId(cell) === result.blame?.cell);
+    const cause = (probed ? result.blame?.summary : first.message) ?? "";
+    const reason = givenReason ?? (oneLine(cause, 200) || "It fails.");
+    const ops = operatorsAtFault(first, result);
+    return conditionsFor(group).flatMap((where) =>
+      (ops.length > 0 ? ops : [undefined]).map((op) => ({
+        model: result.id,
+        backend,
+        ...where,
+        failure,
+        op,
+        reason,
+      })),
+    );
+  });
+}
+
+/** Brings the list into line with a run: its failures are listed, and its passes are not. */
+export function updateKnownFailures(
+  known: readonly KnownFailure[],
+  results: Iterable<ModelResult>,
+  backend: Backend,
+  reason?: string,
+): KnownUpdate {
+  const update: KnownUpdate = { failures: [...known], added: 0, removed: 0 };
+  for (const result of results) {
+    const entries = update.failures.filter((entry) => coversModel(entry, result, backend));
+    const unlisted = result.cells.filter(
+      (cell) => cell.status === "fail" && !excuseFor(entries, cell, result),
+    );
+    for (const entry of entries) {
+      const stale = result.cells.filter(
+        (cell) => coversCell(entry, cell) && (cell.status === "pass" || unlisted.includes(cell)),
+      );
+      if (stale.length === 0) continue;
+      update.failures.splice(update.failures.indexOf(entry), 1, ...narrow(entry, stale, backend));
+      update.removed += stale.length;
+    }
+    update.failures.push(...newEntries(result, unlisted, backend, reason));
+    update.added += unlisted.length;
+  }
+  return update;
+}
+
+/** Makes the file if there is none, and leaves it untouched if nothing changes. */
+export function updateKnownFailuresFile(
+  file: string,
+  results: Iterable<ModelResult>,
+  backend: Backend,
+  reason?: string,
+): KnownUpdate {
+  const old = existsSync(file) ? readKnownFailuresFile(file) : undefined;
+  const update = updateKnownFailures(old?.failures ?? [], results, backend, reason);
+  if (old && update.added + update.removed === 0) return update;
+
+  const content = { ...old, formatVersion: 1, failures: update.failures };
+  try {
+    const target = old ? realpathSync(file) : file;
+    const temporary = `${target}.${process.pid}.tmp`;
+    mkdirSync(dirname(target), { recursive: true });
+    writeFileSync(temporary, `${JSON.stringify(content, null, 2)}\n`);
+    renameSync(temporary, target);
+  } catch (cause) {
+    throw new EnvironmentError(`Cannot write ${file}: ${messageOf(cause)}`, { cause });
+  }
+  return update;
+}

@@ -1,0 +1,178 @@
+import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { EnvironmentError } from "../protocol/errors.js";
+import { ForkServerEvent, RUNNER_PROTOCOL } from "../protocol/runner.js";
+import type { Backend } from "../protocol/vocabulary.js";
+import type { Toolchain } from "../toolchain/toolchain.js";
+import { runnerEnvironment } from "./environment.js";
+import { type Activity, activityOf } from "./threads.js";
+
+const START_DEADLINE_MS = 600_000;
+const STOP_DEADLINE_MS = 10_000;
+const KEPT_STDERR_CHARACTERS = 4000;
+
+export interface Exit {
+  code: number | null;
+  signal: string | null;
+  outOfMemory: boolean;
+  /** The fork server itself died, which says nothing about the model. */
+  orphaned?: boolean;
+}
+
+export interface ForkOptions {
+  role: "host" | "device";
+  log: string;
+  reusePrograms: boolean;
+}
+
+export interface ForkServerOptions {
+  toolchain: Toolchain;
+  backend: Backend | "auto";
+  programs: string;
+}
+
+export interface Slot {
+  /** The runner connects here, so it must be listening by the time `start` is called. */
+  socket: string;
+  /** `journal` is an empty folder for the bridge's notes. */
+  start(options: ForkOptions & { journal: string }): Promise<Exit>;
+  kill(): void;
+  /** For a rewriter that is stuck. The next runner gets a new one. */
+  killRewriter(): void;
+  activity(): Promise<Activity>;
+}
+
+interface Child {
+  pid?: number;
+  onExit(exit: Exit): void;
+}
+
+/** The Python parent that has imported everything. It owns every runner, and ends with us. */
+export class ForkServer {
+  /** Removed when the server ends, however the harness does. */
+  readonly scratch = mkdtempSync(join(tmpdir(), "tpucheck-"));
+  readonly startedMs = Date.now();
+  readonly ready: Promise<{ backend: Backend; chips: number }>;
+  private readonly process: ChildProcessWithoutNullStreams;
+  private readonly ended: Promise<void>;
+  private readonly children = new Map<number, Child>();
+  private nextId = 0;
+  private stderr = "";
+  private running = true;
+
+  constructor({ toolchain, backend, programs }: ForkServerOptions) {
+    // -P keeps the user's working directory from shadowing a library. Detached, so that Ctrl-C
+    // reaches the harness alone, and so that the server outlives a killed process group long
+    // enough to end its runners.
+    this.process = spawn(toolchain.python, ["-P", "-m", "tpucheck_runner", backend, this.scratch], {
+      env: runnerEnvironment(toolchain, { scratch: this.scratch, programs }),
+      detached: true,
+    });
+    // A broken pipe is reported through the exit.
+    this.process.stdin.on("error", () => {});
+    this.process.stderr.setEncoding("utf8").on("data", (text: string) => this.note(text));
+    this.ended = new Promise<void>((resolve) => {
+      this.process.on("error", (error) => this.note(error.message));
+      this.process.on("exit", () => this.abandonChildren());
+      this.process.on("close", () => resolve());
+    }).then(() => rmSync(this.scratch, { recursive: true, force: true }));
+    this.ready = this.listen();
+  }
+
+  get alive(): boolean {
+    return this.running;
+  }
+
+  allocate(): Slot {
+    const id = this.nextId++;
+    const socket = join(this.scratch, `${id}.socket`);
+    return {
+      socket,
+      start: (options) =>
+        new Promise((onExit) => {
+          this.children.set(id, { onExit });
+          if (this.running) this.send({ type: "fork", id, socket, ...options });
+          else this.abandonChildren();
+        }),
+      kill: () => this.send({ type: "kill", id }),
+      killRewriter: () => this.send({ type: "killRewriter" }),
+      activity: async () => {
+        const pid = this.children.get(id)?.pid;
+        return pid === undefined ? "itself" : activityOf(pid);
+      },
+    };
+  }
+
+  async close(): Promise<void> {
+    this.process.stdin.end();
+    this.process.kill("SIGTERM");
+    const deadline = setTimeout(() => this.process.kill("SIGKILL"), STOP_DEADLINE_MS);
+    await this.ended;
+    clearTimeout(deadline);
+  }
+
+  private listen(): Promise<{ backend: Backend; chips: number }> {
+    return new Promise((resolve, reject) => {
+      const deadline = setTimeout(() => this.process.kill("SIGKILL"), START_DEADLINE_MS);
+      void this.ended.then(() => {
+        clearTimeout(deadline);
+        const cause = this.stderr.trim().split("\n").at(-1) || "it ended without a word";
+        reject(new EnvironmentError(`The runner cannot start: ${cause}`));
+      });
+      createInterface({ input: this.process.stdout }).on("line", (line) => {
+        const event = this.parse(line);
+        if (event?.type === "ready") {
+          clearTimeout(deadline);
+          resolve(event);
+        } else if (event) {
+          this.onChildEvent(event);
+        }
+      });
+    });
+  }
+
+  /** Anything else is a print from Python's own start-up, before the server claimed the stream. */
+  private parse(line: string): ForkServerEvent | undefined {
+    try {
+      return ForkServerEvent.parse(JSON.parse(line));
+    } catch {
+      this.note(`${line}\n`);
+      return undefined;
+    }
+  }
+
+  private onChildEvent(event: Exclude<ForkServerEvent, { type: "ready" }>): void {
+    const child = this.children.get(event.id);
+    if (!child) return;
+    if (event.type === "forked") {
+      child.pid = event.pid;
+      return;
+    }
+    this.children.delete(event.id);
+    child.onExit(event);
+  }
+
+  private abandonChildren(): void {
+    this.running = false;
+    for (const { pid, onExit } of this.children.values()) {
+      try {
+        if (pid !== undefined) process.kill(-pid, "SIGKILL");
+      } catch {
+        // The group went with the server, as it should.
+      }
+      onExit({ code: null, signal: null, outOfMemory: false, orphaned: true });
+    }
+    this.children.clear();
+  }
+
+  private send(command: object): void {
+    this.process.stdin.write(`${JSON.stringify({ version: RUNNER_PROTOCOL, ...command })}\n`);
+  }
+
+  private note(text: string): void {
+    this.stderr = (this.stderr + text).slice(-KEPT_STDERR_CHARACTERS);
+  }
+}

@@ -1,0 +1,51 @@
+import { oneLine } from "../lib/text.js";
+import { cellId } from "../protocol/vocabulary.js";
+import type { CoverageModel } from "./formats.js";
+import type { CoverageRow } from "./page-data.js";
+import { failsOnlyAsKnown } from "./totals.js";
+
+function labelsOf(model: CoverageModel): string[] {
+  const { cells } = model;
+  const labels = {
+    "no result": model.noResult,
+    known: failsOnlyAsKnown(model),
+    "unexpected pass": cells.some((cell) => cell.status === "pass" && cell.knownFailure),
+    flaky: cells.some((cell) => cell.flaky),
+    synthetic: model.weights === "synthetic",
+    reused: model.reused,
+  };
+  return Object.entries(labels).flatMap(([label, applies]) => (applies ? [label] : []));
+}
+
+function closestShare({ cells }: CoverageModel): number | undefined {
+  const shares = cells.flatMap(({ decidedBy }) =>
+    decidedBy && decidedBy.limit > 0 ? [decidedBy.value / decidedBy.limit] : [],
+  );
+  return shares.length > 0 ? Number(Math.max(...shares).toPrecision(3)) : undefined;
+}
+
+/** What the table of models shows and filters by. */
+export function coverageRow(
+  model: CoverageModel,
+  cellIds: readonly string[],
+  file: number,
+): CoverageRow {
+  const { id, key, status, reason, stage, task, downloads, blame } = model;
+  const letters = new Map(model.cells.map((cell) => [cellId(cell), cell.status[0]]));
+  return {
+    id,
+    key,
+    file,
+    status,
+    reason,
+    stage,
+    message: model.message ? oneLine(model.message, 240) : undefined,
+    blame: [blame?.module, blame?.op].filter(Boolean).join(" · ") || undefined,
+    architecture: model.info?.architecture,
+    task,
+    downloads,
+    cells: cellIds.map((cell) => letters.get(cell) ?? "e").join(""),
+    closest: closestShare(model),
+    labels: labelsOf(model),
+  };
+}

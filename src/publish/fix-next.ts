@@ -1,0 +1,62 @@
+import { causesOf } from "../expectations/causes.js";
+import type { ModelResult } from "../protocol/results.js";
+import type { Fix, OperatorUse } from "./formats.js";
+
+/** Groups a run's failures by cause, one model at a time. */
+export class FixList {
+  private readonly fixes = new Map<string, Fix>();
+
+  add(result: ModelResult): void {
+    const causes = causesOf(result);
+    const downloads = result.downloads ?? 0;
+    for (const cause of causes) {
+      const fix = this.fixes.get(cause.title) ?? {
+        ...cause,
+        unblocks: 0,
+        unblocksDownloads: 0,
+        affectsDownloads: 0,
+        models: [],
+      };
+      this.fixes.set(cause.title, fix);
+      fix.models.push(result.key);
+      fix.affectsDownloads += downloads;
+      if (causes.length > 1) continue;
+      fix.unblocks += 1;
+      fix.unblocksDownloads += downloads;
+    }
+  }
+
+  ranked(): Fix[] {
+    return [...this.fixes.values()].sort(
+      (a, b) =>
+        b.unblocks - a.unblocks ||
+        b.unblocksDownloads - a.unblocksDownloads ||
+        b.models.length - a.models.length ||
+        b.affectsDownloads - a.affectsDownloads,
+    );
+  }
+}
+
+/** Which ATen operators the exported graphs use, and which of them a passing model exercises. */
+export class OperatorCoverage {
+  private readonly uses = new Map<string, OperatorUse>();
+
+  add({ graph, status }: ModelResult): void {
+    for (const [op, { count, support }] of Object.entries(graph?.operators ?? {})) {
+      const use = this.uses.get(op) ?? { op, support, models: 0, passingModels: 0, calls: 0 };
+      this.uses.set(op, use);
+      use.models += 1;
+      use.calls += count;
+      if (status === "pass") use.passingModels += 1;
+    }
+  }
+
+  /** Missing first, then those that no passing model exercises, then the most used. */
+  ranked(): OperatorUse[] {
+    const urgency = (use: OperatorUse): number =>
+      use.support === "missing" ? 2 : Number(use.passingModels === 0);
+    return [...this.uses.values()].sort(
+      (a, b) => urgency(b) - urgency(a) || b.models - a.models || b.calls - a.calls,
+    );
+  }
+}

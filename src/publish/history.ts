@@ -1,0 +1,138 @@
+import { createHash, randomUUID } from "node:crypto";
+import { mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { setImmediate } from "node:timers/promises";
+import { snapshotOfRun, timingsOfRun } from "../compare/baseline.js";
+import { verdictObstacle } from "../compare/conditions.js";
+import { compact } from "../compare/compact-snapshot.js";
+import { headerOf } from "../compare/views.js";
+import type { Run } from "../protocol/results.js";
+import type { Store } from "../store/store.js";
+import type { ReportFolder, ReportKind } from "./folder.js";
+import type { StoredRun } from "./page-data.js";
+
+/** A report carries other runs' snapshots, nearest first, up to this many runs and models in all. */
+const MAX_RUNS = 400;
+const MAX_MODELS = 200_000;
+/** Raise it when the shape of `CompactSnapshot` or `RunTimings` changes. */
+const DIGEST_VERSION = 1;
+
+function hash(text: string): string {
+  return createHash("sha256").update(text).digest("hex");
+}
+
+/** The other runs in a store. Their digests are cached, so a report reads only its own results. */
+export class History {
+  /** Newest first. */
+  private readonly runs: Run[];
+
+  constructor(
+    private readonly store: Store,
+    private readonly run: Run,
+  ) {
+    this.runs = store.listRuns();
+  }
+
+  /** The last comparable run of the same selection, or else the last that shares a model. */
+  previous(accepts: (run: Run) => boolean = () => true): Run | undefined {
+    const { store, run } = this;
+    const keys = new Set(store.plan(run.id).map((model) => model.key));
+    const earlier = this.runs
+      .slice(this.position() + 1)
+      .filter((other) => accepts(other) && !verdictObstacle(headerOf(other), headerOf(run)));
+    const overlaps = (other: Run): boolean =>
+      store.summaries(other.id).some((model) => keys.has(model.key));
+    const alike = (other: Run): boolean =>
+      other.selection === run.selection && other.state === "complete";
+    return earlier.filter(alike).find(overlaps) ?? earlier.find(overlaps);
+  }
+
+  /** JSON of a `CompactSnapshot` for coverage, and of `RunTimings` for performance. */
+  digest(kind: ReportKind, run: Run): string {
+    const cached = this.readCache(kind, run);
+    if (cached !== undefined) return cached;
+    const { store } = this;
+    const made =
+      kind === "coverage" ? compact(snapshotOfRun(store, run.id)) : timingsOfRun(store, run.id);
+    return this.remember(kind, run, JSON.stringify(made));
+  }
+
+  /** Writes the runs' digests into a report. `own` is that of the run being published. */
+  async publish(
+    kind: ReportKind,
+    folder: ReportFolder,
+    own: string,
+    previous: Run | undefined,
+  ): Promise<StoredRun[]> {
+    const isOwn = (run: Run): boolean => run.id === this.run.id;
+    const runs = this.runs.filter((run) => kind === "coverage" || run.settings.performance);
+    const carried = this.nearest(runs);
+    const stored: StoredRun[] = [];
+    for (const run of runs) {
+      const { id, backend, startedAt, selection, state } = run;
+      const models = this.store.counts(id);
+      models.error += run.plannedModels - Object.values(models).reduce((a, b) => a + b);
+      const included = isOwn(run) || carried.has(run) || run === previous;
+      const file = included ? `run-${hash(id).slice(0, 16)}` : undefined;
+      if (file) {
+        folder.writeData(
+          file,
+          isOwn(run) ? this.remember(kind, this.run, own) : this.digest(kind, run),
+        );
+        await setImmediate();
+      }
+      stored.push({ id, backend, startedAt, selection, state, models, file });
+    }
+    return stored;
+  }
+
+  private position(): number {
+    return this.runs.findIndex((other) => other.id === this.run.id);
+  }
+
+  private nearest(runs: readonly Run[]): Set<Run> {
+    const distance = (run: Run): number =>
+      Math.abs(Date.parse(run.startedAt) - Date.parse(this.run.startedAt));
+    let models = 0;
+    const fits = (run: Run): boolean => {
+      models += run.plannedModels;
+      return models <= MAX_MODELS;
+    };
+    return new Set(
+      runs
+        .toSorted((a, b) => distance(a) - distance(b))
+        .slice(0, MAX_RUNS)
+        .filter(fits),
+    );
+  }
+
+  private cachePath(kind: ReportKind, run: Run): string {
+    const name = hash(JSON.stringify([DIGEST_VERSION, kind, run, this.store.counts(run.id)]));
+    return join(this.store.dataDir, "report-cache", name);
+  }
+
+  /** An entry starts with the hash of its content, so a damaged one is made again. */
+  private readCache(kind: ReportKind, run: Run): string | undefined {
+    try {
+      const entry = readFileSync(this.cachePath(kind, run), "utf8");
+      return hash(entry.slice(64)) === entry.slice(0, 64) ? entry.slice(64) : undefined;
+    } catch {
+      return undefined;
+    }
+  }
+
+  private remember(kind: ReportKind, run: Run, json: string): string {
+    if (run.state === "running") return json;
+    const path = this.cachePath(kind, run);
+    const temporary = `${path}.${randomUUID()}`;
+    try {
+      mkdirSync(dirname(path), { recursive: true });
+      writeFileSync(temporary, hash(json) + json);
+      renameSync(temporary, path);
+    } catch {
+      // A read-only or full store can still be published, only more slowly.
+      rmSync(temporary, { force: true });
+    }
+    return json;
+  }
+}

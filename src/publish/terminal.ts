@@ -1,0 +1,97 @@
+import { type PlannedResult, plannedResults } from "../compare/views.js";
+import { formatCount, formatError, oneLine } from "../lib/text.js";
+import { modelVerdict } from "../protocol/cells.js";
+import type { Precision, Status } from "../protocol/vocabulary.js";
+import type { Store } from "../store/store.js";
+import { describeTally, emptyTally, sumOf } from "./tally.js";
+import { failsOnlyAsKnown } from "./totals.js";
+
+const MAX_ROWS = 50;
+const COLOURS: Record<Status, number> = { pass: 32, fail: 31, error: 33, skip: 2 };
+
+interface Entry {
+  text: string;
+  status?: Status;
+}
+
+interface Row {
+  status: Status;
+  entries: Entry[];
+  notes: string[];
+}
+
+/** The gravest status over the modes, with the largest error among the cells that have it. */
+function precisionEntry(result: PlannedResult, precision: Precision): Entry {
+  if (result.noResult) return { text: "no result", status: "error" };
+  const cells = result.cells.filter((cell) => cell.precision === precision);
+  const { status, reason } = modelVerdict(cells);
+  const deciding = cells.filter((cell) => cell.status === status);
+  const errors = deciding.flatMap((cell) => cell.error ?? []);
+  const measured = errors.length > 0 && (status === "pass" || reason === "mismatch");
+  const detail = measured ? formatError(Math.max(...errors)) : reason;
+  const share = deciding.length < cells.length ? `(${deciding.length}/${cells.length})` : "";
+  const word = status === "fail" ? "FAIL" : status;
+  return { text: [word, detail, share].filter(Boolean).join(" "), status };
+}
+
+function rowOf(result: PlannedResult, precisions: readonly Precision[]): Row {
+  const labels = [
+    result.reused && "reused",
+    result.weights === "synthetic" && "synthetic",
+    failsOnlyAsKnown(result) && "known",
+  ].filter(Boolean);
+  const name = oneLine(result.id) + (labels.length > 0 ? ` [${labels.join(", ")}]` : "");
+  const notes = [
+    result.status !== "pass" && !result.noResult && `${result.reason}: ${result.message ?? ""}`,
+    result.status === "fail" && result.blame && `blame: ${result.blame.summary}`,
+    ...result.tpuCompile
+      .filter((compile) => compile.status === "fail")
+      .map((compile) => `for ${compile.target}: ${compile.reason}`),
+  ];
+  return {
+    status: result.status,
+    entries: [{ text: name }, ...precisions.map((each) => precisionEntry(result, each))],
+    notes: notes.flatMap((note) => (note ? [`  ${oneLine(note, 300)}`] : [])),
+  };
+}
+
+function layOut(rows: readonly Pick<Row, "entries" | "notes">[], color: boolean): string[] {
+  const width = (column: number): number =>
+    Math.max(...rows.map((row) => row.entries[column]?.text.length ?? 0));
+  return rows.flatMap(({ entries, notes }) => {
+    const cells = entries.map(({ text, status }, column) => {
+      const padded = column < entries.length - 1 ? text.padEnd(width(column)) : text;
+      return color && status ? `\u001b[${COLOURS[status]}m${padded}\u001b[0m` : padded;
+    });
+    return [cells.join("  "), ...notes];
+  });
+}
+
+/** Model by precision. A long run shows its gravest models, and counts the rest. */
+export function closingTable(
+  store: Store,
+  runId: string,
+  options: { color?: boolean } = {},
+): string {
+  const run = store.resolveRun(runId);
+  const { precisions } = run.settings;
+  const tally = emptyTally();
+  const kept: Row[] = [];
+  for (const result of plannedResults(store, run)) {
+    tally[result.status] += 1;
+    if (tally[result.status] <= MAX_ROWS) kept.push(rowOf(result, precisions));
+  }
+
+  const hidden = sumOf(tally) - MAX_ROWS;
+  const gravestFirst = (["fail", "error", "skip", "pass"] as const).flatMap((status) =>
+    kept.filter((row) => row.status === status),
+  );
+  const head = { entries: ["model", ...precisions].map((text) => ({ text })), notes: [] };
+  const rows = hidden > 0 ? gravestFirst.slice(0, MAX_ROWS) : kept;
+  return [
+    ...layOut([head, ...rows], options.color ?? false),
+    ...(hidden > 0 ? [`… and ${formatCount(hidden)} more models in the report`] : []),
+    "",
+    `Models on the ${run.backend} backend: ${describeTally(tally)}.`,
+  ].join("\n");
+}

@@ -1,0 +1,65 @@
+import type { TimedModel } from "../compare/views.js";
+import type { CellTiming } from "../protocol/performance.js";
+import type { CellResult } from "../protocol/results.js";
+import { type CellKey, cellId, MODES, PRECISIONS } from "../protocol/vocabulary.js";
+import type { PerformanceCell, PerformanceTotals } from "./formats.js";
+
+/** Samples that include compile time are shown with a flag, and enter no ratio. */
+function isClean({ steady }: CellTiming): boolean {
+  return steady.recompilations === 0 && steady.medianMs > 0;
+}
+
+/** The first step count from which `cell` has cost no more in all than `strict`, and stays so. */
+export function paybackSteps(cell: CellTiming, strict: CellTiming): number | null {
+  const savingMs = strict.steady.medianMs - cell.steady.medianMs;
+  if (savingMs <= 0) return null;
+  const extraMs = Math.max(0, cell.first.totalMs - strict.first.totalMs);
+  return 1 + Math.ceil(extraMs / savingMs);
+}
+
+export function withRatios(model: TimedModel, results: readonly CellResult[]): PerformanceCell[] {
+  const clean = new Map(model.cells.filter(isClean).map((cell) => [cellId(cell), cell]));
+  const errors = new Map(results.map((cell) => [cellId(cell), cell.error ?? undefined]));
+  const other = (cell: CellTiming, change: Partial<CellKey>): CellTiming | undefined => {
+    const found = clean.get(cellId({ ...cell, ...change }));
+    return found === cell ? undefined : found;
+  };
+
+  return model.cells.map((cell) => {
+    const error = errors.get(cellId(cell));
+    if (!isClean(cell)) return { ...cell, error };
+    const { medianMs } = cell.steady;
+    const strict = other(cell, { mode: "strict" });
+    const medium = other(cell, { precision: "medium" });
+    const cpuMs = cell.workload === "forward" ? model.cpuBaselineMs : undefined;
+    return {
+      ...cell,
+      error,
+      speedupOverStrict: strict && strict.steady.medianMs / medianMs,
+      speedupOverCpu: cpuMs && cpuMs / medianMs,
+      costOverMedium: medium && medianMs / medium.steady.medianMs,
+      paybackSteps: strict && paybackSteps(cell, strict),
+    };
+  });
+}
+
+/** Geometric means of one ratio over a run, for each mode and precision. */
+export class MeanRatios {
+  private readonly sums = new Map<string, { cells: number; logs: number }>();
+
+  add({ mode, precision }: CellKey, ratio: number | undefined): void {
+    if (ratio === undefined) return;
+    const { cells, logs } = this.sums.get(`${mode} ${precision}`) ?? { cells: 0, logs: 0 };
+    this.sums.set(`${mode} ${precision}`, { cells: cells + 1, logs: logs + Math.log(ratio) });
+  }
+
+  means(): PerformanceTotals["costOverMedium"] {
+    return MODES.flatMap((mode) =>
+      PRECISIONS.flatMap((precision) => {
+        const sum = this.sums.get(`${mode} ${precision}`);
+        if (!sum) return [];
+        return { mode, precision, cells: sum.cells, geometricMean: Math.exp(sum.logs / sum.cells) };
+      }),
+    );
+  }
+}

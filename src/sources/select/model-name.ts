@@ -1,0 +1,95 @@
+import { realpathSync, type Stats, statSync } from "node:fs";
+import { homedir } from "node:os";
+import { dirname, relative, resolve } from "node:path";
+import type { RepoSummary } from "../hub/metadata.js";
+import type { RepoRef } from "../hub/names.js";
+import { UsageError } from "../../protocol/errors.js";
+import type { ModelSpec } from "../../protocol/job.js";
+import { isUrl, parseHubId, parseHubUrl, quote } from "./hub-name.js";
+import { suggestion } from "./nearest.js";
+
+export interface NameScope {
+  /** Where relative paths are looked for, in order. */
+  folders: string[];
+  /** Empty accepts any well-formed type. */
+  architectures: ReadonlySet<string>;
+}
+
+const LOOKS_LIKE_PATH = /^[./~]|\.py$/;
+
+/** Reads any form of model without asking the Hub. A folder hides a Hub id of the same name. */
+export function parseModel(text: string, scope: NameScope): ModelSpec {
+  if (text.trim() === "") throw new UsageError("a model's name is empty");
+  if (/^arch:/i.test(text)) return architectureModel(text.slice("arch:".length), scope);
+  if (isUrl(text)) return hubModel(parseHubUrl(text));
+  const local = localModel(text, scope.folders);
+  if (local) return local;
+  if (LOOKS_LIKE_PATH.test(text)) throw new UsageError(`no such file or folder: ${quote(text)}`);
+  const ref = parseHubId(text.replace(/\/$/, ""));
+  if (ref) return hubModel(ref);
+  throw new UsageError(
+    `${quote(text)} is not a Hub id (owner/name[@revision]), and no file or folder has that name`,
+  );
+}
+
+/** The key leaves the revision out, so that a model's history runs across its commits. */
+export function hubModel(ref: RepoRef): ModelSpec {
+  return { id: ref.repo, key: ref.repo, source: { kind: "hub", ...ref } };
+}
+
+export function pinnedModel(summary: RepoSummary, requested?: RepoRef): ModelSpec {
+  const { name, sha, downloads, task } = summary;
+  const source = { kind: "hub", repo: name, revision: sha, requested } as const;
+  return { id: name, key: name, source, downloads, task };
+}
+
+function architectureModel(typed: string, { architectures }: NameScope): ModelSpec {
+  const known = [...architectures];
+  const type = architectures.has(typed)
+    ? typed
+    : known.find((name) => name.toLowerCase() === typed.toLowerCase());
+  if (!type && (known.length > 0 || !/^\w[\w.-]*$/.test(typed))) {
+    const hint = suggestion(typed, known, "arch:");
+    throw new UsageError(`unknown architecture ${quote(typed)}${hint}`);
+  }
+  const id = `arch:${type ?? typed}`;
+  return { id, key: id, source: { kind: "arch", type: type ?? typed } };
+}
+
+function localModel(text: string, folders: string[]): ModelSpec | undefined {
+  for (const folder of folders) {
+    const path = resolve(folder, text.replace(/^~(?=\/|$)/, homedir()));
+    const info = statOf(path);
+    if (!info) continue;
+    if (!info.isDirectory() && !(info.isFile() && path.endsWith(".py"))) {
+      const remedy = /\.(safetensors|bin|pt|pth)$|config\.json$/.test(path)
+        ? `name its folder, ${quote(dirname(text))}`
+        : "a list of models goes after --list";
+      throw new UsageError(`${quote(text)} is not a model folder or a .py file; ${remedy}`);
+    }
+    const kind = info.isDirectory() ? "folder" : "script";
+    return { id: text, key: localKey(path), source: { kind, path } };
+  }
+  return undefined;
+}
+
+function statOf(path: string): Stats | undefined {
+  try {
+    return statSync(path);
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== "EACCES") return undefined;
+    throw new UsageError(`no permission to read ${quote(path)}`);
+  }
+}
+
+/**
+ * Relative where possible, so that a baseline from another checkout still matches. It starts with
+ * "." or "/", which no Hub id does.
+ */
+function localKey(path: string): string {
+  const real = realpathSync(path);
+  const inside = [real, path]
+    .map((each) => relative(process.cwd(), each))
+    .find((each) => each.split("/")[0] !== "..");
+  return inside === undefined ? real : `./${inside}`;
+}

@@ -1,0 +1,105 @@
+import { randomBytes } from "node:crypto";
+import type { KnownFailure } from "../expectations/known-failures.js";
+import type { Conditions } from "../protocol/conditions.js";
+import { UsageError } from "../protocol/errors.js";
+import type { JobSettings, ModelSpec } from "../protocol/job.js";
+import type { ModelResult, Run } from "../protocol/results.js";
+import { Detached, type PlacedRun, type WorkQueue } from "../queue/work-queue.js";
+import { tryLockRun } from "../store/run-lock.js";
+import type { Store } from "../store/store.js";
+import type { Progress } from "./progress.js";
+import { Recorder } from "./recorder.js";
+
+export interface RunPlan
+  extends Pick<Run, "selection" | "shard" | "probesPlanned" | "submittedBy"> {
+  models: ModelSpec[];
+  settings: Omit<JobSettings, "backend">;
+}
+
+export interface RunObserver {
+  onStart?(run: Run, progress: Progress): void;
+  onResult?(result: ModelResult): void;
+}
+
+export interface Coordination extends RunObserver {
+  store: Store;
+  queue: WorkQueue;
+  known: KnownFailure[];
+  signal: AbortSignal;
+}
+
+export interface RunOutcome {
+  run: Run;
+  /** What stopped the run early. */
+  interruption?: unknown;
+}
+
+/** Sorts by time, and is safe in a path, a URL and a Redis key. */
+export function runId(startedAt: string, suffix = randomBytes(3).toString("hex")): string {
+  const stamp = startedAt.slice(0, 19).replace(/[-:]/g, "").replace("T", "-");
+  return `${stamp}-${suffix}`;
+}
+
+/** The backend is the one that the conditions prove, never the one that was asked for. */
+export function createRun(store: Store, plan: RunPlan, conditions: Conditions): Run {
+  const { models, settings, ...description } = plan;
+  const { backend } = conditions;
+  const startedAt = new Date().toISOString();
+  const run: Run = {
+    id: runId(startedAt),
+    backend,
+    state: "running",
+    startedAt,
+    ...description,
+    plannedModels: models.length,
+    settings: { ...settings, backend },
+    conditions,
+    probes: [],
+  };
+  store.createRun(run, models);
+  return run;
+}
+
+/** Gives a result to every model of a stored run that lacks one. Starts and resumes alike. */
+export async function coordinate(id: string, coordination: Coordination): Promise<RunOutcome> {
+  const { store } = coordination;
+  const lock = tryLockRun(store.dataDir, id);
+  if (!lock) throw new UsageError(`Run ${id} is still going on in another process.`);
+  try {
+    return await drive(placed(store.resolveRun(id)), coordination);
+  } finally {
+    lock.release();
+  }
+}
+
+function placed(run: Run): PlacedRun {
+  const { conditions } = run;
+  if (!conditions) throw new UsageError(`Run ${run.id} has no conditions to continue under.`);
+  return { ...run, conditions };
+}
+
+async function drive(run: PlacedRun, coordination: Coordination): Promise<RunOutcome> {
+  const { store, queue, known, signal } = coordination;
+  const recorder = new Recorder(store, run, known, (result) => coordination.onResult?.(result));
+  const hasWork = recorder.pending.size > 0 || recorder.needsProbes;
+  if (!hasWork && run.state === "complete") return { run };
+
+  recorder.update({ state: "running", finishedAt: undefined });
+  coordination.onStart?.(recorder.run, recorder.tracker);
+  let interruption: unknown;
+  try {
+    if (hasWork) await queue.execute(recorder, signal);
+  } catch (error) {
+    interruption = signal.aborted ? signal.reason : error;
+  }
+  if (interruption instanceof Detached) return { run: recorder.run, interruption };
+
+  try {
+    // The store decides, since a failed commit leaves the recorder ahead of it.
+    const state = store.pending(run.id).length === 0 ? "complete" : "partial";
+    recorder.update({ state, finishedAt: new Date().toISOString() });
+  } catch (error) {
+    interruption ??= error;
+  }
+  return { run: recorder.run, interruption };
+}

@@ -1,0 +1,46 @@
+import { resolve } from "node:path";
+import type { Checker } from "../protocol/checker.js";
+import { UsageError } from "../protocol/errors.js";
+import { Pool } from "../queue/pool.js";
+import { redisAddress } from "../queue/redis/address.js";
+import type { BackendChoice, WorkQueue } from "../queue/work-queue.js";
+import { DEFAULT_DATA, DEFAULT_WAIT_SECONDS, type RunOptions } from "./options.js";
+
+type Log = (line: string) => void;
+
+export function requireUsableQueue(options: RunOptions): void {
+  if (options.redis === undefined) return;
+  redisAddress(options.redis);
+  if (options.python !== undefined || options.with?.length) {
+    throw new UsageError("With --redis the workers run the models: give them --python and --with.");
+  }
+}
+
+export async function openLocalChecker(
+  backend: BackendChoice,
+  options: Pick<RunOptions, "data" | "python" | "with" | "jobs">,
+  log: Log,
+  reuse = false,
+): Promise<Checker> {
+  const { openChecker } = await import("../checks/checker.js");
+  return openChecker({
+    backend,
+    dataDir: resolve(options.data ?? DEFAULT_DATA),
+    python: options.python,
+    with: options.with,
+    concurrency: options.jobs,
+    reuse,
+    log,
+  });
+}
+
+/** Each side loads only when it is used: a coordinator needs no Python, a local run no BullMQ. */
+export async function openQueue(options: RunOptions, log: Log): Promise<WorkQueue> {
+  if (options.redis === undefined) {
+    const reuse = !options.fresh && !options.rerun;
+    return new Pool((backend) => openLocalChecker(backend, options, log, reuse));
+  }
+  const { RedisQueue } = await import("../queue/redis/redis-queue.js");
+  const waitSeconds = options.wait ?? DEFAULT_WAIT_SECONDS;
+  return new RedisQueue({ url: options.redis, waitSeconds, log });
+}

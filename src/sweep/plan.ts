@@ -1,0 +1,79 @@
+import { createHash } from "node:crypto";
+import { createReadStream } from "node:fs";
+import { resolve } from "node:path";
+import { pipeline } from "node:stream/promises";
+import { messageOf, UsageError } from "../protocol/errors.js";
+import { DEFAULT_SETTINGS, type InputSettings } from "../protocol/job.js";
+import { MODES, PRECISIONS, TPU_TARGETS, WORKLOADS } from "../protocol/vocabulary.js";
+import { selectModels } from "../sources/select/select.js";
+import type { RunPlan } from "./coordinator.js";
+import { bytesOf, DEFAULT_DATA, type RunOptions } from "./options.js";
+
+/** Without repeats and in a fixed order, so that equal requests give equal plans. */
+function ordered<T>(all: readonly T[], chosen: readonly T[]): T[] {
+  return all.filter((item) => chosen.includes(item));
+}
+
+async function inputFile(path: string): Promise<InputSettings["file"]> {
+  const hash = createHash("sha256");
+  try {
+    await pipeline(createReadStream(path), hash);
+  } catch (error) {
+    throw new UsageError(`Cannot read --inputs ${path}: ${messageOf(error)}`, { cause: error });
+  }
+  return { path: resolve(path), sha256: hash.digest("hex") };
+}
+
+export async function settingsOf(options: RunOptions): Promise<RunPlan["settings"]> {
+  const defaults = DEFAULT_SETTINGS;
+  const performance = options.performance ?? defaults.performance;
+  if (options.profile && !performance) {
+    throw new UsageError("--profile records the timed steps, so it needs --performance.");
+  }
+  return {
+    modes: ordered(MODES, options.modes ?? defaults.modes),
+    precisions: ordered(PRECISIONS, options.precisions ?? defaults.precisions),
+    workloads: ordered(WORKLOADS, options.workloads ?? defaults.workloads),
+    inputs: {
+      seed: options.seed ?? defaults.inputs.seed,
+      batch: options.batch,
+      length: options.length,
+      file: options.inputs === undefined ? undefined : await inputFile(options.inputs),
+    },
+    timeoutSeconds: options.timeout ?? defaults.timeoutSeconds,
+    performance,
+    profile: options.profile ?? defaults.profile,
+    tpuTargets: ordered(TPU_TARGETS, options.tpuTargets ?? defaults.tpuTargets),
+    fresh: options.fresh ?? defaults.fresh,
+    reuseResults: !options.rerun && !options.fresh,
+    errorBudget: options.errorBudget ?? defaults.errorBudget,
+    allowRemoteCode: options.allowRemoteCode ?? defaults.allowRemoteCode,
+    allowPickle: options.allowPickle ?? defaults.allowPickle,
+    syntheticFallback: options.syntheticFallback ?? defaults.syntheticFallback,
+    maxModelBytes: options.maxModelSize ? bytesOf(options.maxModelSize) : undefined,
+    hubCacheBytes: options.hubCacheSize ? bytesOf(options.hubCacheSize) : undefined,
+  };
+}
+
+/** Settles everything about a run that needs no checker. Throws UsageError on a bad request. */
+export async function planRun(
+  options: RunOptions,
+  log: (line: string) => void,
+  dryRun = false,
+): Promise<RunPlan> {
+  const settings = await settingsOf(options);
+  const { models = [], suite, list, top, task, library, shard } = options;
+  const dataDir = resolve(options.data ?? DEFAULT_DATA);
+  const anyArchitecture = options.python !== undefined || options.with !== undefined;
+  const selection = await selectModels(
+    { models, suite, list, top, task, library, shard, dataDir, dryRun, anyArchitecture },
+    log,
+  );
+  return {
+    models: selection.models,
+    selection: selection.description,
+    shard,
+    settings,
+    probesPlanned: options.probes ?? true,
+  };
+}

@@ -1,0 +1,88 @@
+import { type KnownFailure, markKnownFailures } from "../expectations/known-failures.js";
+import { plannedCells, unjudgedModel } from "../protocol/cells.js";
+import type { JobProgress } from "../protocol/checker.js";
+import type { ModelSpec } from "../protocol/job.js";
+import type { Attempt, ModelResult, ProbeResult, Run } from "../protocol/results.js";
+import { jobFor, type PlacedRun, type RunSink } from "../queue/work-queue.js";
+import type { Artifacts } from "../store/artifacts.js";
+import type { Store } from "../store/store.js";
+import { Progress } from "./progress.js";
+import { verifiedResult } from "./verify.js";
+
+function withAttempt(attempts: Attempt[], attempt: Attempt): Attempt[] {
+  const index = attempts.findIndex(
+    ({ worker, startedAt }) => worker === attempt.worker && startedAt === attempt.startedAt,
+  );
+  return index < 0 ? [...attempts, attempt] : attempts.with(index, attempt);
+}
+
+/** Turns what a queue delivers, at least once, into exactly one stored result a model. */
+export class Recorder implements RunSink {
+  readonly artifacts: Artifacts;
+  readonly pending: Map<string, ModelSpec>;
+  readonly tracker: Progress;
+  needsProbes: boolean;
+
+  constructor(
+    private readonly store: Store,
+    public run: PlacedRun,
+    private readonly known: KnownFailure[],
+    private readonly onResult: (result: ModelResult) => void,
+  ) {
+    this.artifacts = store.artifacts;
+    this.pending = new Map(store.pending(run.id).map((model) => [model.key, model]));
+    this.needsProbes = run.probesPlanned === true && run.probes.length === 0;
+    const cells = plannedCells(run.settings).length;
+    this.tracker = new Progress(run.plannedModels, store.counts(run.id), cells);
+  }
+
+  attempts(key: string): Attempt[] {
+    return this.store.attempts(this.run.id, key);
+  }
+
+  recordAttempt(key: string, attempt: Attempt): void {
+    const model = this.pending.get(key);
+    if (!model) return;
+    this.store.saveAttempts(this.run.id, key, withAttempt(this.attempts(key), attempt));
+    if (attempt.outcome === "lost") this.tracker.started(key, model.id, attempt.worker);
+    else this.tracker.stopped(key);
+  }
+
+  recordResult(key: string, candidate: unknown, attempt?: Attempt): void {
+    const model = this.pending.get(key);
+    if (!model) return;
+    const attempts = attempt ? withAttempt(this.attempts(key), attempt) : this.attempts(key);
+    const verified = verifiedResult(jobFor(this.run, model), candidate);
+    const result = markKnownFailures({ ...verified, attempts }, this.known, this.run.backend);
+    this.store.saveResult(this.run.id, result);
+    this.pending.delete(key);
+    this.tracker.finished(result);
+    this.onResult(result);
+  }
+
+  recordLost(key: string, message: string): void {
+    const model = this.pending.get(key);
+    if (!model) return;
+    const lost = { status: "error", reason: "lost" } as const;
+    this.recordResult(key, unjudgedModel(jobFor(this.run, model), lost, "queue", message));
+  }
+
+  recordProbes(probes: ProbeResult[]): void {
+    this.update({ probes });
+    this.needsProbes = false;
+  }
+
+  batch(records: () => void): void {
+    this.store.write(records);
+  }
+
+  progress(key: string, progress: JobProgress): void {
+    this.tracker.advanced(key, progress);
+  }
+
+  update(change: Partial<Pick<Run, "state" | "finishedAt" | "probes">>): void {
+    const run = { ...this.run, ...change };
+    this.store.updateRun(run);
+    this.run = run;
+  }
+}

@@ -1,0 +1,105 @@
+import { expect, onTestFinished, test } from "vitest";
+import { DEFAULT_SETTINGS } from "../../../src/protocol/job.js";
+import { Pool } from "../../../src/queue/pool.js";
+import { coordinate, createRun } from "../../../src/sweep/coordinator.js";
+import { Store } from "../../../src/store/store.js";
+import { project, until } from "../../support/cli.js";
+import { completeRun, startScripted } from "../../support/fleet.js";
+import { CONDITIONS } from "../../support/sample-runs.js";
+import { checkerLog, scriptedChecker } from "../../support/scripted-checker.js";
+
+function plan(...names: string[]) {
+  const world = project();
+  const store = Store.open(world.path(".tpucheck"));
+  onTestFinished(() => store.close());
+  const models = names.map((id) => ({
+    id,
+    key: id,
+    source: { kind: "script", path: id } as const,
+  }));
+  const request = { models, settings: DEFAULT_SETTINGS, selection: "test", probesPlanned: true };
+  const { id } = createRun(store, request, CONDITIONS);
+  const go = ({ signal = new AbortController().signal, known = [], ...script } = {}) => {
+    const queue = new Pool(async () => scriptedChecker({ folder: world.dir, ...script }), 1);
+    return coordinate(id, { store, queue, known, signal });
+  };
+  const starts = () =>
+    checkerLog(world.dir)
+      .filter((line) => line.startsWith("start"))
+      .map((line) => line.split(" ")[1]);
+  return { world, store, id, go, starts };
+}
+
+const outcomes = (result) => result.attempts.map(({ outcome }) => outcome);
+
+test("every model gets one result, whatever the checker does with it", async () => {
+  const { world, go } = plan("pass", "fail", "flaky", "offline", "throws", "short", "artifact");
+  const known = [{ model: "fail", reason: "as expected" }];
+  const { run, interruption } = await go({ concurrency: 3, known });
+  expect([interruption, run.probes.length]).toEqual([undefined, 1]);
+
+  const results = await completeRun(world);
+  const statuses = Object.values(results).map(({ status }) => status);
+  expect(statuses).toEqual(["pass", "fail", "pass", "error", "error", "error", "pass"]);
+  expect(outcomes(results.fail)).toEqual(["finished"]);
+  expect(results.fail.cells[0].knownFailure).toBe("as expected");
+  expect(outcomes(results.flaky)).toEqual(["retried", "retried", "finished"]);
+  expect(results.offline.attempts[0].message).toBe("The network is down.");
+  expect(results.throws.message).toContain("a bug in the checker");
+});
+
+test("the checker hears of each waiting model one turn before it starts", async () => {
+  const { world, store, id } = plan("pass-1", "pass-2", "pass-3", "pass-4");
+  const events = new Set();
+  const scripted = scriptedChecker({ folder: world.dir, concurrency: 2 });
+  const checker = {
+    ...scripted,
+    expect: ({ model }) => events.add(`expect ${model.key}`),
+    handle: (job, context) => {
+      events.add(job.model.key);
+      return scripted.handle(job, context);
+    },
+  };
+  const { signal } = new AbortController();
+  await coordinate(id, { store, queue: new Pool(async () => checker), known: [], signal });
+  expect([...events].join(", ")).toBe(
+    "expect pass-3, pass-1, pass-2, expect pass-4, pass-3, pass-4",
+  );
+});
+
+test("results are stored as they end, and an aborted run resumes without repeating them", async () => {
+  const { world, store, id, go, starts } = plan("pass-1", "hold-1", "hold-2", "pass-2");
+  const stop = new AbortController();
+  const first = go({ concurrency: 2, signal: stop.signal });
+  await until(() => starts().includes("hold-2"));
+  expect(store.summaries(id).map(({ key }) => key)).toEqual(["pass-1"]);
+  stop.abort();
+  expect((await first).run.state).toBe("partial");
+  expect(starts()).not.toContain("pass-2");
+
+  world.write("release", "");
+  const other = await go({ torch: "2.15.0" });
+  expect(other.interruption.message).toMatch(/cannot continue .*torch is 2.15.0, not 2.14.1/);
+  await go();
+  expect(outcomes((await completeRun(world))["hold-1"])).toEqual(["handed-back", "finished"]);
+  expect(starts().filter((name) => name === "pass-1")).toHaveLength(1);
+});
+
+test("a model that takes the whole process down three times is given up", async () => {
+  const { world, starts } = plan("pass-1", "killer", "pass-2");
+  const codes = [];
+  while (codes.length < 4) codes.push((await startScripted(world).ended).exitCode);
+  expect(codes).toEqual([null, null, null, 0]);
+  const { killer } = await completeRun(world);
+  expect([killer.reason, ...outcomes(killer)]).toEqual(["lost", "lost", "lost", "lost"]);
+  expect(starts()).toEqual(["pass-1", "killer", "killer", "killer", "pass-2"]);
+});
+
+test("a store that cannot keep an artifact stops the run, and blames no model", async () => {
+  const { world, store, id, go } = plan("hold", "artifact");
+  world.write(".tpucheck/artifacts", "a file in the folder's place");
+  const { run, interruption } = await go({ concurrency: 2 });
+  expect(run.state).toBe("partial");
+  expect(interruption.message).toMatch(/^Cannot keep an artifact/);
+  expect(store.summaries(id)).toEqual([]);
+});
