@@ -1,12 +1,12 @@
-import type { ModelResult, Run } from "./protocol/results.js";
+import type { Result, Run } from "./protocol/results.js";
+import { reading } from "./store/reading.js";
+import { Store } from "./store/store.js";
 import { checkModels } from "./sweep/check.js";
 import { CheckOptions, DEFAULT_DATA, parseOptions, RunOptions } from "./sweep/options.js";
 import { type SweepHooks, type SweepOutcome, startRun } from "./sweep/start.js";
-import { reading } from "./store/reading.js";
-import { Store } from "./store/store.js";
 
 export { EnvironmentError, UsageError } from "./protocol/errors.js";
-export type { CellResult, ModelResult, Run } from "./protocol/results.js";
+export type { CellResult, Result as ModelResult, Run } from "./protocol/results.js";
 export type { CheckOptions, RunOptions };
 
 export interface Hooks {
@@ -15,7 +15,7 @@ export interface Hooks {
   /** Receives each line of set-up and waiting. The default prints nothing. */
   log?(line: string): void;
   /** Called as each model ends. */
-  onResult?(result: ModelResult): void;
+  onResult?(result: Result): void;
 }
 
 export interface RunResult {
@@ -62,7 +62,7 @@ export function listRuns(options: { data?: string } = {}): Promise<Run[]> {
 export async function* readResults(
   runId: string,
   options: { data?: string } = {},
-): AsyncIterable<ModelResult> {
+): AsyncIterable<Result> {
   const store = Store.open(options.data ?? DEFAULT_DATA, { readonly: true });
   try {
     yield* store.results(store.resolveRun(runId).id);

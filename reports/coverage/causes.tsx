@@ -1,9 +1,9 @@
 import type { JSX } from "preact";
-import { formatCount, formatError, formatUnits, plural } from "../../src/lib/text.js";
+import { formatCount, formatUnits, plural } from "../../src/lib/text.js";
 import type { OperatorUse } from "../../src/publish/formats.js";
 import { Choice, distinct, matcher, Search } from "../shared/filters.js";
-import { Badge, Card, Definitions } from "../shared/parts.js";
-import { type Column, List, Table } from "../shared/table.js";
+import { Badge, Card } from "../shared/parts.js";
+import { type Column, List } from "../shared/table.js";
 import { hrefTo, type Params } from "../shared/url.js";
 import { page } from "./page.js";
 
@@ -98,50 +98,6 @@ export function Operators({ params }: { params: Params }): JSX.Element {
           }
         />
       </Card>
-    </>
-  );
-}
-
-export function Probes(): JSX.Element {
-  const { probes, conditions } = page.run;
-  const columns: Column<(typeof probes)[number]>[] = [
-    { title: "Status", cell: (probe) => <Badge status={probe.status} /> },
-    {
-      title: "Probe",
-      class: "name",
-      cell: (probe) => (
-        <>
-          {probe.title}
-          <p class="message">{probe.message}</p>
-        </>
-      ),
-    },
-  ];
-  const canary = conditions?.canary.products.map(
-    ({ precision, error, expected }) =>
-      [precision, `error ${formatError(error)}, expected ${formatError(expected)}`] as const,
-  );
-  return (
-    <>
-      <h1>Runtime probes</h1>
-      <Card
-        title="Probes"
-        hint="Small checks of the runtime itself, for what whole models can miss. They change no model's status."
-      >
-        {probes.length > 0 ? (
-          <Table rows={probes} columns={columns} />
-        ) : (
-          <p class="empty">This run has no probes.</p>
-        )}
-      </Card>
-      {canary && canary.length > 0 && (
-        <Card
-          title="Canary"
-          hint="One small product at each precision, run before any verdict, proves that the device and the level are in use."
-        >
-          <Definitions entries={canary} />
-        </Card>
-      )}
     </>
   );
 }

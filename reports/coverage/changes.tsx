@@ -1,4 +1,5 @@
 import type { JSX } from "preact";
+import { type CompactSnapshot, expand } from "../../src/compare/compact-snapshot.js";
 import {
   type Comparison,
   compareRuns,
@@ -11,7 +12,6 @@ import {
   describeCounts,
   describeDifference,
 } from "../../src/compare/describe.js";
-import { type CompactSnapshot, expand } from "../../src/compare/compact-snapshot.js";
 import { firstLines, plural } from "../../src/lib/text.js";
 import type { Status } from "../../src/protocol/vocabulary.js";
 import { arrows } from "../shared/cells.js";

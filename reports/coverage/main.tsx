@@ -2,20 +2,19 @@ import type { JSX } from "preact";
 import { Guide } from "../shared/guide.js";
 import { mount } from "../shared/shell.js";
 import type { Params } from "../shared/url.js";
-import { FixNext, Operators, Probes } from "./causes.js";
+import { FixNext, Operators } from "./causes.js";
 import { CompareRuns } from "./changes.js";
+import { CheckView, checkTab } from "./check.js";
 import { ModelPage } from "./model.js";
 import { Overview } from "./overview.js";
 import { page } from "./page.js";
 import { Trend } from "./trend.js";
 
-const failedProbes = page.run.probes.filter((probe) => probe.status === "fail").length;
-
 const VIEWS = {
   "": "Overview",
   fix: page.fixNext.length > 0 ? `Fix next (${page.fixNext.length})` : "Fix next",
   operators: "Operators",
-  probes: failedProbes > 0 ? `Probes (${failedProbes} failing)` : "Probes",
+  ...Object.fromEntries(page.checks.map(checkTab)),
   trend: "Trend",
   compare: "Compare",
   guide: "Guide",
@@ -25,13 +24,13 @@ const FILES = ["coverage.json", "coverage.csv", "junit.xml", "summary.md"];
 
 function View({ params }: { params: Params }): JSX.Element {
   if (params.model) return <ModelPage modelKey={params.model} params={params} />;
+  const check = page.checks.find(({ view }) => view === params.view);
+  if (check) return <CheckView {...check} />;
   switch (params.view) {
     case "fix":
       return <FixNext params={params} />;
     case "operators":
       return <Operators params={params} />;
-    case "probes":
-      return <Probes />;
     case "trend":
       return <Trend params={params} />;
     case "compare":

@@ -1,6 +1,6 @@
 import type { JSX } from "preact";
-import { verdictObstacle } from "../../src/compare/conditions.js";
 import { type CompactSnapshot, expandModel } from "../../src/compare/compact-snapshot.js";
+import { verdictObstacle } from "../../src/compare/conditions.js";
 import type { ModelSnapshot } from "../../src/compare/snapshot.js";
 import { formatError } from "../../src/lib/text.js";
 import type { StoredRun } from "../../src/publish/page-data.js";

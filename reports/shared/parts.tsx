@@ -59,13 +59,13 @@ export function Scroller({ children }: Parent): JSX.Element {
 }
 
 export function Definitions({
-  facts,
+  entries,
 }: {
-  facts: Iterable<readonly [string, ComponentChildren]>;
+  entries: Iterable<readonly [string, ComponentChildren]>;
 }): JSX.Element {
   return (
     <dl class="facts">
-      {[...facts]
+      {[...entries]
         .filter(([, value]) => value || value === 0)
         .map(([name, value]) => (
           <div key={name}>

@@ -1,6 +1,6 @@
 import { createLogUpdate } from "log-update";
 import { formatCount, oneLine, plural } from "../lib/text.js";
-import type { ModelResult, Run } from "../protocol/results.js";
+import type { Result, Run } from "../protocol/results.js";
 import {
   describeProgress,
   formatDuration,
@@ -21,7 +21,7 @@ function progressLines(snapshot: ProgressSnapshot): string[] {
   return [describeProgress(snapshot), ...models];
 }
 
-function resultLine(result: ModelResult): string {
+function resultLine(result: Result): string {
   const took = result.reused ? "reused" : formatDuration(result.durationMs / 1000);
   const why = result.reason ? `: ${result.reason}` : "";
   return oneLine(`${result.status} ${result.id}${why} (${took})`);
@@ -55,7 +55,7 @@ export class Display {
     this.timer = setInterval(() => this.draw(progress), this.live ? REDRAW_MS : REMINDER_MS);
   }
 
-  result(result: ModelResult): void {
+  result(result: Result): void {
     const { done, planned } = this.progress?.snapshot() ?? {};
     this.log(`[${done}/${planned}] ${resultLine(result)}`);
     if (!this.live) this.timer?.refresh();

@@ -24,8 +24,8 @@ export async function withMachine(
   { log }: CliContext,
   work: (machine: Machine) => Promise<void>,
 ): Promise<void> {
-  const { openMachine } = await import("../checks/checker.js");
-  const { RunnerFailure } = await import("../machine/runner.js");
+  const { openMachine } = await import("../machine/machine.js");
+  const { RunnerFailure } = await import("../machine/failure.js");
   const { backend, data: dataDir, python } = flags;
   const machine = await openMachine({ backend, dataDir, python, with: flags.with, log });
   try {

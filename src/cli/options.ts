@@ -1,6 +1,7 @@
 import { type Command, Option } from "commander";
 import { DEFAULT_SETTINGS } from "../protocol/job.js";
-import { BACKENDS, MODES, PRECISIONS, TPU_TARGETS, WORKLOADS } from "../protocol/vocabulary.js";
+import { BACKENDS, MODES, PRECISIONS, TPU_TARGETS } from "../protocol/vocabulary.js";
+import { WORKLOADS } from "../protocol/workloads.js";
 import { ServeOptions } from "../sweep/config.js";
 import { DEFAULT_DATA, DEFAULT_OUT, DEFAULT_WAIT_SECONDS, RunOptions } from "../sweep/options.js";
 import { listOf, nonEmpty, numberOf, textOf } from "./values.js";

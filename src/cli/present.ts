@@ -1,10 +1,10 @@
 import { oneLine, plural } from "../lib/text.js";
 import { messageOf } from "../protocol/errors.js";
 import { closingTable } from "../publish/terminal.js";
+import { reading } from "../store/reading.js";
 import type { RunOptions } from "../sweep/options.js";
 import { planRun } from "../sweep/plan.js";
 import type { SweepHooks, SweepOutcome } from "../sweep/start.js";
-import { reading } from "../store/reading.js";
 import { type CliContext, EXIT } from "./context.js";
 import { Display } from "./display.js";
 

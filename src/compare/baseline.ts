@@ -1,9 +1,12 @@
 import { existsSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { oneLine } from "../lib/text.js";
 import { UsageError } from "../protocol/errors.js";
 import type { Store } from "../store/store.js";
 import { verdictObstacle } from "./conditions.js";
 import { readReport } from "./read-report.js";
+import type { RunHeader, RunSnapshot } from "./snapshot.js";
+import type { RunTimings } from "./timings.js";
 import {
   ComparedModel,
   headerOf,
@@ -13,9 +16,6 @@ import {
   timedModel,
   timingsOfModel,
 } from "./views.js";
-import type { RunHeader, RunSnapshot } from "./snapshot.js";
-import { oneLine } from "../lib/text.js";
-import type { RunTimings } from "./timings.js";
 
 export function snapshotOfRun(store: Store, runId: string): RunSnapshot {
   const run = store.resolveRun(runId);

@@ -1,3 +1,4 @@
+import { firstLines, formatCount, formatMs, formatUnits, oneLine } from "../lib/text.js";
 import { cellLabel } from "./describe.js";
 import {
   type Metric,
@@ -5,7 +6,6 @@ import {
   type PerformanceChange,
   type PerformanceComparison,
 } from "./performance.js";
-import { firstLines, formatCount, formatMs, formatUnits, oneLine } from "../lib/text.js";
 
 function formatMetric(metric: Metric, value: number | undefined): string {
   if (value === undefined) return "none";

@@ -1,8 +1,9 @@
+import { groupBy } from "../lib/group.js";
+import { firstLines, formatCount, formatError, oneLine } from "../lib/text.js";
+import { DEFAULT_VARIANT, DEFAULT_WORKLOAD } from "../protocol/workloads.js";
 import { type CellChange, CHANGES, type Comparison, type ModelChange } from "./compare.js";
 import type { Difference } from "./conditions.js";
-import { groupBy } from "../lib/group.js";
 import type { CellSnapshot } from "./snapshot.js";
-import { firstLines, formatCount, formatError, oneLine } from "../lib/text.js";
 
 const MAX_MODELS = 40;
 const MAX_NAMED_MODES = 5;
@@ -11,7 +12,7 @@ const MAX_NAMED_MODES = 5;
 export function cellLabel(id: string): string {
   return id
     .split("/")
-    .filter((part) => part !== "forward" && part !== "default")
+    .filter((part) => part !== DEFAULT_WORKLOAD && part !== DEFAULT_VARIANT)
     .join(" ");
 }
 

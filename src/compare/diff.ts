@@ -1,3 +1,4 @@
+import { plural } from "../lib/text.js";
 import type { Store } from "../store/store.js";
 import { loadBaseline, loadTimings, requireComparable, timingsOfRun } from "./baseline.js";
 import { type Comparison, compareRuns } from "./compare.js";
@@ -5,10 +6,9 @@ import { timingObstacle } from "./conditions.js";
 import { describePerformance } from "./describe-performance.js";
 import { type GateResult, gateComparison } from "./gate.js";
 import { comparePerformance, HISTORY_RUNS, type PerformanceComparison } from "./performance.js";
-import { headerOf } from "./views.js";
 import type { RunHeader } from "./snapshot.js";
-import { plural } from "../lib/text.js";
 import type { RunTimings } from "./timings.js";
+import { headerOf } from "./views.js";
 
 export interface Diff extends GateResult {
   coverage: Comparison;

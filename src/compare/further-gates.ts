@@ -1,23 +1,19 @@
 // What `check` gates on beside the cells, when it is asked to.
-import type { ModelResult, ProbeResult } from "../protocol/results.js";
-import type { Status } from "../protocol/vocabulary.js";
-import type { GateResult } from "./gate.js";
+
 import { firstLines, oneLine, plural } from "../lib/text.js";
+import type { Result } from "../protocol/results.js";
+import type { GateResult } from "./gate.js";
 
 const MAX_LINES = 20;
 
-interface Item {
-  name: string;
-  status: Status;
-  message?: string;
-}
+type Item = Pick<Result, "id" | "status" | "message">;
 
-function gateItems(noun: string, items: readonly Item[]): GateResult {
+export function gateResults(noun: string, items: readonly Item[]): GateResult {
   const notPassing = items.filter(({ status }) => status !== "pass");
   const failed = notPassing.filter(({ status }) => status === "fail").length;
   const lines = firstLines(
-    notPassing.map(({ name, status, message = "" }) =>
-      oneLine(`${status.toUpperCase()} ${name}: ${message}`, 300),
+    notPassing.map(({ id, status, message = "" }) =>
+      oneLine(`${status.toUpperCase()} ${id}: ${message}`, 300),
     ),
     MAX_LINES,
   );
@@ -28,22 +24,18 @@ function gateItems(noun: string, items: readonly Item[]): GateResult {
   return { exitCode: 3, lines: [...lines, `Could not judge ${notPassing.length} of ${total}.`] };
 }
 
-export function gateCompilations(results: Iterable<ModelResult>): GateResult {
+export function gateCompilations(results: Iterable<Result>): GateResult {
   const items: Item[] = [];
   for (const { id, tpuCompile } of results) {
     if (tpuCompile.length === 0)
-      items.push({ name: id, status: "skip", message: "nothing of it was compiled" });
+      items.push({ id, status: "skip", message: "nothing of it was compiled" });
     for (const { target, workload, status, reason, message } of tpuCompile) {
       items.push({
-        name: `${id} ${workload} for ${target}`,
+        id: `${id} ${workload} for ${target}`,
         status,
         message: `${reason}: ${message}`,
       });
     }
   }
-  return gateItems("TPU compilation", items);
-}
-
-export function gateProbes(probes: readonly ProbeResult[]): GateResult {
-  return gateItems("probe", probes);
+  return gateResults("TPU compilation", items);
 }

@@ -1,3 +1,5 @@
+import { groupBy } from "../lib/group.js";
+import { firstLines, formatCount, oneLine, plural } from "../lib/text.js";
 import {
   type CellChange,
   type Comparison,
@@ -6,14 +8,12 @@ import {
   type ModelChange,
 } from "./compare.js";
 import { describeComparison, listCells } from "./describe.js";
-import { groupBy } from "../lib/group.js";
 import {
   type CellSnapshot,
   isBlockedCell,
   type ModelSnapshot,
   type RunSnapshot,
 } from "./snapshot.js";
-import { firstLines, formatCount, oneLine, plural } from "../lib/text.js";
 
 export interface GateResult {
   exitCode: 0 | 1 | 3;

@@ -1,11 +1,11 @@
 import { createReadStream } from "node:fs";
 import { JSONParser } from "@streamparser/json";
 import type { z } from "zod";
-import { messageOf, UsageError } from "../protocol/errors.js";
 import { decoderFor, parsePart } from "../lib/json-file.js";
-import { ComparedRun, FORMAT_VERSION, headerOf } from "./views.js";
-import type { RunHeader } from "./snapshot.js";
 import { oneLine } from "../lib/text.js";
+import { messageOf, UsageError } from "../protocol/errors.js";
+import type { RunHeader } from "./snapshot.js";
+import { ComparedRun, FORMAT_VERSION, headerOf } from "./views.js";
 
 interface Parts {
   formatVersion?: unknown;

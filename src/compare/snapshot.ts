@@ -1,3 +1,4 @@
+import { plainPath } from "../lib/text.js";
 import { isBlocked } from "../protocol/cells.js";
 import type { Conditions } from "../protocol/conditions.js";
 import type { InputSettings } from "../protocol/job.js";
@@ -16,7 +17,8 @@ export interface CellSnapshot {
 }
 
 export function isBlockedCell({ id, reason }: CellSnapshot): boolean {
-  return isBlocked({ reason, variant: id.split("/")[1] ?? "" });
+  const [workload = "", variant = ""] = id.split("/");
+  return isBlocked({ reason, workload, variant });
 }
 
 export interface ModelSnapshot {
@@ -56,10 +58,6 @@ export interface ModelPair<Model> {
   after?: Model;
 }
 
-export function plainId(id: string): string {
-  return id.replace(/^(\.\/)+/, "").replace(/\/+$/, "");
-}
-
 /**
  * Pairs models by key, and the rest by id: a local model's key can hold the path of a checkout,
  * which differs between the machine that made a baseline and the one that reads it.
@@ -71,11 +69,11 @@ export function pairModels<Model extends Named>(
   const afterKeys = new Set(after.map((model) => model.key));
   const byKey = new Map(before.map((model) => [model.key, model]));
   const strays = before.filter((model) => !afterKeys.has(model.key));
-  const byId = new Map(strays.map((model) => [plainId(model.id), model]));
+  const byId = new Map(strays.map((model) => [plainPath(model.id), model]));
   const unpaired = new Set(before);
 
   const pairs = after.map((model): ModelPair<Model> => {
-    const match = byKey.get(model.key) ?? byId.get(plainId(model.id));
+    const match = byKey.get(model.key) ?? byId.get(plainPath(model.id));
     return match && unpaired.delete(match) ? { before: match, after: model } : { after: model };
   });
   return pairs.concat([...unpaired].map((model) => ({ before: model })));

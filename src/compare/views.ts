@@ -1,13 +1,13 @@
 import { z } from "zod";
-import { unjudgedModel } from "../protocol/cells.js";
+import { oneLine } from "../lib/text.js";
+import { type CheckName, unjudgedResult } from "../protocol/checks.js";
 import { Conditions } from "../protocol/conditions.js";
 import { InputSettings } from "../protocol/job.js";
 import { ModelPerformance, TpuCompile } from "../protocol/performance.js";
-import type { ModelResult, Run } from "../protocol/results.js";
+import type { Result, Run } from "../protocol/results.js";
 import { Backend, CellKey, cellId, Reason, Status } from "../protocol/vocabulary.js";
 import type { Store } from "../store/store.js";
 import type { ModelSnapshot, RunHeader } from "./snapshot.js";
-import { oneLine } from "../lib/text.js";
 import type { ModelTimings } from "./timings.js";
 
 /** The version of coverage.json and performance.json. */
@@ -53,26 +53,30 @@ export const TimedModel = ModelPerformance.partial({ shape: true, dtype: true })
 });
 export type TimedModel = z.infer<typeof TimedModel>;
 
-export type PlannedResult = ModelResult & { noResult?: boolean };
+export type PlannedResult = Result & { noResult?: boolean };
 
 const MESSAGE_LENGTH = 240;
 
-/** One result for each planned model. One that has none yet is `lost`, never left out. */
-export function* plannedResults(store: Store, run: Run): Iterable<PlannedResult> {
+/** One result for each planned subject. One that has none yet is `lost`, never left out. */
+export function* plannedResults(
+  store: Store,
+  run: Run,
+  check: CheckName = "model",
+): Iterable<PlannedResult> {
   const message =
     run.state === "running"
-      ? "No result yet: the run had not reached this model."
-      : "No result: the run stopped before this model ended.";
-  const results = store.results(run.id)[Symbol.iterator]();
+      ? `No result yet: the run had not reached this ${check}.`
+      : `No result: the run stopped before this ${check} ended.`;
+  const results = store.results(run.id, check)[Symbol.iterator]();
   let next = results.next();
-  for (const model of store.plan(run.id)) {
-    if (!next.done && next.value.key === model.key) {
+  for (const subject of store.plan(run.id, check)) {
+    if (!next.done && next.value.key === subject.key) {
       yield next.value;
       next = results.next();
       continue;
     }
-    const job = { model, settings: run.settings };
-    const lost = unjudgedModel(job, { status: "error", reason: "lost" }, "queue", message);
+    const job = { subject, settings: run.settings };
+    const lost = unjudgedResult(job, { status: "error", reason: "lost" }, "queue", message);
     yield { ...lost, noResult: true };
   }
 }
@@ -114,7 +118,7 @@ export function snapshotOfModel(model: z.infer<typeof ComparedModel>): ModelSnap
 }
 
 /** The timings of the cells that passed, and the compiler's estimates. Nothing if it has neither. */
-export function timedModel(result: ModelResult): TimedModel | undefined {
+export function timedModel(result: Result): TimedModel | undefined {
   const passed = new Set(result.cells.filter((cell) => cell.status === "pass").map(cellId));
   const cells = result.performance?.cells.filter((cell) => passed.has(cellId(cell))) ?? [];
   const tpuCompile = result.tpuCompile.filter(

@@ -1,6 +1,6 @@
-import type { CellResult, ModelResult } from "../protocol/results.js";
-import { cellId, type Reason } from "../protocol/vocabulary.js";
 import { oneLine } from "../lib/text.js";
+import type { CellResult, Result } from "../protocol/results.js";
+import { cellId, type Reason } from "../protocol/vocabulary.js";
 
 /** One thing to fix. Failures with the same title share a fix, as far as we can tell. */
 export interface Cause {
@@ -30,7 +30,7 @@ function signature(message: string): string {
 }
 
 /** The runtime stops at the first missing operator; an older result's graph names the others. */
-function missingOperators(cell: CellResult, result: ModelResult): string[] {
+function missingOperators(cell: CellResult, result: Result): string[] {
   if (result.missingOperators)
     return [
       ...new Set([
@@ -45,7 +45,7 @@ function missingOperators(cell: CellResult, result: ModelResult): string[] {
 }
 
 /** The operators that this very cell's failure is charged to. */
-export function operatorsAtFault(cell: CellResult, result: ModelResult): string[] {
+export function operatorsAtFault(cell: CellResult, result: Result): string[] {
   const missing = cell.reason === "unsupported-op" ? missingOperators(cell, result) : [];
   if (missing.length > 0) return [...new Set(missing)];
   if (cell.reason === "cpu-fallback") return operatorsIn(cell.message);
@@ -54,31 +54,31 @@ export function operatorsAtFault(cell: CellResult, result: ModelResult): string[
 }
 
 /** Before each cell had its own operator, one blame stood for the cells that failed like its own. */
-function olderBlame(cell: CellResult, { blame, cells }: ModelResult): string | undefined {
-  const probed = cells.find((each) => cellId(each) === blame?.cell);
-  const alike = probed?.reason === cell.reason && probed?.workload === cell.workload;
-  return alike && probed.op === undefined ? blame?.op : undefined;
+function olderBlame(cell: CellResult, { blame, cells }: Result): string | undefined {
+  const blamed = cells.find((each) => cellId(each) === blame?.cell);
+  const alike = blamed?.reason === cell.reason && blamed?.workload === cell.workload;
+  return alike && blamed.op === undefined ? blame?.op : undefined;
 }
 
-function mismatchCause({ blame, info }: ModelResult, probedMismatch: boolean): Cause {
+function mismatchCause({ blame, info }: Result, blamedMismatch: boolean): Cause {
   const reason = "mismatch";
-  if (probedMismatch && blame?.kind === "op" && blame.op) {
+  if (blamedMismatch && blame?.kind === "op" && blame.op) {
     const op = operatorName(blame.op);
     const fault = blame.ignoresPrecision ? "ignores the precision" : "gives wrong values";
     const pass = blame.pass === "backward" ? " in the backward pass" : "";
     return { title: `${op} ${fault}${pass}`, reason, op };
   }
   const where = info ? ` in ${info.architecture}` : "";
-  const accumulated = probedMismatch && blame?.kind === "accumulated";
+  const accumulated = blamedMismatch && blame?.kind === "accumulated";
   return { title: `${accumulated ? "Rounding adds up" : "Wrong values"}${where}`, reason };
 }
 
-function causesOfCell(cell: CellResult, result: ModelResult): Cause[] {
+function causesOfCell(cell: CellResult, result: Result): Cause[] {
   const reason = cell.reason ?? "runtime-error";
   if (reason === "mismatch") {
-    // Blame probes one cell; it says nothing of a mismatch if that cell failed in another way.
-    const probed = result.cells.find((each) => cellId(each) === result.blame?.cell);
-    return [mismatchCause(result, probed?.reason === "mismatch")];
+    // Blame looks into one cell; it says nothing of a mismatch if that cell failed in another way.
+    const blamed = result.cells.find((each) => cellId(each) === result.blame?.cell);
+    return [mismatchCause(result, blamed?.reason === "mismatch")];
   }
   if (reason === "unsupported-op") {
     const ops = missingOperators(cell, result);
@@ -90,7 +90,7 @@ function causesOfCell(cell: CellResult, result: ModelResult): Cause[] {
 }
 
 /** Everything that must be fixed before the model passes. */
-export function causesOf(result: ModelResult): Cause[] {
+export function causesOf(result: Result): Cause[] {
   const causes = result.cells
     .filter((cell) => cell.status === "fail")
     .flatMap((cell) => causesOfCell(cell, result));

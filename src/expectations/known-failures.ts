@@ -1,8 +1,11 @@
 import { existsSync, readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { z } from "zod";
+import { type Named, plainPath } from "../compare/snapshot.js";
+import { parseEditedJson, parsePart } from "../lib/json-file.js";
+import { oneLine, plainPath } from "../lib/text.js";
 import { messageOf, UsageError } from "../protocol/errors.js";
-import type { CellResult, ModelResult } from "../protocol/results.js";
+import type { CellResult, Result } from "../protocol/results.js";
 import {
   Backend,
   type CellKey,
@@ -11,10 +14,8 @@ import {
   Precision,
   Workload,
 } from "../protocol/vocabulary.js";
+import { DEFAULT_WORKLOAD } from "../protocol/workloads.js";
 import { operatorName, operatorsAtFault } from "./causes.js";
-import { parseEditedJson, parsePart } from "../lib/json-file.js";
-import { type Named, plainId } from "../compare/snapshot.js";
-import { oneLine } from "../lib/text.js";
 
 export const BUILT_IN_KNOWN_FAILURES = fileURLToPath(
   new URL("../../models/known-failures.json", import.meta.url),
@@ -58,12 +59,12 @@ export function loadKnownFailures(file = BUILT_IN_KNOWN_FAILURES): KnownFailure[
 
 export function coversModel(entry: KnownFailure, model: Named, backend: Backend): boolean {
   if (entry.backend && entry.backend !== backend) return false;
-  return entry.model === model.key || plainId(entry.model) === plainId(model.id);
+  return entry.model === model.key || plainPath(entry.model) === plainPath(model.id);
 }
 
 export function coversCell(entry: KnownFailure, cell: CellKey): boolean {
   return (
-    (entry.workload ?? "forward") === cell.workload &&
+    (entry.workload ?? DEFAULT_WORKLOAD) === cell.workload &&
     (entry.variant ?? cell.variant) === cell.variant &&
     (entry.modes?.includes(cell.mode) ?? true) &&
     (entry.precisions?.includes(cell.precision) ?? true)
@@ -74,7 +75,7 @@ export function coversCell(entry: KnownFailure, cell: CellKey): boolean {
 export function excuseFor(
   entries: readonly KnownFailure[],
   cell: CellResult,
-  result: ModelResult,
+  result: Result,
 ): KnownFailure | undefined {
   const fitting = entries.filter(
     (entry) => coversCell(entry, cell) && (entry.failure ?? cell.reason) === cell.reason,
@@ -87,10 +88,10 @@ export function excuseFor(
 
 /** Labels listed cells. No status changes: a known failure still counts as a failure. */
 export function markKnownFailures(
-  result: ModelResult,
+  result: Result,
   known: readonly KnownFailure[],
   backend: Backend,
-): ModelResult {
+): Result {
   const entries = known.filter((entry) => coversModel(entry, result, backend));
   // A reused result may carry the labels of an older list.
   const cells = result.cells.map(({ knownFailure: _stale, ...cell }) => {

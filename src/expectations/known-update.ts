@@ -1,8 +1,11 @@
-import { existsSync, mkdirSync, realpathSync, renameSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync } from "node:fs";
 import { dirname } from "node:path";
+import writeFileAtomic from "write-file-atomic";
+import { groupBy } from "../lib/group.js";
+import { oneLine } from "../lib/text.js";
 import { plannedCells } from "../protocol/cells.js";
 import { EnvironmentError, messageOf } from "../protocol/errors.js";
-import type { CellResult, ModelResult } from "../protocol/results.js";
+import type { CellResult, Result } from "../protocol/results.js";
 import {
   BACKENDS,
   type Backend,
@@ -14,8 +17,8 @@ import {
   PRECISIONS,
   type Precision,
 } from "../protocol/vocabulary.js";
+import { DEFAULT_VARIANT, DEFAULT_WORKLOAD } from "../protocol/workloads.js";
 import { operatorsAtFault } from "./causes.js";
-import { groupBy } from "../lib/group.js";
 import {
   coversCell,
   coversModel,
@@ -23,7 +26,6 @@ import {
   type KnownFailure,
   readKnownFailuresFile,
 } from "./known-failures.js";
-import { oneLine } from "../lib/text.js";
 
 export interface KnownUpdate {
   failures: KnownFailure[];
@@ -44,8 +46,8 @@ function conditionsFor(cells: readonly CellKey[]): Conditions[] {
     const modes: Mode[] = group.map((row) => row.mode);
     const precisions: Precision[] = levels;
     return {
-      workload: workload === "forward" ? undefined : workload,
-      variant: variant === "default" ? undefined : variant,
+      workload: workload === DEFAULT_WORKLOAD ? undefined : workload,
+      variant: variant === DEFAULT_VARIANT ? undefined : variant,
       modes: modes.length === MODES.length ? undefined : modes,
       precisions: precisions.length === PRECISIONS.length ? undefined : precisions,
     };
@@ -53,7 +55,7 @@ function conditionsFor(cells: readonly CellKey[]): Conditions[] {
 }
 
 function cellsOf(entry: KnownFailure): CellKey[] {
-  const workloads = [entry.workload ?? "forward"];
+  const workloads = [entry.workload ?? DEFAULT_WORKLOAD];
   const all = plannedCells({ workloads, modes: [...MODES], precisions: [...PRECISIONS] });
   return all.filter((cell) => coversCell(entry, cell));
 }
@@ -74,7 +76,7 @@ function narrow(entry: KnownFailure, stale: readonly CellKey[], backend: Backend
 }
 
 function newEntries(
-  result: ModelResult,
+  result: Result,
   cells: readonly CellResult[],
   backend: Backend,
   givenReason: string | undefined,
@@ -83,9 +85,9 @@ function newEntries(
   return groupBy(cells, causeOf).flatMap((group) => {
     const [first] = group;
     const failure = FAIL_REASONS.find((each) => each === first.reason);
-    const probed =
+    const blamed =
       failure === "mismatch" && group.some((cell) => cellId(cell) === result.blame?.cell);
-    const cause = (probed ? result.blame?.summary : first.message) ?? "";
+    const cause = (blamed ? result.blame?.summary : first.message) ?? "";
     const reason = givenReason ?? (oneLine(cause, 200) || "It fails.");
     const ops = operatorsAtFault(first, result);
     return conditionsFor(group).flatMap((where) =>
@@ -104,7 +106,7 @@ function newEntries(
 /** Brings the list into line with a run: its failures are listed, and its passes are not. */
 export function updateKnownFailures(
   known: readonly KnownFailure[],
-  results: Iterable<ModelResult>,
+  results: Iterable<Result>,
   backend: Backend,
   reason?: string,
 ): KnownUpdate {
@@ -131,7 +133,7 @@ export function updateKnownFailures(
 /** Makes the file if there is none, and leaves it untouched if nothing changes. */
 export function updateKnownFailuresFile(
   file: string,
-  results: Iterable<ModelResult>,
+  results: Iterable<Result>,
   backend: Backend,
   reason?: string,
 ): KnownUpdate {
@@ -141,11 +143,8 @@ export function updateKnownFailuresFile(
 
   const content = { ...old, formatVersion: 1, failures: update.failures };
   try {
-    const target = old ? realpathSync(file) : file;
-    const temporary = `${target}.${process.pid}.tmp`;
-    mkdirSync(dirname(target), { recursive: true });
-    writeFileSync(temporary, `${JSON.stringify(content, null, 2)}\n`);
-    renameSync(temporary, target);
+    mkdirSync(dirname(file), { recursive: true });
+    writeFileAtomic.sync(file, `${JSON.stringify(content, null, 2)}\n`);
   } catch (cause) {
     throw new EnvironmentError(`Cannot write ${file}: ${messageOf(cause)}`, { cause });
   }

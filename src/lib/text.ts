@@ -14,6 +14,10 @@ export function oneLine(text: string, maxLength?: number): string {
   return printable(text.replace(/\s+/g, " ").trim(), maxLength);
 }
 
+export function plainPath(path: string): string {
+  return path.replace(/^(\.\/)+/, "").replace(/\/+$/, "");
+}
+
 const COUNT = new Intl.NumberFormat("en-US");
 
 export function formatCount(count: number): string {

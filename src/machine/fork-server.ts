@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { EnvironmentError } from "../protocol/errors.js";
-import { ForkServerEvent, RUNNER_PROTOCOL } from "../protocol/runner.js";
+import { type Fork, ForkServerEvent, RUNNER_PROTOCOL } from "../protocol/runner.js";
 import type { Backend } from "../protocol/vocabulary.js";
 import type { Toolchain } from "../toolchain/toolchain.js";
 import { runnerEnvironment } from "./environment.js";
@@ -22,11 +22,7 @@ export interface Exit {
   orphaned?: boolean;
 }
 
-export interface ForkOptions {
-  role: "host" | "device";
-  log: string;
-  reusePrograms: boolean;
-}
+export type ForkOptions = Omit<Fork, "version" | "type" | "id" | "socket" | "journal">;
 
 export interface ForkServerOptions {
   toolchain: Toolchain;
@@ -37,7 +33,6 @@ export interface ForkServerOptions {
 export interface Slot {
   /** The runner connects here, so it must be listening by the time `start` is called. */
   socket: string;
-  /** `journal` is an empty folder for the bridge's notes. */
   start(options: ForkOptions & { journal: string }): Promise<Exit>;
   kill(): void;
   /** For a rewriter that is stuck. The next runner gets a new one. */

@@ -1,19 +1,20 @@
-import { readFileSync } from "node:fs";
 import { availableParallelism, cpus, release, type } from "node:os";
 import { join } from "node:path";
 import { z } from "zod";
 import { Conditions } from "../protocol/conditions.js";
 import { EnvironmentError } from "../protocol/errors.js";
 import type { Backend } from "../protocol/vocabulary.js";
-import { machineMemoryBytes, runtimeSettings, runtimeVariables } from "./environment.js";
-import { ForkServer } from "./fork-server.js";
-import { Runner, RunnerFailure } from "./runner.js";
+import { readIfPresent } from "../toolchain/bootstrap/base.js";
 import { contentHash } from "../toolchain/content-hash.js";
 import { PACKAGE_ROOT } from "../toolchain/paths.js";
 import type { Toolchain } from "../toolchain/toolchain.js";
 import { canaryFault } from "../verdict/canary.js";
 import { PROFILES } from "../verdict/limit.js";
 import { type ContentCache, digest } from "./content-cache.js";
+import { machineMemoryBytes, runtimeSettings, runtimeVariables } from "./environment.js";
+import { RunnerFailure } from "./failure.js";
+import { ForkServer } from "./fork-server.js";
+import { type GroupOptions, RunnerGroup } from "./runner-group.js";
 
 const CANARY_TIMEOUT_SECONDS = 300;
 
@@ -50,6 +51,10 @@ export class Launcher {
   /** Starts the fork server again if it has died. */
   async server(): Promise<ForkServer> {
     return (await this.started()).server;
+  }
+
+  async launch(options: GroupOptions, signal: AbortSignal): Promise<RunnerGroup> {
+    return RunnerGroup.start(await this.server(), options, signal);
   }
 
   async close(): Promise<void> {
@@ -90,15 +95,10 @@ export class Launcher {
 
   private async prove(server: ForkServer): Promise<Proof> {
     const { backend, chips } = await server.ready;
-    const options = {
-      role: "device",
-      log: join(server.scratch, "canary.log"),
-      reusePrograms: false,
-    } as const;
-    const runner = await Runner.start(server, options, new AbortController().signal);
-    const { canary, executions, deviceKind, peakFlops } = await runner
-      .request("canary", {}, { stage: "execute", timeoutSeconds: CANARY_TIMEOUT_SECONDS })
-      .finally(() => runner.stop());
+    const group = await RunnerGroup.start(server, { role: "device" }, new AbortController().signal);
+    const options = { stage: "execute", timeoutSeconds: CANARY_TIMEOUT_SECONDS } as const;
+    const reply = await group.requestAndStop("canary", {}, options);
+    const { canary, executions, deviceKind, peakFlops } = reply;
     const fault = canaryFault(canary, executions);
     if (fault) throw new EnvironmentError(`The canary failed: ${fault}.`);
 
@@ -138,7 +138,7 @@ export class Launcher {
 
   /** All that the canary and the probes depend on. A TPU comes or goes only with a reboot. */
   identity(): unknown {
-    const boot = readOrEmpty("/proc/sys/kernel/random/boot_id");
+    const boot = readIfPresent("/proc/sys/kernel/random/boot_id");
     return [
       this.installation(),
       this.toolchain.installationStamp,
@@ -154,20 +154,12 @@ export class Launcher {
     const ours = await contentHash(
       ["runners/tpucheck_rewriter", "native/bridge"].map((part) => join(PACKAGE_ROOT, part)),
     );
-    const instructions = readOrEmpty("/proc/cpuinfo").match(/^(flags|Features).*/m)?.[0];
+    const instructions = readIfPresent("/proc/cpuinfo")?.match(/^(flags|Features).*/m)?.[0];
     const plugin = await contentHash([this.toolchain.cpuPlugin]);
     const compilerFlags = Object.entries(runtimeVariables()).filter(([name]) =>
       /XLA|MLIR/.test(name),
     );
     const key = [ours, plugin, packages.jaxlib, compilerFlags, instructions];
     return join(this.cache.root, `programs-${digest(key).slice(0, 16)}`);
-  }
-}
-
-function readOrEmpty(path: string): string {
-  try {
-    return readFileSync(path, "utf8");
-  } catch {
-    return "";
   }
 }

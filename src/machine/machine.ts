@@ -1,9 +1,13 @@
-import type { Downloads } from "../sources/hub/downloads.js";
+import { resolve } from "node:path";
 import type { Conditions } from "../protocol/conditions.js";
-import type { Toolchain } from "../toolchain/toolchain.js";
-import type { ContentCache } from "./content-cache.js";
-import type { MemoryBudget } from "./memory-budget.js";
-import type { Launcher } from "./launcher.js";
+import type { Backend } from "../protocol/vocabulary.js";
+import { ensureToolchain, type Toolchain } from "../toolchain/toolchain.js";
+import { ContentCache } from "./content-cache.js";
+import { machineMemoryBytes } from "./environment.js";
+import { Launcher } from "./launcher.js";
+import { MemoryBudget } from "./memory-budget.js";
+
+const USABLE_MEMORY_SHARE = 0.8;
 
 /** What every job on one machine shares. */
 export interface Machine {
@@ -12,8 +16,27 @@ export interface Machine {
   /** Of one device, on a TPU. */
   peakFlops: number | null;
   toolchain: Toolchain;
-  runtime: Launcher;
+  launcher: Launcher;
   cache: ContentCache;
   memory: MemoryBudget;
-  downloads: Downloads;
+}
+
+export interface MachineOptions {
+  backend: Backend | "auto";
+  dataDir: string;
+  python?: string;
+  with?: string[];
+  /** Take the canary and the probes from an earlier run, until there is something to execute. */
+  reuse?: boolean;
+  log(line: string): void;
+}
+
+/** Does any missing set-up, and proves the backend. Throws UsageError or EnvironmentError. */
+export async function openMachine(options: MachineOptions): Promise<Machine> {
+  const toolchain = await ensureToolchain(options);
+  const cache = new ContentCache(resolve(options.dataDir, "cache"));
+  const launcher = new Launcher(toolchain, cache, options.backend);
+  const proof = await launcher.describe(options.reuse ?? false);
+  const memory = new MemoryBudget(machineMemoryBytes() * USABLE_MEMORY_SHARE);
+  return { ...proof, toolchain, cache, launcher, memory };
 }

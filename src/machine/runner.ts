@@ -3,12 +3,7 @@ import { mkdtempSync, statSync } from "node:fs";
 import { createServer, type Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { messageOf } from "../protocol/errors.js";
-import {
-  type Breakdown,
-  describeIncident,
-  type Incident,
-  type RaisedException,
-} from "../protocol/facts.js";
+import type { Incident } from "../protocol/facts.js";
 import {
   Replies,
   type Reply,
@@ -17,6 +12,7 @@ import {
   RunnerEvent,
 } from "../protocol/runner.js";
 import type { Backend, Stage } from "../protocol/vocabulary.js";
+import { RunnerFailure } from "./failure.js";
 import type { Exit, ForkOptions, ForkServer, Slot } from "./fork-server.js";
 import { Journal } from "./journal.js";
 import { logTail } from "./log-tail.js";
@@ -28,44 +24,12 @@ const SHORTEST_REWRITER_TIMEOUT_MS = 30_000;
 const RECENT_SHARE = 0.1;
 const MS_BETWEEN_LOOKS = 100;
 
-/** What went wrong with one request. Whose fault that is depends on what was asked. */
-export class RunnerFailure extends Error {
-  override readonly name = "RunnerFailure";
-
-  constructor(
-    readonly facts: Pick<Breakdown, "backend" | "stage" | "incident" | "bridge">,
-    readonly logTail = "",
-    /** Files with the programs that the CPU plugin was working on. */
-    readonly programs: string[] = [],
-  ) {
-    super(describeIncident(facts.incident, facts.stage));
-  }
-
-  static raised(exception: RaisedException, stage: Stage, backend: Backend): RunnerFailure {
-    return new RunnerFailure({
-      backend,
-      stage,
-      incident: { kind: "raised", exception },
-      bridge: {},
-    });
-  }
-
-  get exception(): RaisedException | undefined {
-    const { incident } = this.facts;
-    return incident.kind === "raised" ? incident.exception : undefined;
-  }
-
-  get signal(): string | undefined {
-    const { incident } = this.facts;
-    if (incident.kind === "overdue") return "SIGKILL";
-    return incident.kind === "died" ? (incident.signal ?? undefined) : undefined;
-  }
-}
-
 export interface RequestOptions {
   /** Until the runner reports another. */
   stage: Stage;
   timeoutSeconds: number;
+  /** The runner has the machine, and its clock has started. */
+  onStarted?(): void;
 }
 
 interface Pending extends RequestOptions {
@@ -189,6 +153,7 @@ export class Runner {
 
   /** Time spent waiting for our rewriter has a clock of its own. */
   private restartClock(pending: Pending): void {
+    pending.onStarted?.();
     const [startedMs, seconds] = [Date.now(), pending.timeoutSeconds];
     const allowedMs = seconds * 1000;
     const rewriterAllowedMs = Math.max(allowedMs, SHORTEST_REWRITER_TIMEOUT_MS);

@@ -1,41 +1,34 @@
-import type { Job, JobSettings } from "./job.js";
-import type { CellResult, ModelResult } from "./results.js";
-import type { CellKey, Stage, Status, Unjudged, Workload } from "./vocabulary.js";
-
-/** Variants have fixed names, so that a plan is known before any model is loaded. */
-const VARIANTS: Record<Workload, readonly string[]> = {
-  forward: ["default"],
-  train: ["default"],
-  generate: ["default"],
-  shapes: ["single", "odd", "long", "dynamic"],
-  bfloat16: ["default"],
-};
+import type { JobSettings } from "./job.js";
+import type { Result } from "./results.js";
+import type { CellKey, Status } from "./vocabulary.js";
+import { CASES, casesOf, isOfCase } from "./workloads.js";
 
 export function plannedCells(
   settings: Pick<JobSettings, "workloads" | "modes" | "precisions">,
 ): CellKey[] {
-  return settings.workloads.flatMap((workload) =>
-    VARIANTS[workload].flatMap((variant) =>
-      settings.modes.flatMap((mode) =>
-        settings.precisions.map((precision) => ({ workload, variant, mode, precision })),
-      ),
+  return casesOf(settings.workloads).flatMap(({ workload, variant }) =>
+    settings.modes.flatMap((mode) =>
+      settings.precisions.map((precision) => ({ workload, variant, mode, precision })),
     ),
   );
 }
 
-/**
- * The CPU plugin could not run it, so nobody knows what a TPU would do. The `dynamic` variant is
- * never attempted there.
- */
-export function isBlocked(cell: Pick<CellResult, "reason" | "variant">): boolean {
-  return cell.reason === "backend-limit" && cell.variant !== "dynamic";
+type CaseName = { workload: string; variant: string };
+
+export function isBounded(cell: CaseName): boolean {
+  return CASES.some((each) => each.batchBound && isOfCase(cell, each));
 }
 
-type ModelVerdict = Pick<ModelResult, "status" | "reason" | "stage" | "message">;
+/** The CPU plugin could not run it, so nobody knows what a TPU does. A bounded one is never tried. */
+export function isBlocked(cell: CaseName & { reason?: string }): boolean {
+  return cell.reason === "backend-limit" && !isBounded(cell);
+}
+
+type ModelVerdict = Pick<Result, "status" | "reason" | "stage" | "message">;
 
 /** A model takes the verdict of its gravest cell. A blocked one outranks a pass. */
 export function modelVerdict(
-  cells: readonly (ModelVerdict & Pick<CellKey, "variant">)[],
+  cells: readonly (ModelVerdict & Pick<CellKey, "workload" | "variant">)[],
 ): ModelVerdict {
   const first = (status: Status): ModelVerdict | undefined =>
     cells.find((cell) => cell.status === status);
@@ -45,29 +38,4 @@ export function modelVerdict(
     return { status: "error", reason: "lost", stage: "queue", message: "No cell has a result." };
   const { status, reason, stage, message } = cell;
   return status === "pass" ? { status } : { status, reason, stage, message };
-}
-
-/** The result of a model that never reached the device: every planned cell says why. */
-export function unjudgedModel(
-  job: Pick<Job, "model" | "settings">,
-  outcome: Unjudged,
-  stage: Stage,
-  message: string,
-): ModelResult {
-  const { id, key, downloads, task, source } = job.model;
-  const verdict = { ...outcome, stage, message };
-  return {
-    id,
-    key,
-    weights: source.kind === "arch" ? "synthetic" : "trained",
-    downloads,
-    task,
-    ...verdict,
-    reused: false,
-    attempts: [],
-    durationMs: 0,
-    tpuCompile: [],
-    cells: plannedCells(job.settings).map((cell) => ({ ...cell, ...verdict, outputs: [] })),
-    artifacts: [],
-  };
 }

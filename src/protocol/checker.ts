@@ -1,6 +1,6 @@
 import type { Conditions } from "./conditions.js";
-import type { Job } from "./job.js";
-import type { ModelResult, ProbeResult } from "./results.js";
+import type { Job, Subject } from "./job.js";
+import type { Result } from "./results.js";
 import type { Stage } from "./vocabulary.js";
 
 export interface JobProgress {
@@ -11,27 +11,29 @@ export interface JobProgress {
 }
 
 export interface JobContext {
-  /** Aborting stops the job's runners, and the handler rejects with the signal's reason. */
+  /** Aborting stops the job's runners, and the check rejects with the signal's reason. */
   signal: AbortSignal;
   /** Keeps a copy of a local file under its content hash. */
   saveArtifact(path: string): Promise<{ sha256: string; bytes: number }>;
   onProgress(progress: JobProgress): void;
 }
 
-/**
- * Resolves with one result for each planned cell, whatever the model does; the queue fills in
- * `attempts`. Rejects only when aborted, or when `saveArtifact` does.
- */
-export type JobHandler = (job: Job, context: JobContext) => Promise<ModelResult>;
+/** The work on one kind of subject. */
+export interface Check<Of extends Subject = Subject> {
+  /**
+   * Resolves with one result for each planned cell, whatever the subject does; the queue fills in
+   * `attempts`. Rejects only when aborted, or when `saveArtifact` does.
+   */
+  run(job: Job<Of>, context: JobContext): Promise<Result>;
+  /** Names a job that is soon to come, so that its download can start. */
+  expect?(job: Job<Of>): void;
+  close?(): Promise<void>;
+}
 
-/** One machine's working backend, proven by the canary. Both queues drive it alike. */
-export interface Checker {
+/** Every check, on one machine whose backend the canary has proven. Both queues drive it alike. */
+export interface Checker extends Check {
   readonly conditions: Conditions;
   /** How many jobs this machine's cores and chips allow at once. The checker rations memory. */
   readonly concurrency: number;
-  readonly handle: JobHandler;
-  /** Names a job that is soon to come, so that its download can start. */
-  expect?(job: Job): void;
-  runProbes(signal: AbortSignal): Promise<ProbeResult[]>;
   close(): Promise<void>;
 }

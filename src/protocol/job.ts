@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { Backend, Mode, Precision, TpuTarget, Workload } from "./vocabulary.js";
+import { DEFAULT_WORKLOAD } from "./workloads.js";
 
 export const ModelSource = z.discriminatedUnion("kind", [
   z.object({
@@ -26,6 +27,16 @@ export const ModelSpec = z.object({
   task: z.string().optional(),
 });
 export type ModelSpec = z.infer<typeof ModelSpec>;
+
+export const ProbeSpec = ModelSpec.pick({ id: true, key: true }).extend({
+  title: z.string(),
+  source: z.object({ kind: z.literal("probe") }),
+});
+export type ProbeSpec = z.infer<typeof ProbeSpec>;
+
+/** What one job checks. */
+export const Subject = z.union([ModelSpec, ProbeSpec]);
+export type Subject = z.infer<typeof Subject>;
 
 /** Runs are comparable only when these agree. */
 export const InputSettings = z.object({
@@ -65,7 +76,7 @@ export type JobSettings = z.infer<typeof JobSettings>;
 export const DEFAULT_SETTINGS: Omit<JobSettings, "backend"> = {
   modes: [...Mode.options],
   precisions: [...Precision.options],
-  workloads: ["forward"],
+  workloads: [DEFAULT_WORKLOAD],
   inputs: { seed: 0 },
   timeoutSeconds: 600,
   performance: true,
@@ -82,7 +93,7 @@ export const DEFAULT_SETTINGS: Omit<JobSettings, "backend"> = {
 export const Job = z.object({
   version: z.literal(1),
   runId: z.string().min(1),
-  model: ModelSpec,
+  subject: Subject,
   settings: JobSettings,
 });
-export type Job = z.infer<typeof Job>;
+export type Job<Of extends Subject = Subject> = z.infer<typeof Job> & { subject: Of };

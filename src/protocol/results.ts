@@ -7,7 +7,7 @@ import { Backend, CellKey, Mode, Precision, Reason, Sha256, Stage, Status } from
 
 export const Blame = z.object({
   /** `op`: one operator is wrong. `accumulated`: none is, and the excess is slight.
-   *  `vanished`: probing made the fault go away. `unknown`: probing found nothing. */
+   *  `vanished`: tapping the modules made the fault go away. `unknown`: the taps found nothing. */
   kind: z.enum(["op", "accumulated", "vanished", "unknown"]),
   /** Dotted path from the model's root; empty for the root itself. */
   module: z.string().optional(),
@@ -18,7 +18,7 @@ export const Blame = z.object({
   ignoresPrecision: z.boolean().optional(),
   /** Set when other modes pass at the same precision. */
   onlyModes: z.array(Mode).optional(),
-  /** The `cellId` of the cell that was probed. */
+  /** The `cellId` of the cell that was investigated. */
   cell: z.string(),
   summary: z.string(),
   /** Error against the reference after each module, in execution order. */
@@ -118,9 +118,11 @@ export type Artifact = z.infer<typeof Artifact>;
 
 export const OperatorSupport = z.enum(["implemented", "decomposed", "missing"]);
 
-export const ModelResult = z.object({
+/** All that a run learned about one subject. Every other shape of a result is a view of this. */
+export const Result = z.object({
   id: z.string(),
   key: z.string(),
+  title: z.string().optional(),
   weights: z.enum(["trained", "synthetic"]),
   /** A Hub commit, or the content hash of a local model. */
   revision: z.string().optional(),
@@ -157,15 +159,7 @@ export const ModelResult = z.object({
   performance: ModelPerformance.optional(),
   artifacts: z.array(Artifact),
 });
-export type ModelResult = z.infer<typeof ModelResult>;
-
-export const ProbeResult = z.object({
-  name: z.string(),
-  title: z.string(),
-  status: Status,
-  message: z.string(),
-});
-export type ProbeResult = z.infer<typeof ProbeResult>;
+export type Result = z.infer<typeof Result>;
 
 export const Run = z.object({
   id: z.string(),
@@ -179,13 +173,15 @@ export const Run = z.object({
   plannedModels: z.int(),
   /** The `--shard` that narrowed the selection, for example `2/8`. */
   shard: z.string().optional(),
-  /** Whoever resumes the run still owes it the runtime probes. */
   probesPlanned: z.boolean().optional(),
   /** Set on the runs of `serve`: `api`, or `schedule NAME`. */
   submittedBy: z.string().optional(),
   settings: JobSettings,
   /** Absent until a worker has reported its own. */
   conditions: Conditions.optional(),
-  probes: z.array(ProbeResult),
+  /** A view of the probes' results, filled in when the run ends. */
+  probes: z.array(
+    z.object({ name: z.string(), title: z.string(), status: Status, message: z.string() }),
+  ),
 });
 export type Run = z.infer<typeof Run>;

@@ -1,18 +1,18 @@
-// Messages to and from Python. runners/tpucheck_runner/core/messages.py holds the other side.
+// Messages to and from Python. `npm run lint -- --fix` generates Python's core/messages.py from them.
 import { z } from "zod";
 import { Canary } from "./conditions.js";
 import { Diagnosis, RaisedException } from "./facts.js";
-import { ModelInfo, ModelResult } from "./results.js";
-import { Backend, type Mode, Precision, Stage, type Workload } from "./vocabulary.js";
+import { ModelInfo, Result } from "./results.js";
+import { Backend, Mode, Precision, Stage } from "./vocabulary.js";
 
 export const RUNNER_PROTOCOL = 1;
-const version = z.literal(RUNNER_PROTOCOL);
+export const Version = z.literal(RUNNER_PROTOCOL);
+const Message = z.object({ version: Version });
 
 export const ForkServerEvent = z.discriminatedUnion("type", [
-  z.object({ version, type: z.literal("ready"), backend: Backend, chips: z.int() }),
-  z.object({ version, type: z.literal("forked"), id: z.int(), pid: z.int() }),
-  z.object({
-    version,
+  Message.extend({ type: z.literal("ready"), backend: Backend, chips: z.int() }),
+  Message.extend({ type: z.literal("forked"), id: z.int(), pid: z.int() }),
+  Message.extend({
     type: z.literal("exited"),
     id: z.int(),
     code: z.int().nullable(),
@@ -24,78 +24,114 @@ export type ForkServerEvent = z.infer<typeof ForkServerEvent>;
 
 export const RunnerEvent = z.discriminatedUnion("type", [
   /** Starts, or restarts, the request's clock. */
-  z.object({ version, type: z.literal("started") }),
-  z.object({ version, type: z.literal("stage"), stage: Stage }),
-  z.object({ version, type: z.literal("reply"), value: z.unknown() }),
-  z.object({ version, type: z.literal("raised"), exception: RaisedException }),
+  Message.extend({ type: z.literal("started") }),
+  Message.extend({ type: z.literal("stage"), stage: Stage }),
+  Message.extend({ type: z.literal("reply"), value: z.unknown() }),
+  Message.extend({ type: z.literal("raised"), exception: RaisedException }),
 ]);
 
-export interface CaseKey {
-  workload: Workload;
-  variant: string;
-  folder: string;
-}
+export const ForkServerCommand = z.discriminatedUnion("type", [
+  Message.extend({
+    type: z.literal("fork"),
+    id: z.int(),
+    role: z.enum(["host", "device"]),
+    socket: z.string(),
+    log: z.string(),
+    /** An empty folder, where the bridge notes what it does for this runner. */
+    journal: z.string(),
+    reusePrograms: z.boolean(),
+    rank: z.int(),
+    ranks: z.int(),
+    /** Where rank 0 lists the chips that it has claimed for its group. */
+    chipsFile: z.string(),
+  }),
+  Message.extend({ type: z.literal("kill"), id: z.int() }),
+  Message.extend({ type: z.literal("killRewriter") }),
+]);
+export type Fork = Extract<z.infer<typeof ForkServerCommand>, { type: "fork" }>;
 
-export interface CellRequest {
-  case: CaseKey;
-  mode: Mode;
-  precision: Precision;
-}
+/** A row of workloads.ts, as far as a runner needs it. */
+export const RunnerCase = z.object({
+  program: z.string(),
+  dtype: z.enum(["float32", "bfloat16"]),
+  size: z
+    .object({ batch: z.int(), length: z.int(), needsLength: z.boolean().optional() })
+    .optional(),
+  batchBound: z.int().optional(),
+  /** Holds the case's reference, and what the device needs of it, such as the tokens to force. */
+  folder: z.string(),
+});
+export type RunnerCase = z.infer<typeof RunnerCase>;
 
-export interface Requests {
-  load: {
-    kind: "folder" | "script" | "arch" | "config";
-    location: string;
-    key: string;
-    baseLocation?: string;
-    allowRemoteCode: boolean;
-    allowPickle: boolean;
-    weightless?: boolean;
-    seed: number;
-    batch?: number;
-    length?: number;
-    inputsFile?: string;
-  };
-  dependencies: object;
-  prepare: { case: CaseKey };
-  recordDraws: CellRequest;
-  reference: {
-    case: CaseKey;
-    precisions: Precision[];
-    functionErrors: Record<string, number>;
-    tpuFunctionErrors: Record<string, number>;
-    roundsVectorProducts: boolean;
-    deviceDraws: boolean;
-  };
-  execute: CellRequest & { file: string; raised?: Record<string, Precision> };
-  audit: CellRequest & { suspects: string[] };
-  diagnose: CellRequest;
-  traceOnCpu: CellRequest & { output: string };
-  graph: { case: CaseKey; precision: Precision; file: string };
-  reserve: { alone: boolean };
-  time: CellRequest & { changeShape: boolean; profileFile?: string };
-  timeOnCpu: { case: CaseKey };
-  probeModules: CellRequest & {
-    factor: number;
-    floor: number;
-    output: string;
-    roundsVectorProducts: boolean;
-  };
-  executeProbed: CellRequest & { file: string };
-  trace: CellRequest & { trailFile: string };
-  reproduce: CellRequest & {
-    folder: string;
-    module: string;
-    factor: number;
-    floor: number;
-    sources: string[];
-    lower: boolean;
-  };
-  runReproducer: { folder: string };
-  listModules: { case: CaseKey };
-  canary: object;
-  probe: { name: string };
-}
+/** A limit inside a model is `factor` times the yardstick's error, plus `floor`. */
+export const Rule = z.object({ factor: z.number(), floor: z.number() });
+export type Rule = z.infer<typeof Rule>;
+
+const OfCase = z.object({ case: RunnerCase });
+const CellRequest = OfCase.extend({ mode: Mode, precision: Precision });
+export type CellRequest = z.infer<typeof CellRequest>;
+const FunctionErrors = z.record(z.string(), z.number());
+
+export const Requests = {
+  load: z.object({
+    kind: z.enum(["folder", "script", "arch", "config"]),
+    location: z.string(),
+    key: z.string(),
+    baseLocation: z.string().optional(),
+    allowRemoteCode: z.boolean(),
+    allowPickle: z.boolean(),
+    /** Builds the full-size model with no weights, for the TPU compiler alone. */
+    weightless: z.boolean().optional(),
+    seed: z.int(),
+    batch: z.int().optional(),
+    length: z.int().optional(),
+    inputsFile: z.string().optional(),
+  }),
+  dependencies: z.object({}),
+  prepare: OfCase,
+  recordDraws: CellRequest,
+  reference: OfCase.extend({
+    precisions: z.array(Precision),
+    functionErrors: FunctionErrors,
+    tpuFunctionErrors: FunctionErrors,
+    roundsVectorProducts: z.boolean(),
+    /** Whether the case's folder holds the random numbers that the device drew. */
+    deviceDraws: z.boolean(),
+  }),
+  /** `raised`: modules that run at another precision than the rest. */
+  execute: CellRequest.extend({ file: z.string(), raised: z.record(z.string(), Precision) }),
+  /** `suspects`: operators whose lowering is searched for matrix products. */
+  audit: CellRequest.extend({ suspects: z.array(z.string()) }),
+  diagnose: CellRequest,
+  traceOnCpu: CellRequest.extend({ output: z.string() }),
+  graph: OfCase.extend({ precision: Precision, file: z.string() }),
+  /** Without `alone`, shares the machine with other work, and keeps only timings out. */
+  reserve: z.object({ alone: z.boolean() }),
+  time: CellRequest.extend({ changeShape: z.boolean(), profileFile: z.string().optional() }),
+  timeOnCpu: OfCase,
+  /** `output`: the tensor that mismatched, which says in which call and module to look. */
+  tapModules: CellRequest.extend({
+    rule: Rule,
+    output: z.string(),
+    roundsVectorProducts: z.boolean(),
+  }),
+  executeTapped: CellRequest.extend({ file: z.string() }),
+  trace: CellRequest.extend({ trailFile: z.string() }),
+  reproduce: CellRequest.extend({
+    rule: Rule,
+    folder: z.string(),
+    module: z.string(),
+    /** Files that a `.py` model imports. */
+    sources: z.array(z.string()),
+    /** False where running the module again would only crash or hang. */
+    lower: z.boolean(),
+  }),
+  runReproducer: z.object({ folder: z.string() }),
+  listModules: OfCase,
+  canary: z.object({}),
+  probe: z.object({ name: z.string() }),
+};
+export type Requests = { [Type in keyof typeof Requests]: z.infer<(typeof Requests)[Type]> };
 
 const OutputHeader = z.object({ name: z.string(), dtype: z.string(), shape: z.array(z.int()) });
 export type OutputHeader = z.infer<typeof OutputHeader>;
@@ -176,7 +212,7 @@ export const Replies = {
   diagnose: Diagnosis,
   traceOnCpu: z.object({ difference: z.number() }),
   graph: z.object({
-    graph: ModelResult.shape.graph.unwrap(),
+    graph: Result.shape.graph.unwrap(),
     inputs: z.string(),
     notLowered: RaisedException.optional(),
   }),
@@ -193,14 +229,14 @@ export const Replies = {
       .optional(),
   }),
   timeOnCpu: z.object({ samplesMs: Samples }),
-  probeModules: z.object({
+  tapModules: z.object({
     layers: z.array(z.object({ module: z.string(), error: z.number(), limit: z.number() })),
     culprit: Site.extend({
       /** `wrong`: its result is. `extra`: the CPU does not run it. `skipped`: only the CPU does. */
       finding: z.enum(["wrong", "ignores-precision", "extra", "skipped", "module-only"]),
     }).optional(),
   }),
-  executeProbed: z.object({ outputs: z.array(OutputHeader) }),
+  executeTapped: z.object({ outputs: z.array(OutputHeader) }),
   trace: z.object({}),
   reproduce: z.object({}),
   runReproducer: Finding,

@@ -1,9 +1,9 @@
 import { z } from "zod";
+import { WORKLOADS } from "./workloads.js";
 
 export const BACKENDS = ["cpu", "tpu"] as const;
 export const MODES = ["strict", "debug", "fuse", "compile", "export"] as const;
 export const PRECISIONS = ["medium", "high", "highest"] as const;
-export const WORKLOADS = ["forward", "train", "generate", "shapes", "bfloat16"] as const;
 export const TPU_TARGETS = ["v5e", "v6e", "v7x"] as const;
 export const STATUSES = ["pass", "fail", "error", "skip"] as const;
 

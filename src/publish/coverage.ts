@@ -1,14 +1,16 @@
 import { writeFileSync } from "node:fs";
-import { type Comparison, compareRuns } from "../compare/compare.js";
 import { compact, expand } from "../compare/compact-snapshot.js";
+import { type Comparison, compareRuns } from "../compare/compare.js";
+import type { RunSnapshot } from "../compare/snapshot.js";
 import {
   FORMAT_VERSION,
   headerOf,
   type PlannedResult,
+  plannedResults,
   snapshotOfModel,
 } from "../compare/views.js";
-import type { RunSnapshot } from "../compare/snapshot.js";
 import { plannedCells } from "../protocol/cells.js";
+import { CHECK_NAMES, CHECKS } from "../protocol/checks.js";
 import type { Run } from "../protocol/results.js";
 import { cellId } from "../protocol/vocabulary.js";
 import type { Store } from "../store/store.js";
@@ -113,6 +115,10 @@ export class CoverageWriter {
       totals,
       operators,
       runs,
+      checks: CHECK_NAMES.flatMap((name) => {
+        const { page } = CHECKS[name];
+        return page ? { ...page, results: [...plannedResults(this.store, run, name)] } : [];
+      }),
       cells: this.cellIds,
       rows: [...this.rows.values()],
       fixNext: fixNext.map(({ models, ...fix }) => ({ ...fix, affects: models.length })),

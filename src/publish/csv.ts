@@ -1,3 +1,4 @@
+import { stringify } from "csv-stringify/sync";
 import { printable } from "../lib/text.js";
 import type { CoverageModel, PerformanceModel } from "./formats.js";
 import { TextFile } from "./text-file.js";
@@ -5,15 +6,19 @@ import { TextFile } from "./text-file.js";
 type Value = string | number | boolean | null | undefined;
 
 const MESSAGE_LENGTH = 500;
+const FORMAT = { record_delimiter: "\r\n", quoted_match: /[;\t\n]/ };
 
 /**
  * A spreadsheet runs text that starts with = + - or @, so that gets a leading apostrophe. So does
  * such text after a semicolon, tab or line break, where some locales start a new cell.
  */
-export function csvField(value: Value): string {
-  if (typeof value !== "string") return String(value ?? "");
-  const text = printable(value, MESSAGE_LENGTH).replace(/(?<=^|[;\t\n])(?=[\s"]*[=+\-@])/g, "'");
-  return /[",;\t\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
+export function csvRow(values: Value[]): string {
+  const inert = (text: string): string =>
+    printable(text, MESSAGE_LENGTH).replace(/(?<=^|[;\t\n])(?=[\s"]*[=+\-@])/g, "'");
+  const fields = values.map((value) =>
+    typeof value === "string" ? inert(value) : `${value ?? ""}`,
+  );
+  return stringify([fields], FORMAT);
 }
 
 export class CsvFile<Model extends { cells: readonly unknown[] }> {
@@ -21,13 +26,13 @@ export class CsvFile<Model extends { cells: readonly unknown[] }> {
   private readonly readers: Columns<Model>[string][];
 
   constructor(path: string, columns: Columns<Model>) {
-    this.file = new TextFile(path, `${Object.keys(columns).join(",")}\r\n`);
+    this.file = new TextFile(path, csvRow(Object.keys(columns)));
     this.readers = Object.values(columns);
   }
 
   add(model: Model): void {
     for (const cell of model.cells) {
-      this.file.write(`${this.readers.map((read) => csvField(read(cell, model))).join(",")}\r\n`);
+      this.file.write(csvRow(this.readers.map((read) => read(cell, model))));
     }
   }
 

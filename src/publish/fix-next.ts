@@ -1,12 +1,12 @@
 import { causesOf } from "../expectations/causes.js";
-import type { ModelResult } from "../protocol/results.js";
+import type { Result } from "../protocol/results.js";
 import type { Fix, OperatorUse } from "./formats.js";
 
 /** Groups a run's failures by cause, one model at a time. */
 export class FixList {
   private readonly fixes = new Map<string, Fix>();
 
-  add(result: ModelResult): void {
+  add(result: Result): void {
     const causes = causesOf(result);
     const downloads = result.downloads ?? 0;
     for (const cause of causes) {
@@ -41,7 +41,7 @@ export class FixList {
 export class OperatorCoverage {
   private readonly uses = new Map<string, OperatorUse>();
 
-  add({ graph, status }: ModelResult): void {
+  add({ graph, status }: Result): void {
     for (const [op, { count, support }] of Object.entries(graph?.operators ?? {})) {
       const use = this.uses.get(op) ?? { op, support, models: 0, passingModels: 0, calls: 0 };
       this.uses.set(op, use);

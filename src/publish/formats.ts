@@ -2,14 +2,7 @@ import { z } from "zod";
 import { CHANGES } from "../compare/compare.js";
 import { FORMAT_VERSION, TimedModel } from "../compare/views.js";
 import { CellTiming, TpuCompile } from "../protocol/performance.js";
-import {
-  Artifact,
-  Blame,
-  CellResult,
-  ModelResult,
-  OperatorSupport,
-  Run,
-} from "../protocol/results.js";
+import { Artifact, Blame, CellResult, OperatorSupport, Result, Run } from "../protocol/results.js";
 import { Mode, Precision, Reason, Stage, Status, TpuTarget } from "../protocol/vocabulary.js";
 
 const Notes = z.array(z.string()).describe("What this report does not show.");
@@ -19,7 +12,7 @@ export const PublishedArtifact = Artifact.extend({
 });
 export type PublishedArtifact = z.infer<typeof PublishedArtifact>;
 
-export const CoverageModel = ModelResult.omit({ durationMs: true, performance: true }).extend({
+export const CoverageModel = Result.omit({ durationMs: true, performance: true }).extend({
   noResult: z.boolean().optional().describe("Planned, but the run holds no result for it."),
   blame: Blame.omit({ durationMs: true }).optional(),
   tpuCompile: z.array(TpuCompile.omit({ estimates: true })),
@@ -99,7 +92,7 @@ export const PerformanceCell = CellTiming.extend({
 export type PerformanceCell = z.infer<typeof PerformanceCell>;
 
 export const PerformanceModel = TimedModel.extend({
-  weights: ModelResult.shape.weights,
+  weights: Result.shape.weights,
   architecture: z.string().optional(),
   parameters: z.number().optional(),
   cells: z.array(PerformanceCell).describe("Only cells that passed."),

@@ -1,10 +1,11 @@
-import { createHash, randomUUID } from "node:crypto";
-import { mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { createHash } from "node:crypto";
+import { mkdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { setImmediate } from "node:timers/promises";
+import writeFileAtomic from "write-file-atomic";
 import { snapshotOfRun, timingsOfRun } from "../compare/baseline.js";
-import { verdictObstacle } from "../compare/conditions.js";
 import { compact } from "../compare/compact-snapshot.js";
+import { verdictObstacle } from "../compare/conditions.js";
 import { headerOf } from "../compare/views.js";
 import type { Run } from "../protocol/results.js";
 import type { Store } from "../store/store.js";
@@ -124,14 +125,11 @@ export class History {
   private remember(kind: ReportKind, run: Run, json: string): string {
     if (run.state === "running") return json;
     const path = this.cachePath(kind, run);
-    const temporary = `${path}.${randomUUID()}`;
     try {
       mkdirSync(dirname(path), { recursive: true });
-      writeFileSync(temporary, hash(json) + json);
-      renameSync(temporary, path);
+      writeFileAtomic.sync(path, hash(json) + json, { fsync: false });
     } catch {
       // A read-only or full store can still be published, only more slowly.
-      rmSync(temporary, { force: true });
     }
     return json;
   }

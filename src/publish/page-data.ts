@@ -1,5 +1,6 @@
 import type { Change, Comparison } from "../compare/compare.js";
-import type { Run } from "../protocol/results.js";
+import type { CheckPage } from "../protocol/checks.js";
+import type { Result, Run } from "../protocol/results.js";
 import type { Backend, Reason, Stage, Status, TpuTarget } from "../protocol/vocabulary.js";
 import type { Fix, OperatorUse, PerformanceReport, Tally, Totals } from "./formats.js";
 
@@ -66,6 +67,8 @@ export interface CoveragePage {
   rows: CoverageRow[];
   fixNext: (Omit<Fix, "models"> & { affects: number })[];
   operators: OperatorUse[];
+  /** Every check but that of models. */
+  checks: (CheckPage & { results: Pick<Result, "id" | "title" | "status" | "message">[] })[];
   /** Newest first. */
   runs: StoredRun[];
   /** Only its gravest models; `changedModels` counts them all. */

@@ -1,4 +1,5 @@
 import { describeMachine } from "../compare/conditions.js";
+import type { RunTimings } from "../compare/timings.js";
 import {
   FORMAT_VERSION,
   headerOf,
@@ -6,12 +7,10 @@ import {
   timedModel,
   timingsOfModel,
 } from "../compare/views.js";
-import type { RunTimings } from "../compare/timings.js";
 import type { Run } from "../protocol/results.js";
 import { cellId } from "../protocol/vocabulary.js";
 import type { Store } from "../store/store.js";
 import { CsvFile, performanceColumns } from "./csv.js";
-import { withRatios, MeanRatios } from "./timing-ratios.js";
 import type { ReportFolder } from "./folder.js";
 import type { PerformanceModel, PerformanceReport } from "./formats.js";
 import type { History } from "./history.js";
@@ -19,6 +18,7 @@ import { performanceNotes } from "./notes.js";
 import type { PerformancePage, PerformanceRow } from "./page-data.js";
 import { emptyTally } from "./tally.js";
 import { ModelsJson } from "./text-file.js";
+import { MeanRatios, withRatios } from "./timing-ratios.js";
 
 function rounded(ms: number): number {
   return Number(ms.toPrecision(4));

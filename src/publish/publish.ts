@@ -1,7 +1,7 @@
 import { join, resolve } from "node:path";
 import { setImmediate } from "node:timers/promises";
-import { plannedResults } from "../compare/views.js";
 import type { RunSnapshot } from "../compare/snapshot.js";
+import { plannedResults } from "../compare/views.js";
 import { EnvironmentError, messageOf } from "../protocol/errors.js";
 import type { Run } from "../protocol/results.js";
 import type { Store } from "../store/store.js";

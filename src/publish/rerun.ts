@@ -1,14 +1,12 @@
+import { commandLine } from "../lib/shell.js";
 import type { JobSettings } from "../protocol/job.js";
 import type { MODES, PRECISIONS } from "../protocol/vocabulary.js";
+import { DEFAULT_WORKLOAD } from "../protocol/workloads.js";
 import type { CoverageModel } from "./formats.js";
 
 /* Typed against the vocabulary, whose values would bring all of zod into the page. */
 const ALL_MODES: (typeof MODES)["length"] = 5;
 const ALL_PRECISIONS: (typeof PRECISIONS)["length"] = 3;
-
-function shellWord(word: string): string {
-  return /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
-}
 
 /** The command that checks one model again as this run did, at the same Hub commit. */
 export function rerunCommand(
@@ -19,10 +17,10 @@ export function rerunCommand(
   const pinned = /^[0-9a-f]{40}$/.test(revision ?? "") ? `${id}@${revision}` : id;
   const flags = {
     backend: settings.backend,
-    workloads: settings.workloads.join() !== "forward" && settings.workloads.join(),
+    workloads: settings.workloads.join() !== DEFAULT_WORKLOAD && settings.workloads.join(),
     modes: settings.modes.length < ALL_MODES && settings.modes.join(),
     precisions: settings.precisions.length < ALL_PRECISIONS && settings.precisions.join(),
-    seed: inputs.seed,
+    seed: inputs.seed || undefined,
     batch: inputs.batch,
     length: inputs.length,
     inputs: inputs.file?.path,
@@ -31,9 +29,6 @@ export function rerunCommand(
     "synthetic-fallback": settings.syntheticFallback,
     fresh: true,
   };
-  const words = Object.entries(flags)
-    .filter(([, value]) => value)
-    .flatMap(([name, value]) => (value === true ? [`--${name}`] : [`--${name}`, String(value)]));
   const model = pinned.startsWith("-") ? `./${pinned}` : pinned;
-  return ["tpucheck", "check", model, ...words].map(shellWord).join(" ");
+  return commandLine(["tpucheck", "check", model], flags);
 }

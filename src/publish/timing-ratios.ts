@@ -2,6 +2,7 @@ import type { TimedModel } from "../compare/views.js";
 import type { CellTiming } from "../protocol/performance.js";
 import type { CellResult } from "../protocol/results.js";
 import { type CellKey, cellId, MODES, PRECISIONS } from "../protocol/vocabulary.js";
+import { DEFAULT_WORKLOAD } from "../protocol/workloads.js";
 import type { PerformanceCell, PerformanceTotals } from "./formats.js";
 
 /** Samples that include compile time are shown with a flag, and enter no ratio. */
@@ -31,7 +32,7 @@ export function withRatios(model: TimedModel, results: readonly CellResult[]): P
     const { medianMs } = cell.steady;
     const strict = other(cell, { mode: "strict" });
     const medium = other(cell, { precision: "medium" });
-    const cpuMs = cell.workload === "forward" ? model.cpuBaselineMs : undefined;
+    const cpuMs = cell.workload === DEFAULT_WORKLOAD ? model.cpuBaselineMs : undefined;
     return {
       ...cell,
       error,

@@ -1,9 +1,9 @@
 import { hostname } from "node:os";
-import { unjudgedModel } from "../protocol/cells.js";
 import type { Checker, JobContext } from "../protocol/checker.js";
+import { unjudgedResult } from "../protocol/checks.js";
 import { messageOf } from "../protocol/errors.js";
 import type { Job } from "../protocol/job.js";
-import type { Attempt, ModelResult, ProbeResult } from "../protocol/results.js";
+import type { Attempt, Result } from "../protocol/results.js";
 
 /** Tries that end in a fault of the environment, after which that fault is the result. */
 export const MAX_TRIES = 3;
@@ -27,18 +27,19 @@ export function backoffMs(firstMs: number, tries: number): number {
 }
 
 /** Why another try could go better, if it could. One that would replace a failure is never made. */
-export function environmentFault(result: ModelResult): string | undefined {
+export function environmentFault(result: Result): string | undefined {
   if (result.status === "fail") return undefined;
-  const cell = result.cells.find(({ reason }) => reason === "environment" || reason === "download");
-  return cell && (cell.message ?? cell.reason);
+  const faults: unknown[] = ["environment", "download"];
+  const verdict = [...result.cells, result].find(({ reason }) => faults.includes(reason));
+  return verdict && (verdict.message ?? verdict.reason);
 }
 
-export function environmentError(job: Job, message: string): ModelResult {
-  return unjudgedModel(job, { status: "error", reason: "environment" }, "queue", message);
+export function environmentError(job: Job, message: string): Result {
+  return unjudgedResult(job, { status: "error", reason: "environment" }, "queue", message);
 }
 
 /** Rejects only when aborted or when an artifact cannot be kept: a bug costs one model. */
-export async function runJob(checker: Checker, job: Job, context: JobContext): Promise<ModelResult> {
+export async function runJob(checker: Checker, job: Job, context: JobContext): Promise<Result> {
   let saveFailure: unknown;
   const saveArtifact: JobContext["saveArtifact"] = (path) =>
     context.saveArtifact(path).catch((error: unknown) => {
@@ -46,21 +47,9 @@ export async function runJob(checker: Checker, job: Job, context: JobContext): P
       throw error;
     });
   const result = await checker
-    .handle(job, { ...context, saveArtifact })
+    .run(job, { ...context, saveArtifact })
     .catch((error: unknown) => environmentError(job, `The job broke off: ${messageOf(error)}`));
   context.signal.throwIfAborted();
   if (saveFailure) throw saveFailure;
   return result;
-}
-
-export function brokenProbes(message: string): ProbeResult[] {
-  return [{ name: "probes", title: "Runtime probes", status: "error", message }];
-}
-
-export async function runProbes(checker: Checker, signal: AbortSignal): Promise<ProbeResult[]> {
-  const probes = await checker
-    .runProbes(signal)
-    .catch((error: unknown) => brokenProbes(messageOf(error)));
-  signal.throwIfAborted();
-  return probes;
 }

@@ -1,10 +1,9 @@
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Checker, JobContext } from "../protocol/checker.js";
 import type { Conditions } from "../protocol/conditions.js";
-import type { Checker } from "../protocol/checker.js";
 import { EnvironmentError } from "../protocol/errors.js";
 import type { Job } from "../protocol/job.js";
-import type { ModelResult } from "../protocol/results.js";
 import {
   backoffMs,
   defaultWorkerName,
@@ -13,7 +12,6 @@ import {
   MAX_LOST,
   MAX_TRIES,
   runJob,
-  runProbes,
   startAttempt,
 } from "./attempt.js";
 import { incompatibility } from "./compatibility.js";
@@ -41,19 +39,18 @@ export class Pool implements WorkQueue {
     const broken = new AbortController();
     const stop = AbortSignal.any([signal, broken.signal]);
     setMaxListeners(0, stop);
-    const models = [...sink.pending.values()];
-    const unclaimed = models.entries();
+    const subjects = [...sink.pending.values()];
+    const unclaimed = subjects.entries();
     const lane = async (): Promise<void> => {
-      for (const [index, model] of unclaimed) {
-        const next = models[Math.max(index + 1, checker.concurrency)];
+      for (const [index, subject] of unclaimed) {
+        const next = subjects[Math.max(index + 1, checker.concurrency)];
         if (next && !stop.aborted) checker.expect?.(jobFor(sink.run, next));
-        await this.judge(checker, jobFor(sink.run, model), sink, stop);
+        await this.attempt(checker, jobFor(sink.run, subject), sink, stop);
       }
     };
     const lanes = Array.from({ length: checker.concurrency }, lane);
     await Promise.all(lanes.map((done) => done.catch((error: unknown) => broken.abort(error))));
     stop.throwIfAborted();
-    if (sink.needsProbes) sink.recordProbes(await runProbes(checker, stop));
   }
 
   async close(): Promise<void> {
@@ -65,8 +62,13 @@ export class Pool implements WorkQueue {
     return this.checker;
   }
 
-  private async judge(checker: Checker, job: Job, sink: RunSink, signal: AbortSignal): Promise<void> {
-    const { key } = job.model;
+  private async attempt(
+    checker: Checker,
+    job: Job,
+    sink: RunSink,
+    signal: AbortSignal,
+  ): Promise<void> {
+    const { key } = job.subject;
     if (sink.attempts(key).filter(({ outcome }) => outcome === "lost").length >= MAX_LOST) {
       sink.recordLost(key, GIVEN_UP);
       return;
@@ -75,7 +77,12 @@ export class Pool implements WorkQueue {
       signal.throwIfAborted();
       const attempt = startAttempt(defaultWorkerName());
       sink.recordAttempt(key, attempt);
-      const result = await runInto(sink, checker, job, signal).catch((error: unknown) => {
+      const context: JobContext = {
+        signal,
+        saveArtifact: (path) => sink.artifacts.addFile(path),
+        onProgress: (progress) => sink.progress(key, progress),
+      };
+      const result = await runJob(checker, job, context).catch((error: unknown) => {
         sink.recordAttempt(key, { ...attempt, outcome: "handed-back" });
         throw error;
       });
@@ -88,17 +95,4 @@ export class Pool implements WorkQueue {
       await sleep(backoffMs(this.firstBackoffMs, tries), undefined, { signal });
     }
   }
-}
-
-function runInto(
-  sink: RunSink,
-  checker: Checker,
-  job: Job,
-  signal: AbortSignal,
-): Promise<ModelResult> {
-  return runJob(checker, job, {
-    signal,
-    saveArtifact: (path) => sink.artifacts.addFile(path),
-    onProgress: (progress) => sink.progress(job.model.key, progress),
-  });
 }

@@ -1,7 +1,7 @@
-import type { Conditions } from "../protocol/conditions.js";
 import type { JobProgress } from "../protocol/checker.js";
-import type { Job, ModelSpec } from "../protocol/job.js";
-import type { Attempt, ProbeResult, Run } from "../protocol/results.js";
+import type { Conditions } from "../protocol/conditions.js";
+import type { Job, Subject } from "../protocol/job.js";
+import type { Attempt, Run } from "../protocol/results.js";
 import type { Backend } from "../protocol/vocabulary.js";
 import type { Artifacts } from "../store/artifacts.js";
 
@@ -14,15 +14,13 @@ export type PlacedRun = Run & { conditions: Conditions };
 export interface RunSink {
   readonly run: PlacedRun;
   readonly artifacts: Artifacts;
-  /** The models without a result, by key, in plan order. */
-  readonly pending: ReadonlyMap<string, ModelSpec>;
-  readonly needsProbes: boolean;
+  /** The subjects without a result, by key, in plan order. */
+  readonly pending: ReadonlyMap<string, Subject>;
   attempts(key: string): Attempt[];
   recordAttempt(key: string, attempt: Attempt): void;
-  /** Verifies the result, and stores it unless the model has one. */
+  /** Verifies the result, and stores it unless the subject has one. */
   recordResult(key: string, result: unknown, attempt?: Attempt): void;
   recordLost(key: string, message: string): void;
-  recordProbes(probes: ProbeResult[]): void;
   /** Stores everything that `records` records in one commit. */
   batch(records: () => void): void;
   progress(key: string, progress: JobProgress): void;
@@ -42,6 +40,6 @@ export class Detached extends Error {
   override readonly name = "Detached";
 }
 
-export function jobFor(run: Run, model: ModelSpec): Job {
-  return { version: 1, runId: run.id, model, settings: run.settings };
+export function jobFor(run: Run, subject: Subject): Job {
+  return { version: 1, runId: run.id, subject, settings: run.settings };
 }

@@ -2,8 +2,8 @@ import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Run } from "../protocol/results.js";
 import { publishReports } from "../publish/publish.js";
-import { servedReports } from "../sweep/retention.js";
 import type { Store } from "../store/store.js";
+import { servedReports } from "../sweep/retention.js";
 
 /** Publishes a run's reports when they are first asked for, and again when the run has moved. */
 export class ReportCache {

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { UsageError } from "../protocol/errors.js";
-import { ModelResult, Run } from "../protocol/results.js";
+import { Result, Run } from "../protocol/results.js";
 import { Backend, Reason, Status } from "../protocol/vocabulary.js";
 import { parseOptions, RunRequest } from "../sweep/options.js";
 import { planRun } from "../sweep/plan.js";
@@ -176,7 +176,7 @@ export const ROUTES: readonly Route[] = [
     summary: "One model's whole result",
     input: ModelQuery,
     status: 200,
-    output: ModelResult,
+    output: Result,
     handle: result,
   },
   {

@@ -2,9 +2,9 @@ import { access } from "node:fs/promises";
 import { defaultRepeatStrategy, Queue, Worker } from "bullmq";
 import { messageOf, UsageError } from "../protocol/errors.js";
 import type { Link } from "../queue/redis/link.js";
+import { suitePath } from "../sources/select/suites.js";
 import type { Schedule } from "../sweep/config.js";
 import { settingsOf } from "../sweep/plan.js";
-import { suitePath } from "../sources/select/suites.js";
 
 const QUEUE = "schedules";
 

@@ -1,12 +1,12 @@
 import type { KnownFailure } from "../expectations/known-failures.js";
 import { messageOf } from "../protocol/errors.js";
-import type { ModelResult, Run } from "../protocol/results.js";
+import type { Result, Run } from "../protocol/results.js";
 import { RedisQueue } from "../queue/redis/redis-queue.js";
 import { type BackendChoice, Detached } from "../queue/work-queue.js";
+import type { Store } from "../store/store.js";
 import { coordinate, createRun, type RunPlan } from "../sweep/coordinator.js";
 import type { Progress, ProgressSnapshot } from "../sweep/progress.js";
 import { statusOf } from "../sweep/status.js";
-import type { Store } from "../store/store.js";
 
 export interface SweepOptions {
   store: Store;
@@ -14,7 +14,7 @@ export interface SweepOptions {
   waitSeconds: number;
   known: KnownFailure[];
   log(line: string): void;
-  onResult(result: ModelResult): void;
+  onResult(result: Result): void;
 }
 
 interface Sweep {

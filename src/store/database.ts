@@ -1,5 +1,6 @@
 import { existsSync, mkdirSync } from "node:fs";
 import { dirname } from "node:path";
+import { deflateRawSync } from "node:zlib";
 import Database from "better-sqlite3";
 import { EnvironmentError, messageOf } from "../protocol/errors.js";
 
@@ -36,6 +37,23 @@ export const MIGRATIONS: readonly string[] = [
      sha256 TEXT NOT NULL,
      PRIMARY KEY (run_id, sha256)
    ) WITHOUT ROWID;`,
+  // Every check's subjects are rows. Version 1 kept the probes inside the run.
+  `ALTER TABLE plan RENAME COLUMN model TO subject;
+   ALTER TABLE plan ADD COLUMN check_name TEXT NOT NULL DEFAULT 'model';
+   CREATE TEMP TABLE probes AS
+     SELECT runs.id AS run_id, (run ->> 'plannedModels') + probe.key AS position, value AS probe,
+            json_object('id', value ->> 'name', 'key', 'probe:' || (value ->> 'name'),
+                        'title', value ->> 'title') AS names
+     FROM runs, json_each(run, '$.probes') AS probe;
+   INSERT INTO plan (run_id, position, key, subject, check_name)
+     SELECT run_id, position, names ->> 'key', json_patch(names, '{"source":{"kind":"probe"}}'),
+            'probe' FROM probes;
+   INSERT INTO results
+     SELECT run_id, names ->> 'key', probe ->> 'status', NULL, '{"timings":{}}',
+            deflate(json_patch(json_patch(names, json_remove(probe, '$.name')),
+              '{"weights":"synthetic","reused":false,"attempts":[],"durationMs":0,
+                "tpuCompile":[],"cells":[],"artifacts":[]}')) FROM probes;
+   DROP TABLE probes;`,
 ];
 
 const BUSY_TIMEOUT_MS = 60_000;
@@ -81,6 +99,7 @@ function schemaVersion(database: Database.Database, migrations: readonly string[
 
 function migrate(database: Database.Database, migrations: readonly string[]): void {
   useWriteAheadLog(database);
+  database.function("deflate", (text: string) => deflateRawSync(text));
   database
     .transaction(() => {
       // Read again under the lock: another process may have migrated meanwhile.

@@ -1,20 +1,17 @@
 import { join, resolve } from "node:path";
 import { deflateRawSync, inflateRawSync } from "node:zlib";
 import type { Database, Statement } from "better-sqlite3";
+import { type CheckName, checkOf } from "../protocol/checks.js";
 import { EnvironmentError, messageOf, UsageError } from "../protocol/errors.js";
-import type { ModelSpec } from "../protocol/job.js";
-import type { Attempt, ModelResult, Run } from "../protocol/results.js";
+import type { Subject } from "../protocol/job.js";
+import type { Attempt, Result, Run } from "../protocol/results.js";
 import { type Backend, cellId, type Reason, type Status } from "../protocol/vocabulary.js";
 import { Artifacts } from "./artifacts.js";
 import { openDatabase } from "./database.js";
 
-export interface ResultSummary {
-  key: string;
-  status: Status;
-  reason?: Reason;
-}
+type ResultSummary = Pick<Result, "key" | "status" | "reason">;
 
-/** The part of a result that is kept unpacked, so that histories are cheap to read. */
+/** The part of a result that is kept uncompressed, so that histories are cheap to read. */
 interface Brief {
   revision?: string;
   /** Steady timings by `cellId`. */
@@ -32,6 +29,7 @@ export interface HistoryEntry extends Brief {
 type Row<T> = Omit<T, "reason"> & { reason: Reason | null };
 
 const PAGE_SIZE = 100;
+const PLANNED = "plan CROSS JOIN results USING (run_id, key) WHERE run_id = ? AND check_name = ?";
 
 /** Runs, their plans and their results. Any number of processes may have it open. */
 export class Store {
@@ -50,14 +48,14 @@ export class Store {
     return new Store(root, openDatabase(join(root, "store.sqlite"), options.readonly ?? false));
   }
 
-  createRun(run: Run, plan: readonly ModelSpec[]): void {
+  createRun(run: Run, plan: readonly Subject[]): void {
     this.write(() => {
       this.sql("INSERT INTO runs VALUES (?, ?, ?)").run(run.id, run.startedAt, JSON.stringify(run));
       const insert = this.sql(
-        "INSERT INTO plan (run_id, position, key, model) VALUES (?, ?, ?, ?)",
+        "INSERT INTO plan (run_id, position, key, subject, check_name) VALUES (?, ?, ?, ?, ?)",
       );
-      for (const [position, model] of plan.entries()) {
-        insert.run(run.id, position, model.key, JSON.stringify(model));
+      for (const [position, subject] of plan.entries()) {
+        insert.run(run.id, position, subject.key, JSON.stringify(subject), checkOf(subject));
       }
     });
   }
@@ -68,14 +66,14 @@ export class Store {
     );
   }
 
-  /** The first result for a planned model stands. Returns false for any later one. */
-  saveResult(runId: string, result: ModelResult): boolean {
-    const packed = deflateRawSync(JSON.stringify(result), { level: 1 });
+  /** The first result for a planned subject stands. Returns false for any later one. */
+  saveResult(runId: string, result: Result): boolean {
+    const compressed = deflateRawSync(JSON.stringify(result), { level: 1 });
     const brief = JSON.stringify(briefOf(result));
     return this.write(() => {
       const { changes } = this.sql(
         "INSERT INTO results VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-      ).run(runId, result.key, result.status, result.reason ?? null, brief, packed);
+      ).run(runId, result.key, result.status, result.reason ?? null, brief, compressed);
       if (changes === 0) return false;
       const use = this.sql("INSERT OR IGNORE INTO artifact_uses VALUES (?, ?)");
       for (const artifact of result.artifacts) use.run(runId, artifact.sha256);
@@ -83,7 +81,7 @@ export class Store {
     });
   }
 
-  /** Remembers the attempts at a model that has no result yet, for whoever resumes the run. */
+  /** Remembers the attempts at a subject that has no result yet, for whoever resumes the run. */
   saveAttempts(runId: string, key: string, attempts: readonly Attempt[]): void {
     const update = this.sql("UPDATE plan SET attempts = ? WHERE run_id = ? AND key = ?");
     this.write(() => update.run(JSON.stringify(attempts), runId, key));
@@ -119,55 +117,52 @@ export class Store {
     return match;
   }
 
-  plan(runId: string): ModelSpec[] {
-    return this.documents("SELECT model FROM plan WHERE run_id = ? ORDER BY position", runId);
+  plan(runId: string, check: CheckName = "model"): Subject[] {
+    const query = "SELECT subject FROM plan WHERE run_id = ? AND check_name = ? ORDER BY position";
+    return this.documents(query, runId, check);
   }
 
-  /** The planned models that have no result yet, in plan order. */
-  pending(runId: string): ModelSpec[] {
+  /** The planned subjects of every check that have no result yet, in plan order. */
+  pending(runId: string): Subject[] {
     return this.documents(
-      `SELECT model FROM plan LEFT JOIN results USING (run_id, key)
+      `SELECT subject FROM plan LEFT JOIN results USING (run_id, key)
        WHERE run_id = ? AND status IS NULL ORDER BY position`,
       runId,
     );
   }
 
   /** In plan order. Read a page at a time, so the store stays usable during the loop. */
-  *results(runId: string): Iterable<ModelResult> {
+  *results(runId: string, check: CheckName = "model"): Iterable<Result> {
     const query = this.sql<{ position: number; result: Buffer }>(
-      `SELECT position, result FROM plan CROSS JOIN results USING (run_id, key)
-       WHERE run_id = ? AND position > ? ORDER BY position LIMIT ${PAGE_SIZE}`,
+      `SELECT position, result FROM ${PLANNED} AND position > ? ORDER BY position LIMIT ${PAGE_SIZE}`,
     );
-    let after = -1;
-    for (let page = query.all(runId, after); page.length > 0; page = query.all(runId, after)) {
-      for (const row of page) {
-        after = row.position;
-        yield unpack(row.result);
-      }
+    for (let after: number | undefined = -1; after !== undefined; ) {
+      const page = query.all(runId, check, after);
+      for (const row of page) yield decompress(row.result);
+      after = page.at(-1)?.position;
     }
   }
 
-  result(runId: string, key: string): ModelResult | undefined {
+  result(runId: string, key: string): Result | undefined {
     const query = "SELECT result FROM results WHERE run_id = ? AND key = ?";
     const row = this.sql<{ result: Buffer }>(query).get(runId, key);
-    return row && unpack(row.result);
+    return row && decompress(row.result);
   }
 
   summaries(runId: string): ResultSummary[] {
     return this.sql<Row<ResultSummary>>(
-      `SELECT key, status, reason FROM plan CROSS JOIN results USING (run_id, key)
-       WHERE run_id = ? ORDER BY position`,
+      `SELECT key, status, reason FROM ${PLANNED} ORDER BY position`,
     )
-      .all(runId)
+      .all(runId, "model")
       .map((row) => ({ ...row, reason: row.reason ?? undefined }));
   }
 
   counts(runId: string): Record<Status, number> {
     const counts = { pass: 0, fail: 0, error: 0, skip: 0 };
     const query = this.sql<{ status: Status; models: number }>(
-      "SELECT status, count(*) AS models FROM results WHERE run_id = ? GROUP BY status",
+      `SELECT status, count(*) AS models FROM ${PLANNED} GROUP BY status`,
     );
-    for (const { status, models } of query.all(runId)) counts[status] = models;
+    for (const { status, models } of query.all(runId, "model")) counts[status] = models;
     return counts;
   }
 
@@ -220,18 +215,18 @@ export class Store {
     return rows.map((json) => JSON.parse(json) as T);
   }
 
-  private sql<Result>(query: string): Statement<unknown[], Result> {
+  private sql<Columns>(query: string): Statement<unknown[], Columns> {
     const statement = this.statements.get(query) ?? this.database.prepare(query);
     this.statements.set(query, statement);
-    return statement as Statement<unknown[], Result>;
+    return statement as Statement<unknown[], Columns>;
   }
 }
 
-function unpack(packed: Buffer): ModelResult {
-  return JSON.parse(inflateRawSync(packed).toString()) as ModelResult;
+function decompress(compressed: Buffer): Result {
+  return JSON.parse(inflateRawSync(compressed).toString()) as Result;
 }
 
-function briefOf(result: ModelResult): Brief {
+function briefOf(result: Result): Brief {
   const timings: Brief["timings"] = {};
   for (const cell of result.performance?.cells ?? []) {
     timings[cellId(cell)] = {

@@ -1,7 +1,8 @@
 import { loadBaseline, loadTimings, snapshotOfRun, timingsOfRun } from "../compare/baseline.js";
 import { combineGates, gateTimings } from "../compare/diff.js";
-import { gateCompilations, gateProbes } from "../compare/further-gates.js";
+import { gateCompilations, gateResults } from "../compare/further-gates.js";
 import { type GateResult, gate } from "../compare/gate.js";
+import { plannedResults } from "../compare/views.js";
 import { UsageError } from "../protocol/errors.js";
 import { DEFAULT_SETTINGS } from "../protocol/job.js";
 import { reading } from "../store/reading.js";
@@ -50,7 +51,7 @@ export async function checkModels(given: CheckOptions, hooks: SweepHooks): Promi
       gate(snapshotOfRun(store, run.id), before.baseline),
       before.timings && gateTimings(store, before.timings, timingsOfRun(store, run.id)),
       options.gateCompile && gateCompilations(store.results(run.id)),
-      options.gateProbes && gateProbes(run.probes),
+      options.gateProbes && gateResults("probe", [...plannedResults(store, run, "probe")]),
     ].flatMap((verdict) => verdict || []);
   });
   if (run.state !== "complete") {

@@ -1,9 +1,11 @@
 import { randomBytes } from "node:crypto";
 import type { KnownFailure } from "../expectations/known-failures.js";
+import { checkOf } from "../protocol/checks.js";
 import type { Conditions } from "../protocol/conditions.js";
 import { UsageError } from "../protocol/errors.js";
 import type { JobSettings, ModelSpec } from "../protocol/job.js";
-import type { ModelResult, Run } from "../protocol/results.js";
+import { PROBES, probesView } from "../protocol/probes.js";
+import type { Result, Run } from "../protocol/results.js";
 import { Detached, type PlacedRun, type WorkQueue } from "../queue/work-queue.js";
 import { tryLockRun } from "../store/run-lock.js";
 import type { Store } from "../store/store.js";
@@ -18,7 +20,7 @@ export interface RunPlan
 
 export interface RunObserver {
   onStart?(run: Run, progress: Progress): void;
-  onResult?(result: ModelResult): void;
+  onResult?(result: Result): void;
 }
 
 export interface Coordination extends RunObserver {
@@ -56,11 +58,11 @@ export function createRun(store: Store, plan: RunPlan, conditions: Conditions): 
     conditions,
     probes: [],
   };
-  store.createRun(run, models);
+  store.createRun(run, [...models, ...(plan.probesPlanned ? PROBES : [])]);
   return run;
 }
 
-/** Gives a result to every model of a stored run that lacks one. Starts and resumes alike. */
+/** Gives a result to every subject of a stored run that lacks one. Starts and resumes alike. */
 export async function coordinate(id: string, coordination: Coordination): Promise<RunOutcome> {
   const { store } = coordination;
   const lock = tryLockRun(store.dataDir, id);
@@ -72,6 +74,13 @@ export async function coordinate(id: string, coordination: Coordination): Promis
   }
 }
 
+/** A run is complete once every model has a result. `run --resume ID` finishes any other check. */
+export function endOf(store: Store, id: string): Pick<Run, "state" | "probes"> {
+  const lacksModels = store.pending(id).some((subject) => checkOf(subject) === "model");
+  const probes = probesView(store.results(id, "probe"));
+  return { state: lacksModels ? "partial" : "complete", probes };
+}
+
 function placed(run: Run): PlacedRun {
   const { conditions } = run;
   if (!conditions) throw new UsageError(`Run ${run.id} has no conditions to continue under.`);
@@ -81,7 +90,7 @@ function placed(run: Run): PlacedRun {
 async function drive(run: PlacedRun, coordination: Coordination): Promise<RunOutcome> {
   const { store, queue, known, signal } = coordination;
   const recorder = new Recorder(store, run, known, (result) => coordination.onResult?.(result));
-  const hasWork = recorder.pending.size > 0 || recorder.needsProbes;
+  const hasWork = recorder.pending.size > 0;
   if (!hasWork && run.state === "complete") return { run };
 
   recorder.update({ state: "running", finishedAt: undefined });
@@ -96,8 +105,7 @@ async function drive(run: PlacedRun, coordination: Coordination): Promise<RunOut
 
   try {
     // The store decides, since a failed commit leaves the recorder ahead of it.
-    const state = store.pending(run.id).length === 0 ? "complete" : "partial";
-    recorder.update({ state, finishedAt: new Date().toISOString() });
+    recorder.update({ ...endOf(store, run.id), finishedAt: new Date().toISOString() });
   } catch (error) {
     interruption ??= error;
   }

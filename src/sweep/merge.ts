@@ -1,11 +1,12 @@
 import { createHash } from "node:crypto";
+import { CHECK_NAMES, type CheckName } from "../protocol/checks.js";
 import { UsageError } from "../protocol/errors.js";
-import type { ModelSpec } from "../protocol/job.js";
+import type { Subject } from "../protocol/job.js";
 import type { Run } from "../protocol/results.js";
 import { incompatibility } from "../queue/compatibility.js";
 import { parseShard } from "../sources/select/shard.js";
 import { Store } from "../store/store.js";
-import { runId } from "./coordinator.js";
+import { endOf, runId } from "./coordinator.js";
 
 interface Part {
   store: Store;
@@ -52,18 +53,19 @@ function requireEveryShard(parts: readonly Part[]): void {
   }
 }
 
-function mergedPlan(parts: readonly Part[]): ModelSpec[] {
-  const models = new Map<string, ModelSpec>();
+function mergedPlan(parts: readonly Part[], check: CheckName): Subject[] {
+  const subjects = new Map<string, Subject>();
   for (const { store, run } of parts) {
-    for (const model of store.plan(run.id)) {
+    for (const subject of store.plan(run.id, check)) {
       // Two names of one renamed model can fall in different shards; its first result stands.
-      if (models.has(model.key) && !run.shard) {
-        throw new UsageError(`Cannot merge: ${model.id} is in more than one of the runs.`);
-      }
-      if (!models.has(model.key)) models.set(model.key, model);
+      if (!subjects.has(subject.key)) subjects.set(subject.key, subject);
+      else if (check === "model" && !run.shard)
+        throw new UsageError(`Cannot merge: ${subject.id} is in more than one of the runs.`);
     }
   }
-  return [...models.values()].sort((a, b) => (b.downloads ?? 0) - (a.downloads ?? 0));
+  const downloads = (subject: Subject): number =>
+    ("downloads" in subject && subject.downloads) || 0;
+  return [...subjects.values()].sort((a, b) => downloads(b) - downloads(a));
 }
 
 /** The id depends on the parts alone, so that merging them again adds no second run. */
@@ -84,12 +86,16 @@ function mergedRun(first: Run, runs: readonly Run[], plannedModels: number): Run
     selection: [...new Set(selections)].join(", "),
     shard: undefined,
     plannedModels,
-    probes: runs.find(({ probes }) => probes.length > 0)?.probes ?? [],
   };
 }
 
-async function copyResults({ store, run }: Part, target: Store, id: string): Promise<void> {
-  for (const result of store.results(run.id)) {
+async function copyResults(
+  { store, run }: Part,
+  target: Store,
+  id: string,
+  check: CheckName,
+): Promise<void> {
+  for (const result of store.results(run.id, check)) {
     for (const { sha256 } of result.artifacts) {
       if (target.artifacts.renew(sha256) || !store.artifacts.has(sha256)) continue;
       await target.artifacts.addFile(store.artifacts.path(sha256));
@@ -107,15 +113,16 @@ async function mergeParts(parts: readonly Part[], dataDir: string): Promise<Run>
     if (obstacle) throw new UsageError(`Cannot merge the run in ${store.dataDir}: ${obstacle}.`);
   }
   requireEveryShard(parts);
-  const plan = mergedPlan(parts);
-  const run = mergedRun(first, runs, plan.length);
+  const plan = CHECK_NAMES.flatMap((check) => mergedPlan(parts, check));
+  const run = mergedRun(first, runs, mergedPlan(parts, "model").length);
 
   const target = Store.open(dataDir);
   try {
     if (!target.getRun(run.id)) target.createRun(run, plan);
-    for (const part of parts) await copyResults(part, target, run.id);
-    if (target.pending(run.id).length === 0) run.state = "complete";
-    target.updateRun(run);
+    for (const check of CHECK_NAMES) {
+      for (const part of parts) await copyResults(part, target, run.id, check);
+    }
+    target.updateRun(Object.assign(run, endOf(target, run.id)));
     return run;
   } finally {
     target.close();

@@ -34,10 +34,17 @@ export async function openLocalChecker(
   });
 }
 
-/** Each side loads only when it is used: a coordinator needs no Python, a local run no BullMQ. */
-export async function openQueue(options: RunOptions, log: Log): Promise<WorkQueue> {
+/**
+ * Each side loads only when it is used: a coordinator needs no Python, a local run no BullMQ.
+ * `proveAnew` runs the canary and the probes again, whatever the run may reuse.
+ */
+export async function openQueue(
+  options: RunOptions,
+  log: Log,
+  proveAnew: boolean,
+): Promise<WorkQueue> {
   if (options.redis === undefined) {
-    const reuse = !options.fresh && !options.rerun;
+    const reuse = !proveAnew && !options.fresh && !options.rerun;
     return new Pool((backend) => openLocalChecker(backend, options, log, reuse));
   }
   const { RedisQueue } = await import("../queue/redis/redis-queue.js");

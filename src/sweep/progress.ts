@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { formatCount, plural } from "../lib/text.js";
 import type { JobProgress } from "../protocol/checker.js";
-import type { ModelResult } from "../protocol/results.js";
+import type { Result } from "../protocol/results.js";
 import { STATUSES, Stage, Status } from "../protocol/vocabulary.js";
 
 export const StatusCounts = z.record(Status, z.int());
@@ -73,7 +73,7 @@ export class Progress {
     this.active.delete(key);
   }
 
-  finished(result: Pick<ModelResult, "key" | "status" | "reused">): void {
+  finished(result: Pick<Result, "key" | "status" | "reused">): void {
     this.active.delete(result.key);
     this.counts[result.status] += 1;
     if (!result.reused && result.status !== "skip") this.worked += 1;

@@ -1,8 +1,9 @@
 import { type KnownFailure, markKnownFailures } from "../expectations/known-failures.js";
-import { plannedCells, unjudgedModel } from "../protocol/cells.js";
+import { plannedCells } from "../protocol/cells.js";
 import type { JobProgress } from "../protocol/checker.js";
-import type { ModelSpec } from "../protocol/job.js";
-import type { Attempt, ModelResult, ProbeResult, Run } from "../protocol/results.js";
+import { checkOf, unjudgedResult } from "../protocol/checks.js";
+import type { Subject } from "../protocol/job.js";
+import type { Attempt, Result, Run } from "../protocol/results.js";
 import { jobFor, type PlacedRun, type RunSink } from "../queue/work-queue.js";
 import type { Artifacts } from "../store/artifacts.js";
 import type { Store } from "../store/store.js";
@@ -16,22 +17,20 @@ function withAttempt(attempts: Attempt[], attempt: Attempt): Attempt[] {
   return index < 0 ? [...attempts, attempt] : attempts.with(index, attempt);
 }
 
-/** Turns what a queue delivers, at least once, into exactly one stored result a model. */
+/** Turns what a queue delivers, at least once, into exactly one stored result a subject. */
 export class Recorder implements RunSink {
   readonly artifacts: Artifacts;
-  readonly pending: Map<string, ModelSpec>;
+  readonly pending: Map<string, Subject>;
   readonly tracker: Progress;
-  needsProbes: boolean;
 
   constructor(
     private readonly store: Store,
     public run: PlacedRun,
     private readonly known: KnownFailure[],
-    private readonly onResult: (result: ModelResult) => void,
+    private readonly onResult: (result: Result) => void,
   ) {
     this.artifacts = store.artifacts;
-    this.pending = new Map(store.pending(run.id).map((model) => [model.key, model]));
-    this.needsProbes = run.probesPlanned === true && run.probes.length === 0;
+    this.pending = new Map(store.pending(run.id).map((each) => [each.key, each]));
     const cells = plannedCells(run.settings).length;
     this.tracker = new Progress(run.plannedModels, store.counts(run.id), cells);
   }
@@ -41,35 +40,33 @@ export class Recorder implements RunSink {
   }
 
   recordAttempt(key: string, attempt: Attempt): void {
-    const model = this.pending.get(key);
-    if (!model) return;
+    const subject = this.pending.get(key);
+    if (!subject) return;
     this.store.saveAttempts(this.run.id, key, withAttempt(this.attempts(key), attempt));
-    if (attempt.outcome === "lost") this.tracker.started(key, model.id, attempt.worker);
+    if (checkOf(subject) !== "model") return;
+    if (attempt.outcome === "lost") this.tracker.started(key, subject.id, attempt.worker);
     else this.tracker.stopped(key);
   }
 
   recordResult(key: string, candidate: unknown, attempt?: Attempt): void {
-    const model = this.pending.get(key);
-    if (!model) return;
+    const subject = this.pending.get(key);
+    if (!subject) return;
     const attempts = attempt ? withAttempt(this.attempts(key), attempt) : this.attempts(key);
-    const verified = verifiedResult(jobFor(this.run, model), candidate);
+    const verified = verifiedResult(jobFor(this.run, subject), candidate);
     const result = markKnownFailures({ ...verified, attempts }, this.known, this.run.backend);
     this.store.saveResult(this.run.id, result);
     this.pending.delete(key);
+    // A run's progress is told in models.
+    if (checkOf(subject) !== "model") return;
     this.tracker.finished(result);
     this.onResult(result);
   }
 
   recordLost(key: string, message: string): void {
-    const model = this.pending.get(key);
-    if (!model) return;
+    const subject = this.pending.get(key);
+    if (!subject) return;
     const lost = { status: "error", reason: "lost" } as const;
-    this.recordResult(key, unjudgedModel(jobFor(this.run, model), lost, "queue", message));
-  }
-
-  recordProbes(probes: ProbeResult[]): void {
-    this.update({ probes });
-    this.needsProbes = false;
+    this.recordResult(key, unjudgedResult(jobFor(this.run, subject), lost, "queue", message));
   }
 
   batch(records: () => void): void {

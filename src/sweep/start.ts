@@ -1,10 +1,10 @@
 import { requireComparable } from "../compare/baseline.js";
-import { loadKnownFailures } from "../expectations/known-failures.js";
 import type { RunSnapshot } from "../compare/snapshot.js";
+import { loadKnownFailures } from "../expectations/known-failures.js";
 import { EnvironmentError, messageOf, UsageError } from "../protocol/errors.js";
 import type { Run } from "../protocol/results.js";
-import type { WorkQueue } from "../queue/work-queue.js";
 import { type PublishedReports, publishReports } from "../publish/publish.js";
+import type { WorkQueue } from "../queue/work-queue.js";
 import { reading } from "../store/reading.js";
 import { Store } from "../store/store.js";
 import { coordinate, createRun, type RunObserver, type RunOutcome } from "./coordinator.js";
@@ -29,7 +29,7 @@ export async function startRun(
   hooks: SweepHooks,
   baseline?: RunSnapshot,
 ): Promise<SweepOutcome> {
-  const session = prepareSweep(options, hooks, baseline);
+  const sweep = prepareSweep(options, hooks, { baseline });
   const plan = await planRun(options, hooks.log);
   const { inputs } = plan.settings;
   const { backend = "auto" } = options;
@@ -39,7 +39,7 @@ export async function startRun(
       inputs,
     });
   }
-  return session(async (store, queue) => {
+  return sweep(async (store, queue) => {
     const conditions = await queue.offer(backend, hooks.signal);
     if (baseline) requireComparable(baseline, { backend: conditions.backend, inputs });
     hooks.signal.throwIfAborted();
@@ -53,12 +53,12 @@ export async function resumeRun(
   options: RunOptions,
   hooks: SweepHooks,
 ): Promise<SweepOutcome> {
-  // Whatever the run may reuse, the machine proves itself again after an interruption.
-  const session = prepareSweep({ ...options, rerun: true }, hooks);
+  // What interrupted the run may have been the machine.
+  const sweep = prepareSweep(options, hooks, { proveAnew: true });
   const run = await reading(options.data ?? DEFAULT_DATA, (store) =>
     reference === undefined ? unfinishedRun(store) : store.resolveRun(reference),
   );
-  return session(async () => run);
+  return sweep(async () => run);
 }
 
 function unfinishedRun(store: Store): Run {
@@ -73,7 +73,7 @@ type ChooseRun = (store: Store, queue: WorkQueue) => Promise<Run>;
 function prepareSweep(
   options: RunOptions,
   hooks: SweepHooks,
-  baseline?: RunSnapshot,
+  { baseline, proveAnew = false }: { baseline?: RunSnapshot; proveAnew?: boolean },
 ): (choose: ChooseRun) => Promise<SweepOutcome> {
   requireUsableQueue(options);
   const dataDir = requireWritableFolder("--data", options.data ?? DEFAULT_DATA);
@@ -83,7 +83,7 @@ function prepareSweep(
   return async (choose) => {
     const store = Store.open(dataDir);
     try {
-      const queue = await openQueue(options, hooks.log);
+      const queue = await openQueue(options, hooks.log, proveAnew);
       const outcome = await choose(store, queue)
         .then((run) => coordinate(run.id, { ...hooks, store, queue, known }))
         .finally(() => queue.close());

@@ -1,12 +1,13 @@
-import { modelVerdict, plannedCells } from "../protocol/cells.js";
+import { modelVerdict } from "../protocol/cells.js";
+import { CHECKS, checkOf } from "../protocol/checks.js";
 import type { Job } from "../protocol/job.js";
-import { ModelResult } from "../protocol/results.js";
+import { Result } from "../protocol/results.js";
 import { cellId } from "../protocol/vocabulary.js";
 import { environmentError } from "../queue/attempt.js";
 
-function flawOf(job: Job, result: ModelResult): string | undefined {
-  if (result.key !== job.model.key) return `it is for ${result.key}`;
-  const planned = new Set(plannedCells(job.settings).map(cellId));
+function flawOf(job: Job, result: Result): string | undefined {
+  if (result.key !== job.subject.key) return `it is for ${result.key}`;
+  const planned = new Set(CHECKS[checkOf(job.subject)].cells(job.settings).map(cellId));
   const seen = new Set<string>();
   for (const id of result.cells.map(cellId)) {
     if (!planned.has(id)) return `cell ${id} was not planned`;
@@ -15,19 +16,19 @@ function flawOf(job: Job, result: ModelResult): string | undefined {
   }
   const missing = [...planned].find((id) => !seen.has(id));
   if (missing) return `cell ${missing} is missing`;
-  const { status } = modelVerdict(result.cells);
+  const { status } = planned.size > 0 ? modelVerdict(result.cells) : result;
   return status === result.status ? undefined : `it says ${result.status}, its cells ${status}`;
 }
 
 /** A result that is malformed, or strays from the plan, becomes an error and never a pass. */
-export function verifiedResult(job: Job, candidate: unknown): ModelResult {
-  const reject = (flaw: string): ModelResult =>
+export function verifiedResult(job: Job, candidate: unknown): Result {
+  const reject = (flaw: string): Result =>
     environmentError(job, `The worker's result was rejected: ${flaw}.`);
-  const parsed = ModelResult.safeParse(candidate);
+  const parsed = Result.safeParse(candidate);
   if (!parsed.success) {
     const [issue] = parsed.error.issues;
     return reject(`${issue?.path.join(".")}: ${issue?.message}`);
   }
   const flaw = flawOf(job, parsed.data);
-  return flaw ? reject(flaw) : { ...parsed.data, id: job.model.id };
+  return flaw ? reject(flaw) : { ...parsed.data, id: job.subject.id };
 }

@@ -1,8 +1,8 @@
 import { realpathSync } from "node:fs";
 import { isAbsolute, join, sep } from "node:path";
-import { isRepoId, isRevision } from "../sources/hub/names.js";
 import { UsageError } from "../protocol/errors.js";
-import type { Job, ModelSource } from "../protocol/job.js";
+import type { Job, Subject } from "../protocol/job.js";
+import { isRepoId, isRevision } from "../sources/hub/names.js";
 
 /** What a worker lets a job from the network do. By default, nothing but load safetensors. */
 export interface WorkerPolicy {
@@ -29,7 +29,7 @@ function requireAllowedFile(path: string, { allowLocalFiles }: WorkerPolicy): vo
   }
 }
 
-function requireAllowedSource(source: ModelSource, policy: WorkerPolicy): void {
+function requireAllowedSource(source: Subject["source"], policy: WorkerPolicy): void {
   if (source.kind === "hub") {
     const wellFormed = [source, source.requested ?? source].every(
       ({ repo, revision }) => isRepoId(repo) && (revision === undefined || isRevision(revision)),
@@ -37,7 +37,7 @@ function requireAllowedSource(source: ModelSource, policy: WorkerPolicy): void {
     if (!wellFormed) throw new UsageError("its Hub id or revision is malformed.");
   } else if (source.kind === "arch") {
     if (!/^\w[\w.-]*$/.test(source.type)) throw new UsageError("its architecture is malformed.");
-  } else {
+  } else if ("path" in source) {
     requireAllowedFile(source.path, policy);
   }
 }
@@ -45,7 +45,7 @@ function requireAllowedSource(source: ModelSource, policy: WorkerPolicy): void {
 /** Models that need a permission which the worker withholds are skipped, as in a local run. */
 export function admitJob(job: Job, policy: WorkerPolicy): Job {
   const { settings } = job;
-  requireAllowedSource(job.model.source, policy);
+  requireAllowedSource(job.subject.source, policy);
   if (settings.inputs.file) requireAllowedFile(settings.inputs.file.path, policy);
   return {
     ...job,

@@ -1,5 +1,5 @@
 // Measures one output of any number of cells against its reference and yardsticks.
-import { compareExact, compareTensors, OCTAVE_BIAS, profileTensor } from "./statistics.js";
+
 import type { OutputHeader } from "../protocol/runner.js";
 import type { Measurement, OutputStatistics } from "../protocol/statistics.js";
 import type { Backend } from "../protocol/vocabulary.js";
@@ -20,6 +20,7 @@ import {
 } from "../verdict/measures.js";
 import { type Layout, layoutOf, without } from "../verdict/rows.js";
 import { findTiedRows, type TieFiles } from "../verdict/ties.js";
+import { compareExact, compareTensors, OCTAVE_BIAS, profileTensor } from "./statistics.js";
 
 /** Paths of safetensors files, for one case at one precision. */
 export interface Standards {

@@ -1,7 +1,8 @@
-import { createHash, randomUUID } from "node:crypto";
+import { createHash } from "node:crypto";
 import { createReadStream, readdirSync, readFileSync, type Stats, statSync } from "node:fs";
-import { mkdir, rename, writeFile } from "node:fs/promises";
+import { mkdir } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
+import writeFileAtomic from "write-file-atomic";
 import { digestOf, readIfPresent } from "./bootstrap/base.js";
 import { cacheHome } from "./paths.js";
 
@@ -43,11 +44,9 @@ async function hashEntries(entries: Entry[]): Promise<string> {
 }
 
 async function remember(file: string, text: string): Promise<void> {
-  const draft = `${file}.${randomUUID()}`;
   try {
     await mkdir(dirname(file), { recursive: true });
-    await writeFile(draft, text);
-    await rename(draft, file);
+    await writeFileAtomic(file, text);
   } catch {
     // A read-only cache costs time, not correctness.
   }

@@ -1,6 +1,7 @@
 import { closeSync, existsSync, openSync } from "node:fs";
-import { readdir, rename, rm, stat, utimes, writeFile } from "node:fs/promises";
+import { readdir, rm, stat, utimes } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import writeFileAtomic from "write-file-atomic";
 import { digestOf, type Log, readIfPresent, SetupError } from "./bootstrap/base.js";
 import { runCommand, runStep } from "./bootstrap/command.js";
 import { flock, withLock } from "./bootstrap/lock.js";
@@ -89,9 +90,7 @@ async function buildVenv(folder: string, recipe: Recipe): Promise<void> {
     await rm(folder, { recursive: true, force: true });
     throw error;
   }
-  const stamp = join(folder, STAMP);
-  await writeFile(`${stamp}.draft`, JSON.stringify(recipe.key));
-  await rename(`${stamp}.draft`, stamp);
+  await writeFileAtomic(join(folder, STAMP), JSON.stringify(recipe.key));
 }
 
 /** Gives the environment's interpreter. Once complete an environment never changes. */

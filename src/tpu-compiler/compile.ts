@@ -23,7 +23,7 @@ export interface TpuCompileOptions extends Pick<TpuCompile, "workload" | "shape"
   timeoutMs: number;
 }
 
-const CHILD = join(PACKAGE_ROOT, "dist/tpu/child.js");
+const CHILD = join(PACKAGE_ROOT, "dist/tpu-compiler/child.js");
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** These override the user's own, on a TPU host too: this process only compiles. */

@@ -1,13 +1,13 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "@playwright/test";
-import type { ModelResult } from "../../src/protocol/results.js";
+import type { Result } from "../../src/protocol/results.js";
 import { publishReports } from "../../src/publish/publish.js";
 import { Store } from "../../src/store/store.js";
 import { sampleModel, saveRun, stoppedModel } from "../support/sample-runs.js";
 import { test } from "./fixtures.js";
 
-async function publish(dir: string, results: ModelResult[], unfinished: string[] = []) {
+async function publish(dir: string, results: Result[], unfinished: string[] = []) {
   const store = Store.open(join(dir, "data"));
   store.write(() => saveRun(store, results, { unfinished, conditions: undefined, probes: [] }));
   await publishReports(store, "latest", dir);

@@ -3,8 +3,8 @@ import { execFileSync } from "node:child_process";
 import { rmSync } from "node:fs";
 import { afterEach, expect, test, vi } from "vitest";
 import { ensureToolchain } from "../../src/toolchain/toolchain.js";
-import { project } from "../support/cli.js";
 import { realChecker } from "../support/checker.js";
+import { project } from "../support/cli.js";
 import { script } from "../support/models.js";
 
 const { validateNamed, folder } = realChecker();

@@ -2,8 +2,8 @@ import { spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { loadConfig } from "../../src/sweep/config.js";
 import { requireValidSchedule } from "../../src/server/schedules.js";
+import { loadConfig } from "../../src/sweep/config.js";
 import { PACKAGE_ROOT } from "../../src/toolchain/paths.js";
 import { parseCommand } from "../support/parse-command.js";
 

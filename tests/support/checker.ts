@@ -3,7 +3,8 @@ import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, expect } from "vitest";
 import { openChecker } from "../../src/checks/checker.js";
 import { DEFAULT_SETTINGS } from "../../src/protocol/job.js";
-import { ModelResult } from "../../src/protocol/results.js";
+import { PROBES, probesView } from "../../src/protocol/probes.js";
+import { Result } from "../../src/protocol/results.js";
 import { selectModels } from "../../src/sources/select/select.js";
 import { Project } from "./cli.js";
 import { script } from "./models.js";
@@ -38,14 +39,15 @@ export function realChecker() {
       { models: [name], dataDir: folder.path("data") },
       () => {},
     );
-    const job = {
-      version: 1,
-      runId: "test",
-      model: models[0],
-      settings: { ...DEFAULT_SETTINGS, backend: "cpu", ...QUICK, ...settings },
-    };
+    return run(models[0], settings);
+  }
+
+  async function run(subject, changes = {}) {
+    const settings = { ...DEFAULT_SETTINGS, backend: "cpu", ...QUICK, ...changes };
     const context = { signal: new AbortController().signal, saveArtifact, onProgress() {} };
-    return ModelResult.parse(await checker.handle(job, context));
+    return Result.parse(
+      await checker.run({ version: 1, runId: "test", subject, settings }, context),
+    );
   }
 
   function validate(source: string, settings = {}) {
@@ -68,16 +70,20 @@ export function realChecker() {
       expect(new Set(verdicts(healthy))).toEqual(new Set(["pass"]));
       return { healthy, faulty: await validate(variant("True"), ofFaulty) };
     },
-    artifact(result: ModelResult, name: string) {
+    artifact(result: Result, name: string) {
       return artifacts
         .get(result.artifacts.find((each) => each.name === name)?.sha256 ?? "")
         ?.toString();
     },
-    probes: () => checker.runProbes(new AbortController().signal),
+    async probes() {
+      const results = [];
+      for (const subject of PROBES) results.push(await run(subject));
+      return probesView(results);
+    },
   };
 }
 
 /** Each cell's reason, or `pass`. */
-export function verdicts(result: ModelResult) {
+export function verdicts(result: Result) {
   return result.cells.map((cell) => cell.reason ?? cell.status);
 }

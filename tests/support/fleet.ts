@@ -1,11 +1,11 @@
 import { Redis } from "ioredis";
 import { expect, onTestFinished } from "vitest";
 import { plannedCells } from "../../src/protocol/cells.js";
-import type { ModelResult } from "../../src/protocol/results.js";
+import type { Result } from "../../src/protocol/results.js";
 import { cellId } from "../../src/protocol/vocabulary.js";
 import { listWorkers } from "../../src/queue/redis/roster.js";
-import { PACKAGE_ROOT } from "../../src/toolchain/paths.js";
 import { reading } from "../../src/store/reading.js";
+import { PACKAGE_ROOT } from "../../src/toolchain/paths.js";
 import { bundleScript } from "./bundle.js";
 import { Project, until } from "./cli.js";
 import { RedisServer } from "./redis-server.js";
@@ -33,7 +33,7 @@ export function completeRun(project: Project, data = ".tpucheck") {
   });
 }
 
-export function attemptsOf(result: ModelResult | undefined) {
+export function attemptsOf(result: Result | undefined) {
   return result?.attempts.map(({ worker, outcome }) => `${worker} ${outcome}`);
 }
 

@@ -10,8 +10,8 @@ import {
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { test as base, expect, vi } from "vitest";
-import { materialize } from "../../src/sources/hub/materialize.js";
 import { DEFAULT_SETTINGS, type JobSettings, type ModelSpec } from "../../src/protocol/job.js";
+import { materialize } from "../../src/sources/hub/materialize.js";
 import { hubModel } from "../../src/sources/select/model-name.js";
 import { type SelectionOptions, selectModels } from "../../src/sources/select/select.js";
 import { bytesOf, type Files, MockHub, safetensors } from "./mock-hub.js";

@@ -3,7 +3,7 @@ import { modelVerdict, plannedCells } from "../../src/protocol/cells.js";
 import type { Conditions } from "../../src/protocol/conditions.js";
 import { DEFAULT_SETTINGS, type JobSettings } from "../../src/protocol/job.js";
 import type { CellTiming } from "../../src/protocol/performance.js";
-import type { CellResult, ModelResult, Run } from "../../src/protocol/results.js";
+import type { CellResult, Result, Run } from "../../src/protocol/results.js";
 import type { CellKey } from "../../src/protocol/vocabulary.js";
 import type { Store } from "../../src/store/store.js";
 
@@ -80,13 +80,13 @@ export function timing(key: CellKey, medianMs: number, firstMs = 2000): CellTimi
   };
 }
 
-interface ModelOptions extends Partial<ModelResult> {
+interface ModelOptions extends Partial<Result> {
   /** What differs from a passing cell. */
   cell?: (key: CellKey) => Partial<CellResult> | undefined;
   slowdown?: number;
 }
 
-export function sampleModel(id: string, options: ModelOptions = {}): ModelResult {
+export function sampleModel(id: string, options: ModelOptions = {}): Result {
   const { cell, slowdown = 1, ...rest } = options;
   const keys = plannedCells(SETTINGS);
   const cells = keys.map((key) => {
@@ -182,7 +182,7 @@ export function sampleModel(id: string, options: ModelOptions = {}): ModelResult
 }
 
 /** Right at medium, and wrong above it, like an operator that ignores the precision. */
-export function mismatchedModel(id: string, options: ModelOptions = {}): ModelResult {
+export function mismatchedModel(id: string, options: ModelOptions = {}): Result {
   const message = "logits: rms error 8.4e-4 is over its limit";
   return sampleModel(id, {
     cell: ({ precision }) =>
@@ -214,7 +214,7 @@ export function stoppedModel(
   id: string,
   verdict: Partial<CellResult>,
   options: ModelOptions = {},
-): ModelResult {
+): Result {
   const nothing = { error: undefined, limit: undefined, decidedBy: undefined, outputs: [] };
   return sampleModel(id, {
     cell: () => ({ ...nothing, ...verdict }),
@@ -256,11 +256,7 @@ export function createRun(store: Store, keys: readonly string[], options: RunOpt
   return run;
 }
 
-export function saveRun(
-  store: Store,
-  results: readonly ModelResult[],
-  options: RunOptions = {},
-): Run {
+export function saveRun(store: Store, results: readonly Result[], options: RunOptions = {}): Run {
   const run = createRun(
     store,
     results.map((result) => result.key),

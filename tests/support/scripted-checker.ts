@@ -8,8 +8,9 @@ import { basename, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { modelVerdict, plannedCells } from "../../src/protocol/cells.js";
 import type { Checker, JobContext } from "../../src/protocol/checker.js";
+import { bareResult, checkOf } from "../../src/protocol/checks.js";
 import type { Job } from "../../src/protocol/job.js";
-import type { ModelResult } from "../../src/protocol/results.js";
+import type { Result } from "../../src/protocol/results.js";
 import { cellId } from "../../src/protocol/vocabulary.js";
 import { environmentError } from "../../src/queue/attempt.js";
 import { CONDITIONS, HOSTILE, sampleModel } from "./sample-runs.js";
@@ -38,17 +39,17 @@ export function checkerLog(folder: string) {
   return existsSync(file) ? readFileSync(file, "utf8").trim().split("\n") : [];
 }
 
-export function resultFor(job: Job, fails = false, slowdown = 1): ModelResult {
+export function resultFor(job: Job, fails = false, slowdown = 1): Result {
   const planned = new Set(plannedCells(job.settings).map(cellId));
   const failure = { status: "fail", reason: "mismatch", stage: "compare", error: 1 } as const;
-  const sample = sampleModel(job.model.key, { slowdown, cell: () => (fails ? failure : {}) });
+  const sample = sampleModel(job.subject.key, { slowdown, cell: () => (fails ? failure : {}) });
   const cells = sample.cells.filter((cell) => planned.has(cellId(cell)));
   const performance = job.settings.performance ? sample.performance : undefined;
   return { ...sample, ...modelVerdict(cells), cells, performance, attempts: [] };
 }
 
-async function withArtifact(job: Job, context: JobContext, folder: string): Promise<ModelResult> {
-  const path = join(folder, `${basename(job.model.key)}.mlir`);
+async function withArtifact(job: Job, context: JobContext, folder: string): Promise<Result> {
+  const path = join(folder, `${basename(job.subject.key)}.mlir`);
   writeFileSync(path, largeArtifact());
   const saved = await context.saveArtifact(path);
   return { ...resultFor(job), artifacts: [{ kind: "stablehlo", name: "graph.mlir", ...saved }] };
@@ -65,8 +66,10 @@ export function scriptedChecker(script: Script): Checker {
     signal.throwIfAborted();
   }
 
-  async function handle(job: Job, context: JobContext): Promise<ModelResult> {
-    const model = basename(job.model.key, ".py");
+  async function run(job: Job, context: JobContext): Promise<Result> {
+    if (checkOf(job.subject) === "probe")
+      return bareResult(job.subject, { status: "pass", message: name });
+    const model = basename(job.subject.key, ".py");
     const tries = () => checkerLog(folder).filter((line) => line.startsWith(`start ${model} `));
     const is = (kind: string) => model.startsWith(kind);
     note(`start ${model}`);
@@ -86,8 +89,7 @@ export function scriptedChecker(script: Script): Checker {
   return {
     conditions: { ...CONDITIONS, backend, packages },
     concurrency,
-    handle,
-    runProbes: async () => [{ name: "views", title: "Views", status: "pass", message: name }],
+    run,
     close: async () => {},
   };
 }

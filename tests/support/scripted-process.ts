@@ -1,9 +1,9 @@
 /** The product's own worker, or its local coordinator, as a process around the scripted checker. */
 import { Pool } from "../../src/queue/pool.js";
 import { runWorker } from "../../src/queue/redis/worker.js";
+import { Store } from "../../src/store/store.js";
 import { coordinate } from "../../src/sweep/coordinator.js";
 import { admitJob } from "../../src/sweep/worker-policy.js";
-import { Store } from "../../src/store/store.js";
 import { type Script, scriptedChecker } from "./scripted-checker.js";
 
 export interface ProcessScript extends Script {

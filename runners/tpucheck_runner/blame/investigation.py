@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner.core import messages, tensors
 from tpucheck_runner.blame.isolation import IsolatedCall
 from tpucheck_runner.blame.operators import (
     OpCall,
@@ -16,18 +15,19 @@ from tpucheck_runner.blame.operators import (
     Trail,
     first_difference,
 )
-from tpucheck_runner.core.repro import errors_between
 from tpucheck_runner.blame.reproducer import write_reproducer
 from tpucheck_runner.blame.taps import CallId, Reading, Record, Taps
+from tpucheck_runner.core import messages, tensors
+from tpucheck_runner.core.placement import HOST
+from tpucheck_runner.core.repro import errors_between, limits_from
+from tpucheck_runner.core.sources import source_line
 from tpucheck_runner.core.wrapping import Around, wrapped_calls
 from tpucheck_runner.device.cell import DEVICE, DeviceCase, device_settings
-from tpucheck_runner.core.placement import HOST
-from tpucheck_runner.core.sources import source_line
-from tpucheck_runner.workloads.forward import CALL_PREFIXES
 from tpucheck_runner.reference.arithmetic import Arithmetic
 from tpucheck_runner.reference.products import MatrixUnit
+from tpucheck_runner.workloads.forward import CALL_PREFIXES
 
-Request = messages.ProbeModules | messages.ExecuteProbed | messages.Trace | messages.Reproduce
+BlameRequest = messages.TapModules | messages.ExecuteTapped | messages.Trace | messages.Reproduce
 # Integer tensors, such as a router's choices, may differ a little by honest rounding.
 EXACT_ALLOWANCE = 0.25
 # A tensor that honest rounding moves this far, such as a zero gradient, can accuse nobody.
@@ -47,12 +47,12 @@ class Investigation:
         self._culprit: IsolatedCall | None = None
         self._op: OpCall | None = None
 
-    def answer(self, request: Request) -> dict[str, Any]:
+    def answer(self, request: BlameRequest) -> dict[str, Any]:
         match request:
-            case messages.ProbeModules():
-                return self.probe_modules(request)
-            case messages.ExecuteProbed():
-                return self.execute_probed(request)
+            case messages.TapModules():
+                return self.tap_modules(request)
+            case messages.ExecuteTapped():
+                return self.execute_tapped(request)
             case messages.Trace():
                 self.trace(request)
             case messages.Reproduce():
@@ -104,7 +104,7 @@ class Investigation:
                 errors = errors_between(gradient, recorded)
                 taps.readings["weight", name] = Reading(CallId(owner, 0), "backward", errors)
 
-    def probe_modules(self, request: messages.ProbeModules) -> dict[str, Any]:
+    def tap_modules(self, request: messages.TapModules) -> dict[str, Any]:
         output = request.output.removeprefix(CALL_PREFIXES[1])
         if (call_number := int(output != request.output)) != self._call:
             self._call, self._record = call_number, None
@@ -123,8 +123,8 @@ class Investigation:
             yardstick = honest.readings[place].errors if place in honest.readings else [0.0, 0.0]
             if yardstick[0] > ONLY_NOISE:
                 continue
-            floor = EXACT_ALLOWANCE if reading.exact else request.floor
-            limits = [request.factor * error + floor for error in yardstick]
+            floor = EXACT_ALLOWANCE if reading.exact else request.rule.floor
+            limits = limits_from(yardstick, request.rule.factor, floor)
             pairs = list(zip(reading.errors, limits, strict=True))[: 1 if reading.exact else 2]
             measured.append((reading, *max(pairs, key=lambda pair: pair[0] / pair[1])))
         layers: dict[str, dict[str, Any]] = {}
@@ -145,29 +145,27 @@ class Investigation:
             reply["culprit"] = _module_only(self._culprit)
         return reply
 
-    def wrong_holder(self, output: str, request: messages.ProbeModules) -> IsolatedCall | None:
+    def wrong_holder(self, output: str, request: messages.TapModules) -> IsolatedCall | None:
         """Taps see only what passes between modules, and not what one writes into its state."""
         kind, _, name = output.partition(":")
         if kind not in ("buffer", "argument"):
             return None
         holder = CallId(name.rpartition(".")[0] if kind == "buffer" else "", 0)
         with suppress(Exception):
-            limits = request.factor, request.floor
-            if self.isolate(holder).is_wrong("strict", request.precision, *limits):
+            if self.isolate(holder).is_wrong("strict", request.precision, request.rule):
                 eager = request.model_copy(update={"mode": "strict"})
                 return self.isolate(self.descend(holder, eager) or holder)
         return None
 
-    def descend(self, parent: CallId | None, request: messages.ProbeModules) -> CallId | None:
+    def descend(self, parent: CallId | None, request: messages.TapModules) -> CallId | None:
         """Taps run eagerly, so a fault of compiling or exporting is sought module by module."""
         for child in (child for child, call in self.record.items() if call.parent == parent):
             with suppress(Exception):
-                limits = request.factor, request.floor
-                if self.isolate(child).is_wrong(request.mode, request.precision, *limits):
+                if self.isolate(child).is_wrong(request.mode, request.precision, request.rule):
                     return self.descend(child, request) or child
         return None
 
-    def find_op(self, isolated: IsolatedCall, request: messages.ProbeModules) -> dict[str, Any]:
+    def find_op(self, isolated: IsolatedCall, request: messages.TapModules) -> dict[str, Any]:
         on_host, on_tpu = OpWatch(), OpCheck(isolated.name, request.precision)
         places = isolated.on_host(), isolated.on_device("strict", request.precision)
         try:
@@ -199,7 +197,7 @@ class Investigation:
             finding, op = difference
         return {**op.site(), "module": isolated.name, "finding": finding}
 
-    def execute_probed(self, request: messages.ExecuteProbed) -> dict[str, Any]:
+    def execute_tapped(self, request: messages.ExecuteTapped) -> dict[str, Any]:
         """As broken up as the taps leave a model, but with every error left to spread."""
 
         def around(name: str, call: Any, args: Any, kwargs: Any) -> Any:

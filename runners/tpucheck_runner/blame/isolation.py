@@ -6,20 +6,12 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner.core import torchtpu
-from tpucheck_runner.core.repro import (
-    WHOLLY_WRONG,
-    errors_between,
-    in_mode,
-    is_inexact,
-    map_tensors,
-    results_of,
-)
 from tpucheck_runner.blame.taps import Call
-from tpucheck_runner.device.cell import DeviceCase, device_settings
-from tpucheck_runner.core.messages import Mode, Precision
+from tpucheck_runner.core import repro, torchtpu
+from tpucheck_runner.core.messages import Mode, Precision, Rule
 from tpucheck_runner.core.placement import HOST
 from tpucheck_runner.core.tensors import Outputs
+from tpucheck_runner.device.cell import DeviceCase, device_settings
 from tpucheck_runner.reference.arithmetic import Arithmetic
 from tpucheck_runner.reference.products import MatrixUnit
 
@@ -38,24 +30,24 @@ class IsolatedCall:
             device_settings(self.device.backend, "strict", "highest"),
             self.device.case.installed(HOST),
         ):
-            yield map_tensors(self.inputs, lambda _, tensor: tensor.detach().clone())
+            yield repro.map_tensors(self.inputs, lambda _, tensor: tensor.detach().clone())
 
     @contextmanager
     def on_device(self, mode: Mode, precision: Precision) -> Iterator[Any]:
         with self.device.placed(mode, precision):
-            yield map_tensors(self.inputs, lambda _, tensor: tensor.detach().to(torchtpu.DEVICE))
+            yield repro.map_tensors(
+                self.inputs, lambda _, tensor: tensor.detach().to(torchtpu.DEVICE)
+            )
 
     def results(self, inputs: Any, mode: Mode = "strict") -> Outputs:
         args, kwargs = inputs
-        results: Outputs = results_of(
-            in_mode(self.module, mode, args, kwargs), args, kwargs, self.gradients
+        results: Outputs = repro.results_of(
+            repro.in_mode(self.module, mode, args, kwargs), args, kwargs, self.gradients
         )
         # Copies, since buffers are put back when their placement ends.
         return {path: tensor.detach().clone() for path, tensor in results.items()}
 
-    def standard(
-        self, precision: Precision, factor: float, floor: float
-    ) -> tuple[Outputs, dict[str, list[float]]]:
+    def standard(self, precision: Precision, rule: Rule) -> tuple[Outputs, dict[str, list[float]]]:
         """The results on the CPU, and how far from them an honest device may be."""
         with self.on_host() as inputs:
             expected = self.results(inputs)
@@ -63,21 +55,17 @@ class IsolatedCall:
         arithmetic = Arithmetic(matrix_unit=MatrixUnit(precision, 0, rounds_vectors=True))
         with self.on_host() as inputs, arithmetic.applied():
             yardstick = self.results(inputs)
-        expected = {path: t for path, t in expected.items() if is_inexact(t) and t.numel()}
+        expected = {path: t for path, t in expected.items() if repro.is_inexact(t) and t.numel()}
         return expected, {
-            path: [factor * error + floor for error in errors_between(yardstick[path], tensor)]
+            path: repro.limits_from(repro.errors_between(yardstick[path], tensor), **dict(rule))
             for path, tensor in expected.items()
         }
 
-    def is_wrong(self, mode: Mode, precision: Precision, factor: float, floor: float) -> bool:
-        expected, limits = self.standard(precision, factor, floor)
+    def is_wrong(self, mode: Mode, precision: Precision, rule: Rule) -> bool:
+        expected, limits = self.standard(precision, rule)
         with (
             self.on_device(mode, precision) as inputs,
             torch.set_grad_enabled(bool(self.gradients)),
         ):
             actual = self.results(inputs, mode)
-        for path, tensor in expected.items():
-            errors = errors_between(actual[path], tensor) if path in actual else [WHOLLY_WRONG] * 2
-            if any(error > limit for error, limit in zip(errors, limits[path], strict=True)):
-                return True
-        return False
+        return repro.mismatch_in(actual, expected, limits) is not None

@@ -13,7 +13,12 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from tpucheck_runner.core.dispatch import OperatorWatch, tensors_in
+from tpucheck_runner.core.kernels import has_kernel
+from tpucheck_runner.core.messages import Precision
 from tpucheck_runner.core.repro import errors_between, is_inexact, tensors_of
+from tpucheck_runner.core.sources import source_line
+from tpucheck_runner.core.tensors import signature
 from tpucheck_runner.device.audit import (
     carry_precision,
     computes,
@@ -21,11 +26,6 @@ from tpucheck_runner.device.audit import (
     lowered_products,
     on_device,
 )
-from tpucheck_runner.core.dispatch import OperatorWatch, tensors_in
-from tpucheck_runner.core.kernels import has_kernel
-from tpucheck_runner.core.messages import Precision
-from tpucheck_runner.core.sources import source_line
-from tpucheck_runner.core.tensors import signature
 
 # The RMS error that one honest operator stays well under.
 PLAIN_ALLOWANCE, HALF_ALLOWANCE = 2e-5, 3e-2

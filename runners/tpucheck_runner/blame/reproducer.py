@@ -8,12 +8,11 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner.core import messages, torchtpu
-from tpucheck_runner.core import repro
 from tpucheck_runner.blame.isolation import IsolatedCall
 from tpucheck_runner.blame.operators import OpCall
-from tpucheck_runner.device.audit import on_device
+from tpucheck_runner.core import messages, repro, torchtpu
 from tpucheck_runner.core.dispatch import tensors_in
+from tpucheck_runner.device.audit import on_device
 
 # A reproducer must stay small enough to attach to a bug report.
 LARGEST_BYTES = 48 * 1024**2
@@ -35,15 +34,11 @@ def write_reproducer(
         case["op"] = str(op.op)
         limits = dict.fromkeys(op.expected, (op.allowance, repro.WHOLLY_WRONG))
         saved = {"inputs": op.inputs, "gradients": {}, "expected": op.expected, "limits": limits}
-    elif request.lower and not isolated.is_wrong(
-        request.mode, request.precision, request.factor, request.floor
-    ):
+    elif request.lower and not isolated.is_wrong(request.mode, request.precision, request.rule):
         # One call of this module does not show the mismatch, so it would reproduce nothing.
         return
     else:
-        expected, module_limits = isolated.standard(
-            request.precision, request.factor, request.floor
-        )
+        expected, module_limits = isolated.standard(request.precision, request.rule)
         saved = {"inputs": isolated.inputs, "gradients": isolated.gradients}
         saved |= {
             "expected": expected,

@@ -1,173 +1,336 @@
-"""Requests from the harness. src/protocol/runner.ts holds the other side of this contract."""
+"""Generated from src/protocol/runner.ts by `npm run lint -- --fix`. Do not edit."""
+
+from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
-from pydantic.alias_generators import to_camel
+from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypeAliasType
 
-VERSION = 1
-
-Mode = Literal["strict", "debug", "fuse", "compile", "export"]
-Precision = Literal["medium", "high", "highest"]
-PRECISIONS: tuple[Precision, ...] = ("medium", "high", "highest")
+Version = TypeAliasType("Version", Literal[1])
 
 
-class Message(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True)
+Mode = TypeAliasType("Mode", Literal["strict", "debug", "fuse", "compile", "export"])
 
 
-class CaseKey(Message):
-    workload: Literal["forward", "train", "generate", "shapes", "bfloat16"]
-    variant: str
-    # Holds the case's reference, and what the device needs of it, such as the tokens to force.
+Precision = TypeAliasType("Precision", Literal["medium", "high", "highest"])
+
+
+class Rule(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    factor: float
+    floor: float
+
+
+class Size(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    batch: int
+    length: int
+    needs_length: Annotated[bool | None, Field(alias="needsLength")] = None
+
+
+class Case(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    program: str
+    dtype: Literal["float32", "bfloat16"]
+    size: Size | None = None
+    batch_bound: Annotated[int | None, Field(alias="batchBound")] = None
     folder: str
 
 
-class CellRequest(Message):
-    case: CaseKey
-    mode: Mode
-    precision: Precision
+class Fork(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    version: Version
+    type: Literal["fork"]
+    id: int
+    role: Literal["host", "device"]
+    socket: str
+    log: str
+    journal: str
+    reuse_programs: Annotated[bool, Field(alias="reusePrograms")]
+    rank: int
+    ranks: int
+    chips_file: Annotated[str, Field(alias="chipsFile")]
 
 
-class Load(Message):
-    type: Literal["load"]
+class Kill(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    version: Version
+    type: Literal["kill"]
+    id: int
+
+
+class KillRewriter(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    version: Version
+    type: Literal["killRewriter"]
+
+
+class Load(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
     kind: Literal["folder", "script", "arch", "config"]
     location: str
     key: str
-    base_location: str | None = None
-    allow_remote_code: bool
-    allow_pickle: bool
-    # Builds the full-size model with no weights, for the TPU compiler alone.
-    weightless: bool = False
+    base_location: Annotated[str | None, Field(alias="baseLocation")] = None
+    allow_remote_code: Annotated[bool, Field(alias="allowRemoteCode")]
+    allow_pickle: Annotated[bool, Field(alias="allowPickle")]
+    weightless: bool | None = None
     seed: int
     batch: int | None = None
     length: int | None = None
-    inputs_file: str | None = None
+    inputs_file: Annotated[str | None, Field(alias="inputsFile")] = None
+    type: Literal["load"]
 
 
-class ListDependencies(Message):
+class Dependencies(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
     type: Literal["dependencies"]
 
 
-class Prepare(Message):
+class Prepare(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
     type: Literal["prepare"]
-    case: CaseKey
 
 
-class RecordDraws(CellRequest):
+class RecordDraws(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
+    mode: Mode
+    precision: Precision
     type: Literal["recordDraws"]
 
 
-class Reference(Message):
-    type: Literal["reference"]
-    case: CaseKey
+class Reference(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
     precisions: list[Precision]
-    function_errors: dict[str, float]
-    tpu_function_errors: dict[str, float]
-    rounds_vector_products: bool
-    # Whether the case's folder holds the random numbers that the device drew.
-    device_draws: bool
+    function_errors: Annotated[dict[str, float], Field(alias="functionErrors")]
+    tpu_function_errors: Annotated[dict[str, float], Field(alias="tpuFunctionErrors")]
+    rounds_vector_products: Annotated[bool, Field(alias="roundsVectorProducts")]
+    device_draws: Annotated[bool, Field(alias="deviceDraws")]
+    type: Literal["reference"]
 
 
-class Execute(CellRequest):
-    type: Literal["execute"]
+class Execute(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
+    mode: Mode
+    precision: Precision
     file: str
-    # Modules that run at another precision than the rest.
-    raised: dict[str, Precision] = Field(default_factory=dict)
+    raised: dict[str, Precision]
+    type: Literal["execute"]
 
 
-class Audit(CellRequest):
-    type: Literal["audit"]
-    # Operators whose lowering is searched for matrix products.
+class Audit(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
+    mode: Mode
+    precision: Precision
     suspects: list[str]
+    type: Literal["audit"]
 
 
-class Diagnose(CellRequest):
+class Diagnose(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
+    mode: Mode
+    precision: Precision
     type: Literal["diagnose"]
 
 
-class TraceOnCpu(CellRequest):
-    type: Literal["traceOnCpu"]
+class TraceOnCpu(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
+    mode: Mode
+    precision: Precision
     output: str
+    type: Literal["traceOnCpu"]
 
 
-class Graph(Message):
-    type: Literal["graph"]
-    case: CaseKey
+class Graph(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
     precision: Precision
     file: str
+    type: Literal["graph"]
 
 
-class Reserve(Message):
-    type: Literal["reserve"]
-    # False shares the machine with other work, and keeps only timings out.
+class Reserve(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
     alone: bool
+    type: Literal["reserve"]
 
 
-class Time(CellRequest):
+class Time(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
+    mode: Mode
+    precision: Precision
+    change_shape: Annotated[bool, Field(alias="changeShape")]
+    profile_file: Annotated[str | None, Field(alias="profileFile")] = None
     type: Literal["time"]
-    change_shape: bool
-    profile_file: str | None = None
 
 
-class TimeOnCpu(Message):
+class TimeOnCpu(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
     type: Literal["timeOnCpu"]
-    case: CaseKey
 
 
-class ProbeModules(CellRequest):
-    type: Literal["probeModules"]
-    # The tensor that mismatched, which says in which call and module to look.
+class TapModules(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
+    mode: Mode
+    precision: Precision
+    rule: Rule
     output: str
-    rounds_vector_products: bool
-    factor: float
-    floor: float
+    rounds_vector_products: Annotated[bool, Field(alias="roundsVectorProducts")]
+    type: Literal["tapModules"]
 
 
-class ExecuteProbed(CellRequest):
-    type: Literal["executeProbed"]
+class ExecuteTapped(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
+    mode: Mode
+    precision: Precision
     file: str
+    type: Literal["executeTapped"]
 
 
-class Trace(CellRequest):
+class Trace(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
+    mode: Mode
+    precision: Precision
+    trail_file: Annotated[str, Field(alias="trailFile")]
     type: Literal["trace"]
-    trail_file: str
 
 
-class Reproduce(CellRequest):
-    type: Literal["reproduce"]
+class Reproduce(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
+    mode: Mode
+    precision: Precision
+    rule: Rule
     folder: str
     module: str
-    factor: float
-    floor: float
-    # Files that a `.py` model imports.
     sources: list[str]
-    # False where running the module again would only crash or hang.
     lower: bool
+    type: Literal["reproduce"]
 
 
-class RunReproducer(Message):
-    type: Literal["runReproducer"]
+class RunReproducer(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
     folder: str
+    type: Literal["runReproducer"]
 
 
-class ListModules(Message):
+class ListModules(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
     type: Literal["listModules"]
-    case: CaseKey
 
 
-class Canary(Message):
+class Canary(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
     type: Literal["canary"]
 
 
-class Probe(Message):
-    type: Literal["probe"]
+class Probe(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
     name: str
+    type: Literal["probe"]
 
 
-Request = Annotated[
+Command = TypeAliasType("Command", Fork | Kill | KillRewriter)
+
+
+Request = TypeAliasType(
+    "Request",
     Load
-    | ListDependencies
+    | Dependencies
     | Prepare
     | RecordDraws
     | Reference
@@ -179,45 +342,21 @@ Request = Annotated[
     | Reserve
     | Time
     | TimeOnCpu
-    | ProbeModules
-    | ExecuteProbed
+    | TapModules
+    | ExecuteTapped
     | Trace
     | Reproduce
     | RunReproducer
     | ListModules
     | Canary
     | Probe,
-    Field(discriminator="type"),
-]
+)
 
 
-class Envelope(Message):
-    version: Literal[1]
+class Envelope(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    version: Version
     request: Request
-
-
-class Fork(Message):
-    version: Literal[1]
-    type: Literal["fork"]
-    id: int
-    role: Literal["host", "device"]
-    socket: str
-    log: str
-    # Where the bridge notes what it does for this runner.
-    journal: str
-    reuse_programs: bool
-
-
-class Kill(Message):
-    version: Literal[1]
-    type: Literal["kill"]
-    id: int
-
-
-class KillRewriter(Message):
-    version: Literal[1]
-    type: Literal["killRewriter"]
-
-
-Control = Fork | Kill | KillRewriter
-CONTROL: TypeAdapter[Control] = TypeAdapter(Annotated[Control, Field(discriminator="type")])

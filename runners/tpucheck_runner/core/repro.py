@@ -85,6 +85,20 @@ def errors_between(actual: torch.Tensor, expected: torch.Tensor) -> list[float]:
     return [float(ratio) for ratio in ratios]
 
 
+def limits_from(yardstick_errors: list[float], factor: float, floor: float) -> list[float]:
+    return [factor * error + floor for error in yardstick_errors]
+
+
+def mismatch_in(actual: Any, expected: Any, limits: dict[str, list[float]]) -> str | None:
+    """Blame judges a module by this too, so a reproducer fails exactly where blame saw a fault."""
+    for path, tensor in expected.items():
+        errors = errors_between(actual[path], tensor) if path in actual else [WHOLLY_WRONG] * 2
+        for error, limit in zip(errors, limits[path], strict=True):
+            if error > limit:
+                return f"Result{path} is off by {error:.1e}; rounding explains {limit:.1e}."
+    return None
+
+
 def in_mode(module: Any, mode: str, args: Any, kwargs: Any) -> Any:
     if mode == "compile":
         torch._dynamo.reset()
@@ -152,12 +166,8 @@ def reproduce(case: dict[str, Any], saved: dict[str, Any], subject: Any) -> tupl
                 subject = in_mode(subject.to("tpu"), case["mode"], args, kwargs)
         results = results_of(subject, args, kwargs, saved["gradients"])
         actual = {path: tensor.cpu() for path, tensor in results.items()}
-    for path, expected in saved["expected"].items():
-        errors = errors_between(actual[path], expected) if path in actual else [WHOLLY_WRONG] * 2
-        for error, limit in zip(errors, saved["limits"][path], strict=True):
-            if error > limit:
-                return True, f"Result{path} is off by {error:.1e}; rounding explains {limit:.1e}."
-    return False, "The device agrees with PyTorch's CPU."
+    mismatch = mismatch_in(actual, saved["expected"], saved["limits"])
+    return mismatch is not None, mismatch or "The device agrees with PyTorch's CPU."
 
 
 if __name__ == "__main__":

@@ -8,9 +8,9 @@ import torch
 from torch.utils import _pytree as pytree
 
 from tpucheck_runner.core import torchtpu
-from tpucheck_runner.core.repro import copied_to
 from tpucheck_runner.core.dispatch import OperatorWatch, tensors_in
 from tpucheck_runner.core.messages import Precision
+from tpucheck_runner.core.repro import copied_to
 
 _PRODUCT = re.compile(
     r"(?:stablehlo\.(?:dot_general|dot|convolution|dynamic_conv)|chlo\.ragged_dot)\b.*"

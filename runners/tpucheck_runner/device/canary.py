@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from tpucheck_runner.core import torchtpu
+from tpucheck_runner.core.vocabulary import PRECISIONS
 from tpucheck_runner.device.cell import device_settings
-from tpucheck_runner.core.messages import PRECISIONS
 from tpucheck_runner.reference.products import MatrixUnit
 
 # Large enough that a TPU uses its matrix unit, not its vector unit.

@@ -11,14 +11,12 @@ from torch._dynamo.utils import counters
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tpucheck_runner.core import tensors, torchtpu
-from tpucheck_runner.device.export import Exported, export_case
 from tpucheck_runner.core.exceptions import UntraceableError
 from tpucheck_runner.core.messages import Mode, Precision
 from tpucheck_runner.core.placement import HOST, Placement
+from tpucheck_runner.device.export import Exported, export_case
 from tpucheck_runner.workloads.forward import Forward, Model, Step
 
-# The `dynamic` variant compiles for any batch up to this size.
-DYNAMIC_BATCH_BOUND = 8
 DEVICE = Placement(torchtpu.DEVICE)
 
 
@@ -63,10 +61,10 @@ class CountingBackend:
 
 
 class DeviceCase:
-    def __init__(self, case: Forward, backend: str, dynamic_batch: bool = False) -> None:
+    def __init__(self, case: Forward, backend: str, batch_bound: int | None = None) -> None:
         self.case = case
         self.backend = backend
-        self.dynamic_batch = dynamic_batch
+        self.batch_bound = batch_bound
         self.compiler = CountingBackend()
         # The module as the latest step calls it, compiled or not.
         self.model: Model = case.module
@@ -110,8 +108,8 @@ class DeviceCase:
         proof: Counter[str] = Counter()
 
         def counted(inputs: Sequence[torch.Tensor]) -> dict[str, Any]:
-            if self.dynamic_batch:
-                _mark_batch_dynamic(inputs)
+            if self.batch_bound:
+                _mark_batch_dynamic(inputs, self.batch_bound)
             return step(inputs)
 
         @contextmanager
@@ -161,7 +159,7 @@ class DeviceCase:
             raise
 
 
-def _mark_batch_dynamic(inputs: Sequence[torch.Tensor]) -> None:
+def _mark_batch_dynamic(inputs: Sequence[torch.Tensor], bound: int) -> None:
     for tensor in inputs:
         if tensor.ndim and tensor.shape[0] == inputs[0].shape[0]:
-            torch._dynamo.mark_dynamic(tensor, 0, min=2, max=DYNAMIC_BATCH_BOUND)
+            torch._dynamo.mark_dynamic(tensor, 0, min=2, max=bound)

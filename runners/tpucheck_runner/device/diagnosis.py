@@ -7,13 +7,13 @@ import torch
 from torch.utils import _pytree as pytree
 
 from tpucheck_runner.core import torchtpu
-from tpucheck_runner.device.audit import copied_to_host, on_device
-from tpucheck_runner.device.cell import DEVICE, DeviceCase, device_settings
 from tpucheck_runner.core.dispatch import OperatorWatch, tensors_in
 from tpucheck_runner.core.exceptions import exception_facts
 from tpucheck_runner.core.kernels import has_kernel
 from tpucheck_runner.core.messages import Precision
 from tpucheck_runner.core.placement import Placement
+from tpucheck_runner.device.audit import copied_to_host, on_device
+from tpucheck_runner.device.cell import DEVICE, DeviceCase, device_settings
 
 _MISSING = re.compile(r"operator '(\S+)' is not implemented for TPU|Could not run '(\S+)' with")
 # PyTorch lets these take indices, lengths or a source from the CPU, on every accelerator.

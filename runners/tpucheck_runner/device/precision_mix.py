@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from tpucheck_runner.core import torchtpu
-from tpucheck_runner.core.wrapping import wrapped_calls
 from tpucheck_runner.core.placement import HOST
-from tpucheck_runner.workloads.forward import Forward
+from tpucheck_runner.core.wrapping import wrapped_calls
 from tpucheck_runner.reference.arithmetic import Arithmetic
+from tpucheck_runner.workloads.forward import Forward
 
 
 def raised_precision(

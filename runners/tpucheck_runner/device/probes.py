@@ -3,15 +3,16 @@
 import os
 import tempfile
 from collections.abc import Callable
-from typing import Any, get_args
+from typing import Any
 
 import torch
 from torch.nn import functional
 
 from tpucheck_runner.core import torchtpu
+from tpucheck_runner.core.messages import Mode
+from tpucheck_runner.core.vocabulary import MODES, PRECISIONS
 from tpucheck_runner.device.canary import relative_error
 from tpucheck_runner.device.cell import device_settings
-from tpucheck_runner.core.messages import PRECISIONS, Mode
 
 DEVICE = torchtpu.DEVICE
 EAGER_MODES: tuple[Mode, ...] = ("strict", "debug", "fuse")
@@ -112,7 +113,7 @@ def _precision_probe(
     function: Callable[..., torch.Tensor], shape: tuple[int, ...], backward: bool = False
 ) -> Callable[[str], Finding]:
     def probe(backend: str) -> Finding:
-        for mode in get_args(Mode):
+        for mode in MODES:
             errors = _errors_by_precision(backend, mode, function, shape, backward)
             if not _falls(errors):
                 return False, f"In {mode} mode the error does not fall: {_listed(errors)}."
@@ -195,7 +196,7 @@ def profiler(backend: str) -> Finding:
     )
 
 
-# src/checks/probe/probe-check.ts gives each its title.
+# src/protocol/probes.ts gives each its title.
 PROBES: dict[str, Callable[[str], Finding]] = {
     "views": views,
     "eager-modes": eager_modes,

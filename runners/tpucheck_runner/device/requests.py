@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner.core import messages, tensors, torchtpu
-from tpucheck_runner.core import repro
-from tpucheck_runner.blame.investigation import Investigation
+from tpucheck_runner.core import messages, repro, tensors, torchtpu
+from tpucheck_runner.core.exceptions import exception_facts
+from tpucheck_runner.core.placement import HOST, Placement
+from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.device import bridge
 from tpucheck_runner.device.audit import Audit, on_device
 from tpucheck_runner.device.canary import run_canary
@@ -19,13 +20,10 @@ from tpucheck_runner.device.export import export_case
 from tpucheck_runner.device.precision_mix import modules_with_products, raised_precision
 from tpucheck_runner.device.probes import run_probe
 from tpucheck_runner.device.timing import CellTimer, time_on_cpu
-from tpucheck_runner.core.exceptions import exception_facts
-from tpucheck_runner.workloads.loaded import DRAWS_FILE, LoadedModel, failing_as
-from tpucheck_runner.core.placement import HOST, Placement
-from tpucheck_runner.core.subject import ProblemError
-from tpucheck_runner.workloads.forward import Forward, Step, Watch
 from tpucheck_runner.reference.arithmetic import Arithmetic
 from tpucheck_runner.reference.draws import Recorder
+from tpucheck_runner.workloads.forward import Forward, Step, Watch
+from tpucheck_runner.workloads.loaded import DRAWS_FILE, LoadedModel, failing_as, workload_of
 
 
 class DeviceRequests:
@@ -38,8 +36,7 @@ class DeviceRequests:
         torch._functorch.config.enable_autograd_cache = False
         self.backend = backend
         self.enter_stage = enter_stage
-        self._current: tuple[messages.CaseKey, DeviceCase] | None = None
-        self._investigation: Investigation | None = None
+        self._current: tuple[messages.Case, DeviceCase] | None = None
 
     def answer(self, request: messages.Request, model: LoadedModel | None) -> Any:
         if isinstance(request, messages.Canary):
@@ -74,24 +71,14 @@ class DeviceRequests:
                 return modules_with_products(model.prepared_case(request.case))
             case messages.TimeOnCpu():
                 return time_on_cpu(model.prepared_case(request.case))
-            case (
-                messages.ProbeModules()
-                | messages.ExecuteProbed()
-                | messages.Trace()
-                | messages.Reproduce()
-            ):
-                device = self.device_case(model, request.case)
-                if self._investigation is None or self._investigation.device is not device:
-                    self._investigation = Investigation(device, model.request)
-                return self._investigation.answer(request)
         raise ProblemError("environment", f"A device runner cannot answer {request.type}.")
 
-    def device_case(self, model: LoadedModel, key: messages.CaseKey) -> DeviceCase:
+    def device_case(self, model: LoadedModel, key: messages.Case) -> DeviceCase:
         if self._current is None or self._current[0] != key:
             # Frees the last case's weights before the next are placed.
             self._current = None
             case = model.prepared_case(key)
-            self._current = key, DeviceCase(case, self.backend, key.variant == "dynamic")
+            self._current = key, DeviceCase(case, self.backend, key.batch_bound)
         return self._current[1]
 
     def execute(self, device: DeviceCase, request: messages.Execute) -> dict[str, Any]:
@@ -186,14 +173,12 @@ def _traced_step(device: DeviceCase, request: messages.Audit, audit: Audit) -> S
 
 
 def _with_another_shape(model: LoadedModel, request: messages.Time) -> Forward | None:
-    """One item fewer, or one more. Only plain calls can be resized without a new reference."""
-    if not request.change_shape or request.case.workload not in ("forward", "bfloat16"):
+    """One item fewer, or one more."""
+    if not request.change_shape or not workload_of(request.case).resizable:
         return None
     size = model.inputs.batch or 2
     try:
         batch = model.resized(size - 1 if size > 1 else 2, model.inputs.length)
     except ProblemError:
         return None
-    return Forward(
-        model.subject, batch, model.inputs.seed, bfloat16=request.case.workload == "bfloat16"
-    )
+    return model.new_case(request.case, batch)

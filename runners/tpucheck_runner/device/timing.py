@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from tpucheck_runner.core import messages, tensors, torchtpu
+from tpucheck_runner.core.placement import HOST, Placement
 from tpucheck_runner.device.audit import on_device
 from tpucheck_runner.device.cell import DEVICE, DeviceCase, device_settings
-from tpucheck_runner.core.placement import HOST, Placement
 from tpucheck_runner.workloads.forward import ARGUMENT, Forward, Step
 
 MOST_WARMUP_STEPS = 8

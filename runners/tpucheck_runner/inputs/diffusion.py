@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner.inputs.traits import DEFAULT_LENGTH, DEFAULT_ROWS, Arguments
+from tpucheck_runner.core.subject import Batch, InputRequest, ProblemError
+from tpucheck_runner.inputs.dry_call import try_call
 from tpucheck_runner.inputs.problems import describe, is_out_of_memory
 from tpucheck_runner.inputs.signals import pictures
-from tpucheck_runner.inputs.dry_call import try_call
-from tpucheck_runner.core.subject import Batch, InputRequest, ProblemError
+from tpucheck_runner.inputs.traits import DEFAULT_LENGTH, DEFAULT_ROWS, Arguments
 
 LATENT_SIDE = 32
 PICTURE_SIDE = 128

@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from tpucheck_runner.core.subject import Batch, InputRequest, ProblemError
 from tpucheck_runner.inputs import placeholders
 from tpucheck_runner.inputs.audio import sound_sources
 from tpucheck_runner.inputs.declared import declared_tensor
-from tpucheck_runner.inputs.traits import DEFAULT_LENGTH, DEFAULT_ROWS, Arguments, Facts
+from tpucheck_runner.inputs.dry_call import try_call, undisturbed
 from tpucheck_runner.inputs.masks import padding_masks
 from tpucheck_runner.inputs.placeholders import Medium
 from tpucheck_runner.inputs.problems import describe, is_out_of_memory
 from tpucheck_runner.inputs.series import series_sources
 from tpucheck_runner.inputs.targets import targets
 from tpucheck_runner.inputs.text import Row, Text
-from tpucheck_runner.inputs.dry_call import try_call, undisturbed
+from tpucheck_runner.inputs.traits import DEFAULT_LENGTH, DEFAULT_ROWS, Arguments, Traits
 from tpucheck_runner.inputs.vision import picture_sources
-from tpucheck_runner.core.subject import Batch, InputRequest, ProblemError
 
 SELF_DECODING_TASKS = {"SEQUENCE_CLASSIFICATION", "QUESTION_ANSWERING"}
 SOURCES = {"image": picture_sources, "audio": sound_sources, "time-series": series_sources}
@@ -26,22 +26,22 @@ SOURCES = {"image": picture_sources, "audio": sound_sources, "time-series": seri
 
 @dataclass(frozen=True)
 class Feed:
-    facts: Facts
+    traits: Traits
     text: Text
     media: tuple[Medium, ...]
     has_loss: bool = True
 
     @property
     def reads_text(self) -> bool:
-        return "input_ids" in self.facts.parameters
+        return "input_ids" in self.traits.parameters
 
     @property
     def has_decoder(self) -> bool:
-        facts = self.facts
+        traits = self.traits
         # Classifiers make their decoder's input from the text, and want the two equally long.
-        if "decoder_input_ids" not in facts.parameters or facts.tasks & SELF_DECODING_TASKS:
+        if "decoder_input_ids" not in traits.parameters or traits.tasks & SELF_DECODING_TASKS:
             return False
-        return bool(facts.config.is_encoder_decoder or "IMAGE_TEXT_TO_TEXT" not in facts.tasks)
+        return bool(traits.config.is_encoder_decoder or "IMAGE_TEXT_TO_TEXT" not in traits.tasks)
 
     @property
     def modality(self) -> str:
@@ -51,7 +51,9 @@ class Feed:
     @property
     def unfed(self) -> list[str]:
         fed = {medium.kind for medium in self.media}
-        return [kind for kind, find in SOURCES.items() if kind not in fed and any(find(self.facts))]
+        return [
+            kind for kind, find in SOURCES.items() if kind not in fed and any(find(self.traits))
+        ]
 
     def make_batch(self, request: InputRequest) -> Batch:
         generator = torch.Generator().manual_seed(request.seed)
@@ -78,34 +80,34 @@ class Feed:
         if rows:
             kwargs |= self.text.padded([placeholders.insert(r, self.media) for r in rows], length)
             self.text.check_length(kwargs["input_ids"].shape[1])
-            kwargs |= placeholders.token_kinds(self.facts, kwargs["input_ids"])
+            kwargs |= placeholders.token_kinds(self.traits, kwargs["input_ids"])
         if self.has_decoder:
             # Shorter than the encoder's text, whose padding mask must not fit the decoder's output.
             steps = max(1, length // 2) if rows else length
             ids = self.text.decoder_ids(generator, count, steps)
             kwargs["decoder_input_ids"] = ids[:, :-1].contiguous()
         sizes = {"batch": count, "length": length}
-        for name, spec in self.facts.declared.items():
+        for name, spec in self.traits.declared.items():
             if spec is not None:
-                kwargs[name] = declared_tensor(spec, self.facts.config, sizes, generator)
+                kwargs[name] = declared_tensor(spec, self.traits.config, sizes, generator)
         labels: Arguments = {}
-        if self.has_loss and self.has_decoder and self.facts.module.can_generate():
+        if self.has_loss and self.has_decoder and self.traits.module.can_generate():
             labels = {"labels": ids[:, 1:].contiguous()}
         elif self.has_loss:
-            labels = targets(self.facts, generator, count, kwargs)
+            labels = targets(self.traits, generator, count, kwargs)
         masks = padding_masks(kwargs) if rows else []
-        return Batch(kwargs=kwargs, padding_masks=masks, targets=self.facts.accepted(labels))
+        return Batch(kwargs=kwargs, padding_masks=masks, targets=self.traits.accepted(labels))
 
 
-def working_feed(facts: Facts) -> Feed:
+def working_feed(traits: Traits) -> Feed:
     """The feed with the most modalities that the model accepts."""
-    text = Text(facts)
+    text = Text(traits)
     errors: list[Exception] = []
-    for media in _combinations(facts):
+    for media in _combinations(traits):
         try:
-            with undisturbed(facts.module):
-                counted = tuple(placeholders.with_placeholders(facts, m) for m in media)
-            return _proven(Feed(facts, text, counted))
+            with undisturbed(traits.module):
+                counted = tuple(placeholders.with_placeholders(traits, m) for m in media)
+            return _proven(Feed(traits, text, counted))
         except Exception as error:
             if is_out_of_memory(error):
                 raise
@@ -114,26 +116,26 @@ def working_feed(facts: Facts) -> Feed:
     raise ProblemError("inputs", f"no derived inputs fit the model: {cause}") from errors[0]
 
 
-def untried_feed(facts: Facts) -> Feed:
+def untried_feed(traits: Traits) -> Feed:
     """For a model that cannot run. Media that need placeholders counted are left out."""
-    media = next(_combinations(facts))
-    plain = tuple(m for m in media if placeholders.placeholder_id(facts, m.kind) is None)
-    return Feed(facts, Text(facts), plain)
+    media = next(_combinations(traits))
+    plain = tuple(m for m in media if placeholders.placeholder_id(traits, m.kind) is None)
+    return Feed(traits, Text(traits), plain)
 
 
-def _combinations(facts: Facts) -> Iterator[tuple[Medium, ...]]:
-    choices = [[*(Medium(kind, s) for s in find(facts)), None] for kind, find in SOURCES.items()]
+def _combinations(traits: Traits) -> Iterator[tuple[Medium, ...]]:
+    choices = [[*(Medium(kind, s) for s in find(traits)), None] for kind, find in SOURCES.items()]
     combinations = [tuple(filter(None, choice)) for choice in itertools.product(*choices)]
     return iter(sorted(combinations, key=len, reverse=True))
 
 
 def _proven(feed: Feed) -> Feed:
     # A full-size picture or sound is slow, and without text no layout depends on the rows.
-    one_row = not (feed.facts.synthetic or feed.reads_text)
+    one_row = not (feed.traits.synthetic or feed.reads_text)
     batch = feed.make_batch(InputRequest(batch=1 if one_row else None))
-    if batch.targets and _gives_loss(feed.facts.module, batch):
+    if batch.targets and _gives_loss(feed.traits.module, batch):
         return feed
-    try_call(feed.facts.module, batch)
+    try_call(feed.traits.module, batch)
     return replace(feed, has_loss=False)
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from tpucheck_runner.inputs.problems import reported_as
 from tpucheck_runner.core.subject import ProblemError
+from tpucheck_runner.inputs.problems import reported_as
 
 Texts = list[tuple[str, str | None]]
 Tensors = dict[str, torch.Tensor]

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from tpucheck_runner.inputs.traits import Arguments, Facts, Source, setting
 from tpucheck_runner.inputs.text import Row
+from tpucheck_runner.inputs.traits import Arguments, Source, Traits, setting
 
 TOKEN_SETTINGS = {
     "image": ("image_token_id", "image_token_index", "image_patch_id", "video_token_id"),
@@ -26,19 +26,19 @@ class Medium:
     tokens: tuple[int, ...] = ()
 
 
-def placeholder_id(facts: Facts, kind: str) -> int | None:
-    if "input_ids" not in facts.parameters or kind not in TOKEN_SETTINGS:
+def placeholder_id(traits: Traits, kind: str) -> int | None:
+    if "input_ids" not in traits.parameters or kind not in TOKEN_SETTINGS:
         return None
-    token: int | None = setting(facts.config, *TOKEN_SETTINGS[kind])
+    token: int | None = setting(traits.config, *TOKEN_SETTINGS[kind])
     return token
 
 
-def with_placeholders(facts: Facts, medium: Medium) -> Medium:
-    token = placeholder_id(facts, medium.kind)
+def with_placeholders(traits: Traits, medium: Medium) -> Medium:
+    token = placeholder_id(traits, medium.kind)
     if token is None:
         return medium
-    count = _count_features(facts, medium)
-    opener, closer = (setting(facts.config, *names[medium.kind]) for names in (OPENERS, CLOSERS))
+    count = _count_features(traits, medium)
+    opener, closer = (setting(traits.config, *names[medium.kind]) for names in (OPENERS, CLOSERS))
     tokens = [opener, *[token] * count, closer]
     return Medium(medium.kind, medium.source, tuple(t for t in tokens if t is not None))
 
@@ -48,21 +48,21 @@ def insert(row: Row, media: tuple[Medium, ...]) -> Row:
     return Row([row.ids[0], *tokens, *row.ids[1:]]) if tokens else row
 
 
-def token_kinds(facts: Facts, ids: torch.Tensor) -> Arguments:
-    token = placeholder_id(facts, "image")
+def token_kinds(traits: Traits, ids: torch.Tensor) -> Arguments:
+    token = placeholder_id(traits, "image")
     if token is None or not (ids == token).any():
         return {}
-    name = "mm_token_type_ids" if "mm_token_type_ids" in facts.parameters else "token_type_ids"
-    return facts.accepted({name: (ids == token).long()})
+    name = "mm_token_type_ids" if "mm_token_type_ids" in traits.parameters else "token_type_ids"
+    return traits.accepted({name: (ids == token).long()})
 
 
-def _count_features(facts: Facts, medium: Medium) -> int:
+def _count_features(traits: Traits, medium: Medium) -> int:
     """Asks the model's own encoder, since every family pools and tiles in its own way."""
-    if count := setting(facts.config, "num_query_tokens"):
+    if count := setting(traits.config, "num_query_tokens"):
         return int(count)
     method = f"get_{medium.kind}_features"
     # The innermost, as outer models only pass their arguments on.
-    encoders = [getattr(part, method) for part in facts.module.modules() if hasattr(part, method)]
+    encoders = [getattr(part, method) for part in traits.module.modules() if hasattr(part, method)]
     if not encoders:
         # The model attends to the features from the side, and one token marks the place.
         return 1

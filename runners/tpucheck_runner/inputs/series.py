@@ -5,35 +5,35 @@ from functools import partial
 
 import torch
 
-from tpucheck_runner.inputs.traits import Arguments, Facts, Source, setting
+from tpucheck_runner.inputs.traits import Arguments, Source, Traits, setting
 
 LONGEST_HISTORY = 512
 
 
-def series_sources(facts: Facts) -> Iterator[Source]:
-    if "past_values" in facts.parameters:
-        yield partial(_series, facts)
+def series_sources(traits: Traits) -> Iterator[Source]:
+    if "past_values" in traits.parameters:
+        yield partial(_series, traits)
 
 
-def _series(facts: Facts, generator: torch.Generator, rows: int) -> Arguments:
-    config = facts.config
+def _series(traits: Traits, generator: torch.Generator, rows: int) -> Arguments:
+    config = traits.config
     past = setting(config, "context_length") + max(setting(config, "lags_sequence", default=[0]))
     future = setting(config, "prediction_length", default=0)
     channels = setting(config, "num_input_channels")
     variates = channels or setting(config, "input_size", default=1)
-    if channels is None and "past_time_features" not in facts.parameters:
+    if channels is None and "past_time_features" not in traits.parameters:
         # Foundation models take a history of any length up to their context.
         past = min(past, LONGEST_HISTORY)
     values = _seasonal(generator, rows, past + future, variates)
     if channels is None and variates == 1:
         values = values[..., 0]
     arguments = {"past_values": values[:, :past].contiguous()}
-    if "past_time_features" in facts.parameters:
-        arguments |= _covariates(facts, generator, values, past)
-    if "freq" in facts.parameters:
+    if "past_time_features" in traits.parameters:
+        arguments |= _covariates(traits, generator, values, past)
+    if "freq" in traits.parameters:
         arguments["freq"] = torch.zeros(rows, 1, dtype=torch.long)
         arguments["past_values_padding"] = torch.zeros(rows, past, dtype=torch.long)
-    return facts.accepted(arguments)
+    return traits.accepted(arguments)
 
 
 def _seasonal(generator: torch.Generator, rows: int, steps: int, variates: int) -> torch.Tensor:
@@ -43,9 +43,9 @@ def _seasonal(generator: torch.Generator, rows: int, steps: int, variates: int) 
 
 
 def _covariates(
-    facts: Facts, generator: torch.Generator, values: torch.Tensor, past: int
+    traits: Traits, generator: torch.Generator, values: torch.Tensor, past: int
 ) -> Arguments:
-    config = facts.config
+    config = traits.config
     rows, steps = values.shape[:2]
     count = config.num_time_features + config.num_dynamic_real_features
     features = _seasonal(generator, rows, steps, count) / 2

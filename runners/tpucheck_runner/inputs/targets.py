@@ -2,16 +2,16 @@
 
 import torch
 
-from tpucheck_runner.inputs.traits import Arguments, Facts, setting
+from tpucheck_runner.inputs.traits import Arguments, Traits, setting
 
 IGNORED = -100
 LANGUAGE_TASKS = {"CAUSAL_LM", "IMAGE_TEXT_TO_TEXT", "MULTIMODAL_LM"}
 CTC_LABELS = 5
 
 
-def targets(facts: Facts, generator: torch.Generator, rows: int, kwargs: Arguments) -> Arguments:
+def targets(traits: Traits, generator: torch.Generator, rows: int, kwargs: Arguments) -> Arguments:
     """Empty for heads whose loss needs a matching on the host, such as detectors."""
-    tasks, classes = facts.tasks, facts.config.num_labels
+    tasks, classes = traits.tasks, traits.config.num_labels
     ids = kwargs.get("input_ids")
 
     def draw(high: int, *shape: int) -> torch.Tensor:
@@ -32,13 +32,13 @@ def targets(facts: Facts, generator: torch.Generator, rows: int, kwargs: Argumen
         start = draw(max(1, ids.shape[1] // 2), rows)
         return {"start_positions": start, "end_positions": start + ids.shape[1] // 8}
     if "CTC" in tasks:
-        blank = setting(facts.config, "pad_token_id", default=0)
-        vocabulary = facts.config.vocab_size
+        blank = setting(traits.config, "pad_token_id", default=0)
+        vocabulary = traits.config.vocab_size
         return {"labels": (blank + 1 + draw(vocabulary - 1, rows, CTC_LABELS)) % vocabulary}
     if "SEMANTIC_SEGMENTATION" in tasks and classes > 1:
         return {"labels": draw(classes, rows, *kwargs["pixel_values"].shape[-2:])}
     if any(task.endswith("CLASSIFICATION") and "ZERO_SHOT" not in task for task in tasks):
-        if classes == 1 or facts.config.problem_type in (
+        if classes == 1 or traits.config.problem_type in (
             "regression",
             "multi_label_classification",
         ):

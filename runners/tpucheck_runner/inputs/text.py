@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner.inputs.traits import Arguments, Facts, configs, setting
-from tpucheck_runner.inputs.prose import SENTENCES, passage
 from tpucheck_runner.core.subject import ProblemError
+from tpucheck_runner.inputs.prose import SENTENCES, passage
+from tpucheck_runner.inputs.traits import Arguments, Traits, configs, setting
 
 # Ids above this are often reserved for images, sounds or control.
 ORDINARY_IDS = 250
@@ -21,14 +21,14 @@ class Row:
 
 
 class Text:
-    def __init__(self, facts: Facts) -> None:
-        self.facts = facts
-        self.config = facts.part("text_config", "language", "llm", "decoder")
-        if hasattr(facts.config, "vocab_size") or facts.config.is_encoder_decoder:
-            self.config = facts.config
-        self.limit = _length_limit(facts, self.config)
+    def __init__(self, traits: Traits) -> None:
+        self.traits = traits
+        self.config = traits.part("text_config", "language", "llm", "decoder")
+        if hasattr(traits.config, "vocab_size") or traits.config.is_encoder_decoder:
+            self.config = traits.config
+        self.limit = _length_limit(traits, self.config)
         self.vocabulary = setting(self.config, "vocab_size", default=ORDINARY_IDS)
-        padding = getattr(facts.tokenizer, "pad_token_id", None)
+        padding = getattr(traits.tokenizer, "pad_token_id", None)
         self.padding = self._token("pad_token_id", "eos_token_id") if padding is None else padding
 
     def check_length(self, length: int, what: str = "the input") -> None:
@@ -52,7 +52,7 @@ class Text:
         return torch.tensor([ids[: length + 1] for ids in started])
 
     def encode(self, first: str, second: str | None, length: int | None) -> Row:
-        encoded = self.facts.tokenizer(
+        encoded = self.traits.tokenizer(
             first, second, truncation=length is not None, max_length=length
         )
         # A tokenizer keeps its special tokens even where they alone exceed the length.
@@ -71,12 +71,12 @@ class Text:
         }
         if all(row.segments for row in rows):
             arguments["token_type_ids"] = table([row.segments or [] for row in rows], 0)
-        if "bbox" in self.facts.parameters:
+        if "bbox" in self.traits.parameters:
             arguments["bbox"] = _word_boxes(len(rows), length)
-        return self.facts.accepted(arguments)
+        return self.traits.accepted(arguments)
 
     def _rows(self, generator: torch.Generator, lengths: list[int]) -> list[Row]:
-        if self.facts.tokenizer is None:
+        if self.traits.tokenizer is None:
             return [self._random_row(generator, length) for length in lengths]
         starts = torch.randperm(len(SENTENCES), generator=generator).tolist()
         return [self._prose_row(starts[i % len(starts)], n) for i, n in enumerate(lengths)]
@@ -87,7 +87,7 @@ class Text:
         return self.encode(passage(start, length), None, length)
 
     def _takes_pairs(self) -> bool:
-        config, tasks = self.facts.config, self.facts.tasks
+        config, tasks = self.traits.config, self.traits.tasks
         labels = " ".join(map(str, config.id2label.values())).lower()
         ranks_or_infers = config.num_labels == 1 or "entail" in labels
         return "QUESTION_ANSWERING" in tasks or (
@@ -95,7 +95,7 @@ class Text:
         )
 
     def _random_row(self, generator: torch.Generator, length: int) -> Row:
-        reserved = _reserved_ids(self.facts.config)
+        reserved = _reserved_ids(self.traits.config)
         ordinary = [i for i in range(min(self.vocabulary, ORDINARY_IDS)) if i not in reserved]
         picks = torch.randint(len(ordinary), (length,), generator=generator).tolist()
         ids = [ordinary[pick] for pick in picks]
@@ -130,11 +130,11 @@ def _reserved_ids(config: Any) -> set[int]:
     }
 
 
-def _length_limit(facts: Facts, config: Any) -> int | None:
-    if "input_ids" not in facts.parameters:
-        config = facts.part("decoder")
+def _length_limit(traits: Traits, config: Any) -> int | None:
+    if "input_ids" not in traits.parameters:
+        config = traits.part("decoder")
     limit = setting(config, "max_target_positions", "max_position_embeddings", "max_seq_len")
-    for name, table in facts.module.named_modules():
+    for name, table in traits.module.named_modules():
         # RoBERTa and its kin number positions from just after the padding id.
         is_table = name.endswith(".position_embeddings") and isinstance(table, torch.nn.Embedding)
         if is_table and table.padding_idx and table.num_embeddings == limit:

@@ -19,7 +19,7 @@ DEFAULT_LENGTH = 32
 
 
 @dataclass
-class Facts:
+class Traits:
     module: Any
     # Suffixes of transformers' MODEL_FOR_* tables that list the module's class.
     tasks: frozenset[str]

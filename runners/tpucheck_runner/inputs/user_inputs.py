@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 
+from tpucheck_runner.core.subject import Batch, InputRequest, ProblemError, Subject
 from tpucheck_runner.inputs.input_files import Tensors, read_inputs
 from tpucheck_runner.inputs.masks import padding_masks
 from tpucheck_runner.inputs.problems import reported_as
-from tpucheck_runner.core.subject import Batch, InputRequest, ProblemError, Subject
 
 TARGET_NAMES = ("labels", "start_positions", "end_positions")
 TOKEN_NAMES = ("input_ids", "decoder_input_ids")

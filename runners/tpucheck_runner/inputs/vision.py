@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner.inputs.traits import Arguments, Facts, Source, setting
 from tpucheck_runner.inputs.signals import pictures
+from tpucheck_runner.inputs.traits import Arguments, Source, Traits, setting
 
 FREE_SIDE = 224
 SYNTHETIC_FREE_SIDE = 128
@@ -16,19 +16,19 @@ PATCH_GRID = (2, 3)
 VIDEO_FRAMES = 4
 
 
-def picture_sources(facts: Facts) -> Iterator[Source]:
-    names = facts.parameters
-    config = facts.part("vision", "visual", "image", "backbone", "encoder")
+def picture_sources(traits: Traits) -> Iterator[Source]:
+    names = traits.parameters
+    config = traits.part("vision", "visual", "image", "backbone", "encoder")
     if names & {"image_grid_thw", "grid_thw"}:
-        yield partial(_packed_patches, facts, config, True)
-        yield partial(_packed_patches, facts, config, False)
+        yield partial(_packed_patches, traits, config, True)
+        yield partial(_packed_patches, traits, config, False)
     if "pixel_values" in names:
-        plain = partial(_plain, facts, config)
-        video = partial(_video, facts, config, "pixel_values")
-        processed = [partial(_processed, facts)] if facts.image_processor else []
+        plain = partial(_plain, traits, config)
+        video = partial(_video, traits, config, "pixel_values")
+        processed = [partial(_processed, traits)] if traits.image_processor else []
         yield from [video] if setting(config, "num_frames") else []
         # A checkpoint's processor knows its tiling, but would blow a detector's input up to 800.
-        if "input_ids" in names and not facts.synthetic:
+        if "input_ids" in names and not traits.synthetic:
             yield from [*processed, plain]
         else:
             yield plain
@@ -37,40 +37,42 @@ def picture_sources(facts: Facts) -> Iterator[Source]:
         yield partial(_stacked, plain, 2)
         yield from processed
     elif "pixel_values_videos" in names:
-        yield partial(_video, facts, config, "pixel_values_videos")
-    elif "flattened_patches" in names and facts.image_processor:
-        yield partial(_processed, facts)
+        yield partial(_video, traits, config, "pixel_values_videos")
+    elif "flattened_patches" in names and traits.image_processor:
+        yield partial(_processed, traits)
 
 
-def _size(facts: Facts, config: Any) -> tuple[int, int]:
-    processor = None if facts.synthetic else facts.image_processor
+def _size(traits: Traits, config: Any) -> tuple[int, int]:
+    processor = None if traits.synthetic else traits.image_processor
     for name in ("crop_size", "size") if getattr(processor, "do_center_crop", 0) else ("size",):
         size = getattr(processor, name, None)
         if size and size.get("height") and size.get("width"):
             return size["height"], size["width"]
-    free = SYNTHETIC_FREE_SIDE if facts.synthetic else FREE_SIDE
-    side = setting(config, "image_size", "img_size") or setting(facts.config, "image_size") or free
+    free = SYNTHETIC_FREE_SIDE if traits.synthetic else FREE_SIDE
+    side = setting(config, "image_size", "img_size") or setting(traits.config, "image_size") or free
     return (side, side) if isinstance(side, int) else (side[-2], side[-1])
 
 
-def _normalised(facts: Facts, config: Any, generator: torch.Generator, count: int) -> torch.Tensor:
+def _normalised(
+    traits: Traits, config: Any, generator: torch.Generator, count: int
+) -> torch.Tensor:
     channels = setting(config, "num_channels", default=3)
-    images = pictures(generator, count, channels, *_size(facts, config))
-    mean = torch.tensor(getattr(facts.image_processor, "image_mean", None) or 0.5).view(-1, 1, 1)
-    std = torch.tensor(getattr(facts.image_processor, "image_std", None) or 0.25).view(-1, 1, 1)
-    if facts.synthetic or len(mean) not in (1, channels):
+    images = pictures(generator, count, channels, *_size(traits, config))
+    mean = torch.tensor(getattr(traits.image_processor, "image_mean", None) or 0.5).view(-1, 1, 1)
+    std = torch.tensor(getattr(traits.image_processor, "image_std", None) or 0.25).view(-1, 1, 1)
+    if traits.synthetic or len(mean) not in (1, channels):
         return (images - 0.5) / 0.25
     return (images - mean) / std
 
 
-def _plain(facts: Facts, config: Any, generator: torch.Generator, rows: int) -> Arguments:
-    images = _normalised(facts, config, generator, rows)
+def _plain(traits: Traits, config: Any, generator: torch.Generator, rows: int) -> Arguments:
+    images = _normalised(traits, config, generator, rows)
     arguments = {"pixel_values": images}
-    if setting(config, "mask_ratio") and "noise" in facts.parameters:
+    if setting(config, "mask_ratio") and "noise" in traits.parameters:
         # Masked autoencoders otherwise draw which patches to hide on every call.
         patches = math.prod(side // config.patch_size for side in images.shape[2:])
         arguments["noise"] = torch.rand(rows, patches, generator=generator)
-    return facts.accepted(arguments)
+    return traits.accepted(arguments)
 
 
 def _sized(plain: Source, generator: torch.Generator, rows: int) -> Arguments:
@@ -85,15 +87,15 @@ def _stacked(plain: Source, copies: int, generator: torch.Generator, rows: int) 
 
 
 def _video(
-    facts: Facts, config: Any, name: str, generator: torch.Generator, rows: int
+    traits: Traits, config: Any, name: str, generator: torch.Generator, rows: int
 ) -> Arguments:
     frames = setting(config, "num_frames", "frames_per_clip", default=VIDEO_FRAMES)
-    still = _normalised(facts, config, generator, rows)
+    still = _normalised(traits, config, generator, rows)
     return {name: torch.stack([still.roll(3 * frame, -1) for frame in range(frames)], 1)}
 
 
 def _packed_patches(
-    facts: Facts, config: Any, as_vectors: bool, generator: torch.Generator, rows: int
+    traits: Traits, config: Any, as_vectors: bool, generator: torch.Generator, rows: int
 ) -> Arguments:
     """All rows' patches in one flat list, with a (time, height, width) grid for each picture."""
     patch = setting(config, "patch_size")
@@ -105,20 +107,20 @@ def _packed_patches(
     flat = patches.unsqueeze(4).expand(-1, -1, -1, -1, frames, -1, -1).flatten(3).flatten(0, 2)
     flat = flat if as_vectors else patches.flatten(0, 2)
     grid = torch.tensor([[1, height, width]] * rows)
-    name = "pixel_values" if "pixel_values" in facts.parameters else "hidden_states"
-    return facts.accepted({name: flat.contiguous(), "image_grid_thw": grid, "grid_thw": grid})
+    name = "pixel_values" if "pixel_values" in traits.parameters else "hidden_states"
+    return traits.accepted({name: flat.contiguous(), "image_grid_thw": grid, "grid_thw": grid})
 
 
-def _processed(facts: Facts, generator: torch.Generator, rows: int) -> Arguments:
-    side = SYNTHETIC_FREE_SIDE if facts.synthetic else FREE_SIDE
+def _processed(traits: Traits, generator: torch.Generator, rows: int) -> Arguments:
+    side = SYNTHETIC_FREE_SIDE if traits.synthetic else FREE_SIDE
     images = (255 * pictures(generator, rows, 3, side, side)).to(torch.uint8)
     try:
-        made = facts.image_processor([[image] for image in images], return_tensors="pt")
+        made = traits.image_processor([[image] for image in images], return_tensors="pt")
     except (TypeError, ValueError, AttributeError):
         # Some processors take one flat list of pictures, the others a list for each row.
-        made = facts.image_processor(list(images), return_tensors="pt")
-    arguments = facts.accepted(dict(made))
-    for name in facts.parameters - arguments.keys():
+        made = traits.image_processor(list(images), return_tensors="pt")
+    arguments = traits.accepted(dict(made))
+    for name in traits.parameters - arguments.keys():
         # A vision tower shortens the names that the whole model uses.
         if f"image_{name}" in made:
             arguments[name] = made[f"image_{name}"]

@@ -7,11 +7,11 @@ import importlib
 import os
 from pathlib import Path
 
+from tpucheck_runner.core.subject import LoadRequest, ProblemError, Subject
 from tpucheck_runner.inputs.problems import reported_as
 from tpucheck_runner.inputs.user_inputs import checked_batches
 from tpucheck_runner.loading.repeatable import as_float32_eval, repeatable
 from tpucheck_runner.loading.script import load_script
-from tpucheck_runner.core.subject import LoadRequest, ProblemError, Subject
 
 # transformers would otherwise look on the Hub for GPU kernels to put in place of some layers.
 os.environ.setdefault("USE_HUB_KERNELS", "0")

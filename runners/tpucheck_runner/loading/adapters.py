@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+from tpucheck_runner.core.subject import LoadRequest, ProblemError, Subject
 from tpucheck_runner.loading.checkpoint import Checkpoint, open_checkpoint
 from tpucheck_runner.loading.transformers_models import load_transformers
-from tpucheck_runner.core.subject import LoadRequest, ProblemError, Subject
 
 TASKS = {
     "CAUSAL_LM": "CAUSAL_LM",

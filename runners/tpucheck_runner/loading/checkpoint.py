@@ -9,8 +9,8 @@ from typing import Any
 
 from safetensors import safe_open
 
-from tpucheck_runner.inputs.problems import reported_as
 from tpucheck_runner.core.subject import ProblemError
+from tpucheck_runner.inputs.problems import reported_as
 
 PICKLE_PATTERNS = ("*model*.bin", "*.pth", "*.pt")
 FOREIGN_PATTERNS = ("*.gguf", "*.onnx", "*.h5", "*.msgpack", "*.tflite", "onnx/*.onnx")

@@ -5,9 +5,9 @@ from typing import Literal
 import torch
 from transformers import PreTrainedModel
 
-from tpucheck_runner.inputs.traits import configs
-from tpucheck_runner.inputs.feed import Feed
 from tpucheck_runner.core.subject import Subject
+from tpucheck_runner.inputs.feed import Feed
+from tpucheck_runner.inputs.traits import configs
 
 
 def plain_forward(module: torch.nn.Module) -> None:
@@ -21,9 +21,9 @@ def plain_forward(module: torch.nn.Module) -> None:
 
 
 def subject_of(feed: Feed) -> Subject:
-    module = feed.facts.module
-    takes_prose = feed.reads_text and feed.facts.tokenizer is not None
-    unfed = feed.unfed + [name for name, spec in feed.facts.declared.items() if spec is None]
+    module = feed.traits.module
+    takes_prose = feed.reads_text and feed.traits.tokenizer is not None
+    unfed = feed.unfed + [name for name, spec in feed.traits.declared.items() if spec is None]
     return Subject(
         module=module,
         make_batch=feed.make_batch,
@@ -39,9 +39,9 @@ def subject_of(feed: Feed) -> Subject:
 
 
 def _decoding(feed: Feed) -> Literal["causal", "seq2seq"] | None:
-    facts = feed.facts
-    if not facts.module.can_generate() or not facts.parameters & {"cache", "past_key_values"}:
+    traits = feed.traits
+    if not traits.module.can_generate() or not traits.parameters & {"cache", "past_key_values"}:
         return None
     if feed.has_decoder:
         return "seq2seq"
-    return "causal" if feed.reads_text and "input_ids" not in facts.declared else None
+    return "causal" if feed.reads_text and "input_ids" not in traits.declared else None

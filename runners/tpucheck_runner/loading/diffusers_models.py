@@ -2,10 +2,10 @@
 
 import torch
 
+from tpucheck_runner.core.subject import InputRequest, ProblemError, Subject
 from tpucheck_runner.inputs.diffusion import diffusion_batches
 from tpucheck_runner.loading.checkpoint import Checkpoint
 from tpucheck_runner.loading.repeatable import as_float32_eval
-from tpucheck_runner.core.subject import InputRequest, ProblemError, Subject
 
 
 def load_diffusers(checkpoint: Checkpoint) -> Subject:

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from tpucheck_runner.core.subject import LoadRequest, ProblemError, Subject
 from tpucheck_runner.loading.adapters import load_adapter
 from tpucheck_runner.loading.checkpoint import Checkpoint, main_component, open_checkpoint
 from tpucheck_runner.loading.diffusers_models import load_diffusers
 from tpucheck_runner.loading.sentence_encoders import add_sentence_steps, sentence_steps
 from tpucheck_runner.loading.timm_models import load_timm
 from tpucheck_runner.loading.transformers_models import load_transformers
-from tpucheck_runner.core.subject import LoadRequest, ProblemError, Subject
 
 
 def load_folder(folder: Path, request: LoadRequest) -> Subject:

@@ -14,12 +14,12 @@ from typing import Any
 import torch
 
 from tpucheck_runner.core.arguments import Arguments, converted
-from tpucheck_runner.inputs.masks import padding_masks
-from tpucheck_runner.inputs.problems import describe
-from tpucheck_runner.loading.repeatable import dtype_name, named_tensors
 from tpucheck_runner.core.objects import tensors_within
 from tpucheck_runner.core.sources import is_installed
 from tpucheck_runner.core.subject import Batch, InputRequest, ProblemError, Subject
+from tpucheck_runner.inputs.masks import padding_masks
+from tpucheck_runner.inputs.problems import describe
+from tpucheck_runner.loading.repeatable import dtype_name, named_tensors
 
 
 def load_script(path: Path) -> Subject:

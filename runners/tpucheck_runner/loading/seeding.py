@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from tpucheck_runner.inputs.dry_call import try_call
 from tpucheck_runner.core.subject import Batch
+from tpucheck_runner.inputs.dry_call import try_call
 
 FEWEST_TO_LEVEL = 8
 LINEAR_GAIN = 0.8

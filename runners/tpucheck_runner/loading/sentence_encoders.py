@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from tpucheck_runner.loading.checkpoint import read_config
 from tpucheck_runner.core.subject import Subject
+from tpucheck_runner.loading.checkpoint import read_config
 
 POOLINGS = {
     "cls": "cls_token",

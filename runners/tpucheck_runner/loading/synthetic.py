@@ -10,9 +10,10 @@ from typing import Any
 import torch
 import transformers
 
-from tpucheck_runner.inputs.traits import Facts, configs, setting
+from tpucheck_runner.core.subject import InputRequest, LoadRequest, ProblemError, Subject
 from tpucheck_runner.inputs.feed import Feed, untried_feed, working_feed
 from tpucheck_runner.inputs.problems import is_out_of_memory
+from tpucheck_runner.inputs.traits import Traits, configs, setting
 from tpucheck_runner.loading import heads
 from tpucheck_runner.loading.checkpoint import main_component, read_config
 from tpucheck_runner.loading.describing import plain_forward, subject_of
@@ -21,7 +22,6 @@ from tpucheck_runner.loading.repeatable import as_float32_eval
 from tpucheck_runner.loading.seeding import level_convolutions, seed_weights
 from tpucheck_runner.loading.shrinking import shrink
 from tpucheck_runner.loading.transformers_models import choose_head, read_transformers_config
-from tpucheck_runner.core.subject import InputRequest, LoadRequest, ProblemError, Subject
 
 MOST_VALUES = 120_000_000
 
@@ -53,11 +53,13 @@ def load_on_meta(request: LoadRequest) -> Subject:
     with torch.device("meta"):
         module = _construct(classes[0], config, request)
     as_float32_eval(module)
-    return subject_of(untried_feed(Facts(module, heads.tasks_of(module), declared=override.inputs)))
+    return subject_of(
+        untried_feed(Traits(module, heads.tasks_of(module), declared=override.inputs))
+    )
 
 
 def _finished(feed: Feed) -> Subject:
-    level_convolutions(feed.facts.module, feed.make_batch(InputRequest()))
+    level_convolutions(feed.traits.module, feed.make_batch(InputRequest()))
     return subject_of(feed)
 
 
@@ -132,29 +134,29 @@ def _build(head: Any, config: Any, override: Override, request: LoadRequest) -> 
     module = _construct(head, config, request)
     as_float32_eval(module)
     seed_weights(module, request.seed)
-    facts = Facts(module, heads.tasks_of(module), declared=override.inputs, synthetic=True)
-    _attach_default_processors(facts)
-    return working_feed(facts)
+    traits = Traits(module, heads.tasks_of(module), declared=override.inputs, synthetic=True)
+    _attach_default_processors(traits)
+    return working_feed(traits)
 
 
-def _attach_default_processors(facts: Facts) -> None:
+def _attach_default_processors(traits: Traits) -> None:
     """They need no files, and know the layouts of patches and tiles. Many types have none."""
     from transformers.models.auto.feature_extraction_auto import FEATURE_EXTRACTOR_MAPPING
     from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING
 
-    kind = type(facts.config)
+    kind = type(traits.config)
     if kind in FEATURE_EXTRACTOR_MAPPING:
         with suppress(ImportError, TypeError, ValueError):
-            facts.feature_extractor = FEATURE_EXTRACTOR_MAPPING[kind]()
+            traits.feature_extractor = FEATURE_EXTRACTOR_MAPPING[kind]()
     if kind in IMAGE_PROCESSOR_MAPPING:
         with suppress(ImportError, TypeError, ValueError, KeyError):
             processor = IMAGE_PROCESSOR_MAPPING[kind]["torchvision"]()
-            _fit_processor(processor, facts)
-            facts.image_processor = processor
+            _fit_processor(processor, traits)
+            traits.image_processor = processor
 
 
-def _fit_processor(processor: Any, facts: Facts) -> None:
-    tower = facts.part("vision")
+def _fit_processor(processor: Any, traits: Traits) -> None:
+    tower = traits.part("vision")
     patch_size, side = setting(tower, "patch_size"), setting(tower, "image_size")
     if patch_size and type(getattr(processor, "patch_size", None)) is type(patch_size):
         processor.patch_size = patch_size
@@ -165,5 +167,5 @@ def _fit_processor(processor: Any, facts: Facts) -> None:
                     size[name] = side
                 elif size.get(name):
                     setattr(size, name, side)
-    if tilings := setting(facts.config, "image_grid_pinpoints"):
+    if tilings := setting(traits.config, "image_grid_pinpoints"):
         processor.image_grid_pinpoints = tilings

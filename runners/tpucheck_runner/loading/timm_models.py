@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner.inputs.traits import DEFAULT_ROWS
-from tpucheck_runner.inputs.signals import pictures
-from tpucheck_runner.loading.checkpoint import Checkpoint
 from tpucheck_runner.core.subject import Batch, InputRequest, Subject
+from tpucheck_runner.inputs.signals import pictures
+from tpucheck_runner.inputs.traits import DEFAULT_ROWS
+from tpucheck_runner.loading.checkpoint import Checkpoint
 
 
 def load_timm(checkpoint: Checkpoint) -> Subject:

@@ -8,15 +8,15 @@ import torch
 import transformers
 from accelerate import init_empty_weights
 
-from tpucheck_runner.inputs.traits import Facts
+from tpucheck_runner.core.subject import LoadRequest, ProblemError, Subject
 from tpucheck_runner.inputs.feed import Feed, working_feed
 from tpucheck_runner.inputs.problems import describe
+from tpucheck_runner.inputs.traits import Traits
 from tpucheck_runner.loading import heads
 from tpucheck_runner.loading.checkpoint import Checkpoint
 from tpucheck_runner.loading.describing import plain_forward, subject_of
 from tpucheck_runner.loading.overrides import Override, override_for, patch
 from tpucheck_runner.loading.repeatable import as_float32_eval
-from tpucheck_runner.core.subject import LoadRequest, ProblemError, Subject
 
 TOKENIZER_FILES = ("tokenizer*", "vocab.*", "*.model", "*.spm", "*.tiktoken")
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
@@ -44,10 +44,10 @@ def load_transformers(
     _fill_forgotten(module, report["missing_keys"])
     as_float32_eval(module)
     plain_forward(module)
-    facts = Facts(module, heads.tasks_of(module), declared=override.inputs)
-    notes = _attach_processors(facts, checkpoint.folder, request.allow_remote_code)
-    subject = subject_of(_feed(facts))
-    if subject.has_length and facts.tokenizer is None:
+    traits = Traits(module, heads.tasks_of(module), declared=override.inputs)
+    notes = _attach_processors(traits, checkpoint.folder, request.allow_remote_code)
+    subject = subject_of(_feed(traits))
+    if subject.has_length and traits.tokenizer is None:
         notes.append("there is no tokenizer, so the text is seeded token ids")
     subject.notes += notes
     subject.missing_weights = sorted(report["missing_keys"])
@@ -98,15 +98,15 @@ def choose_head(config: Any, override: Override, request: LoadRequest) -> Any:
     return heads.head_for(config.model_type, "") or heads.usual_heads(config.model_type)[0]
 
 
-def _feed(facts: Facts) -> Feed:
+def _feed(traits: Traits) -> Feed:
     """The inputs declared for the architecture are a last resort: a processor knows better."""
     try:
-        return working_feed(facts)
+        return working_feed(traits)
     except ProblemError:
-        declared = override_for(f"arch:{facts.config.model_type}").inputs
+        declared = override_for(f"arch:{traits.config.model_type}").inputs
         if not declared:
             raise
-    return working_feed(replace(facts, declared=declared))
+    return working_feed(replace(traits, declared=declared))
 
 
 def _restore_buffers(module: Any) -> None:
@@ -129,9 +129,9 @@ def _fill_forgotten(module: torch.nn.Module, missing: set[str]) -> None:
             torch.nn.init.normal_(parameter, std=0.02)
 
 
-def _attach_processors(facts: Facts, folder: Path, allow_remote_code: bool) -> list[str]:
+def _attach_processors(traits: Traits, folder: Path, allow_remote_code: bool) -> list[str]:
     """Returns a note for each that the folder has but that cannot be loaded."""
-    names = " ".join(facts.parameters)
+    names = " ".join(traits.parameters)
     wanted = {
         "tokenizer": ("AutoTokenizer", TOKENIZER_FILES, "input_ids" in names),
         "image_processor": ("AutoImageProcessor", PROCESSOR_FILES, "pixel_values" in names),
@@ -151,13 +151,13 @@ def _attach_processors(facts: Facts, folder: Path, allow_remote_code: bool) -> l
                 processor = getattr(transformers, loader).from_pretrained(
                     folder, trust_remote_code=allow_remote_code, local_files_only=True
                 )
-                setattr(facts, role, processor)
+                setattr(traits, role, processor)
             except Exception as error:
                 notes.append(f"the {role.replace('_', ' ')} does not load: {describe(error)}")
-    tokenizer = facts.tokenizer
-    is_classifier = "SEQUENCE_CLASSIFICATION" in facts.tasks
-    if is_classifier and tokenizer and getattr(facts.config, "pad_token_id", 0) is None:
+    tokenizer = traits.tokenizer
+    is_classifier = "SEQUENCE_CLASSIFICATION" in traits.tasks
+    if is_classifier and tokenizer and getattr(traits.config, "pad_token_id", 0) is None:
         # A decoder's classifier finds each row's last token by the padding that follows it.
         padding = tokenizer.pad_token_id
-        facts.config.pad_token_id = tokenizer.eos_token_id if padding is None else padding
+        traits.config.pad_token_id = tokenizer.eos_token_id if padding is None else padding
     return notes

@@ -1,14 +1,8 @@
-"""All that differs between the two backends: which plugin loads, and who may use a chip."""
+"""All that differs between the two backends: which plugin loads, and its rewriter."""
 
-import fcntl
-import gc
-import importlib
 import os
 import subprocess
 import sys
-import tempfile
-import time
-import warnings
 from pathlib import Path
 
 from tpucheck_runner.core import torchtpu
@@ -33,18 +27,6 @@ class Backend:
             os.environ["TPU_LIBRARY_PATH"] = os.environ["TPUCHECK_BRIDGE"]
             os.environ["TPUCHECK_REWRITER_SOCKET"] = str(self._socket)
 
-    def import_everything(self) -> None:
-        """Runs no tensor op and opens no device: thread pools do not survive a fork."""
-        warnings.filterwarnings("ignore", message="<TorchTpu/(Performance|ApiStage)/")
-        self.keep_rewriter_running()
-        importlib.import_module("tpucheck_runner.process.runner")
-        importlib.import_module("tpucheck_runner.loading").preload()
-        # libtpu must not be loaded before the fork, since each runner picks its own chip.
-        if self.name == "cpu":
-            torchtpu.preload()
-        # Otherwise the first collection in each runner copies every page of the parent.
-        gc.freeze()
-
     def keep_rewriter_running(self) -> None:
         if self.name != "cpu" or self.rewriter_pid is not None:
             return
@@ -63,20 +45,3 @@ class Backend:
             self._rewriter.kill()
             self._rewriter.wait()
             self.rewriter_pid = None
-
-    def claim_chip(self) -> None:
-        """Waits for a chip that no other runner on this machine holds, and keeps it until exit."""
-        while self.name == "tpu":
-            for chip in range(self.chips):
-                path = Path(tempfile.gettempdir(), f"tpucheck-chip-{chip}.lock")
-                lock = os.open(path, os.O_RDONLY | os.O_CREAT, 0o644)
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    os.close(lock)
-                    continue
-                os.environ["TPU_VISIBLE_CHIPS"] = str(chip)
-                os.environ["TPU_CHIPS_PER_PROCESS_BOUNDS"] = "1,1,1"
-                os.environ["TPU_PROCESS_BOUNDS"] = "1,1,1"
-                return
-            time.sleep(0.5)

@@ -4,6 +4,8 @@ It owns every process of the harness's making, and ends them all when its standa
 which happens however the harness dies.
 """
 
+import gc
+import importlib
 import json
 import os
 import select
@@ -11,14 +13,20 @@ import shutil
 import signal
 import sys
 import traceback
+import warnings
 from pathlib import Path
 from typing import NoReturn
 
-from tpucheck_runner.core.messages import CONTROL, VERSION, Fork, KillRewriter
+from pydantic import TypeAdapter
+
+from tpucheck_runner.core import torchtpu
+from tpucheck_runner.core.messages import Command, Fork, KillRewriter
+from tpucheck_runner.core.vocabulary import VERSION
 from tpucheck_runner.process import lifetime
 from tpucheck_runner.process.backend import Backend
 
 POLL_SECONDS = 0.25
+COMMAND: TypeAdapter[Command] = TypeAdapter(Command)
 
 
 class ForkServer:
@@ -51,7 +59,7 @@ class ForkServer:
                     self.obey(line)
 
     def obey(self, line: bytes) -> None:
-        command = CONTROL.validate_json(line)
+        command = COMMAND.validate_json(line)
         if isinstance(command, Fork):
             self.backend.keep_rewriter_running()
             if (pid := os.fork()) == 0:
@@ -96,6 +104,19 @@ class ForkServer:
             )
 
 
+def import_everything(backend: Backend) -> None:
+    """Runs no tensor op and opens no device: thread pools do not survive a fork."""
+    warnings.filterwarnings("ignore", message="<TorchTpu/(Performance|ApiStage)/")
+    backend.keep_rewriter_running()
+    importlib.import_module("tpucheck_runner.process.runner")
+    importlib.import_module("tpucheck_runner.loading").preload()
+    # libtpu must not be loaded before the fork, since each runner picks its own chip.
+    if backend.name == "cpu":
+        torchtpu.preload()
+    # Otherwise the first collection in each runner copies every page of the parent.
+    gc.freeze()
+
+
 def serve(requested_backend: str, scratch: Path) -> NoReturn:
     # Whatever a library prints must not reach the channel on which events go out.
     events = os.dup(1)
@@ -104,7 +125,7 @@ def serve(requested_backend: str, scratch: Path) -> NoReturn:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         server = ForkServer(Backend(requested_backend, scratch), events)
-        server.backend.import_everything()
+        import_everything(server.backend)
         server.emit("ready", backend=server.backend.name, chips=server.backend.chips)
         server.run()
     except Exception:

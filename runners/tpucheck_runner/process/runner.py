@@ -5,35 +5,42 @@ import json
 import os
 import socket
 import traceback
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from tpucheck_runner.blame.investigation import BlameRequest, Investigation
 from tpucheck_runner.core import messages
-from tpucheck_runner.device.requests import DeviceRequests
 from tpucheck_runner.core.exceptions import exception_facts
-from tpucheck_runner.workloads.loaded import LoadedModel
+from tpucheck_runner.core.subject import ProblemError
+from tpucheck_runner.core.vocabulary import VERSION
+from tpucheck_runner.device.requests import DeviceRequests
 from tpucheck_runner.process.backend import Backend
+from tpucheck_runner.process.chips import take_chip
 from tpucheck_runner.process.dependencies import Dependencies
 from tpucheck_runner.process.machine_lock import MachineLock
 from tpucheck_runner.reference.writer import prepare_case, write_reference
-from tpucheck_runner.core.subject import ProblemError
+from tpucheck_runner.workloads.loaded import LoadedModel
 
 
-class Session:
+class Runner:
     def __init__(self, command: messages.Fork, backend: Backend) -> None:
         connection = socket.socket(socket.AF_UNIX)
         connection.connect(command.socket)
         self.channel = connection.makefile("rwb")
-        self.lock = MachineLock(Path(os.environ["TPUCHECK_LOCKS"]))
+        # Rank 0 holds the machine for its whole group.
+        self.lock = None if command.rank else MachineLock(Path(os.environ["TPUCHECK_LOCKS"]))
         self.dependencies = Dependencies()
         self.model: LoadedModel | None = None
         self.device: DeviceRequests | None = None
+        self.investigation: Investigation | None = None
         if command.role == "device":
-            backend.claim_chip()
+            if backend.name == "tpu":
+                take_chip(backend.chips, command.rank, command.ranks, Path(command.chips_file))
             self.device = DeviceRequests(backend.name, command, self.enter_stage)
 
     def send(self, kind: str, **fields: object) -> None:
-        message = {"version": messages.VERSION, "type": kind, **fields}
+        message = {"version": VERSION, "type": kind, **fields}
         self.channel.write(json.dumps(message, allow_nan=False).encode() + b"\n")
         self.channel.flush()
 
@@ -50,20 +57,19 @@ class Session:
                 self.send("raised", exception=exception_facts(error))
 
     def answer_in_turn(self, request: messages.Request) -> Any:
-        if isinstance(request, messages.Reserve):
+        if isinstance(request, messages.Reserve) and self.lock:
             self.lock.reserve(request.alone)
-            return {}
-        with self.lock.working():
+        with self.lock.working() if self.lock else nullcontext():
             # The harness starts its clock here, so waiting for the machine costs no cell its time.
             self.send("started")
-            return self.answer(request)
+            return {} if isinstance(request, messages.Reserve) else self.answer(request)
 
     def answer(self, request: messages.Request) -> Any:
         if isinstance(request, messages.Load):
             self.dependencies.watch(request.kind == "script")
             self.model = LoadedModel(request, self.enter_stage)
             return self.model.describe()
-        if isinstance(request, messages.ListDependencies):
+        if isinstance(request, messages.Dependencies):
             return self.dependencies.report()
         if isinstance(request, messages.Prepare) and self.model is not None:
             return prepare_case(self.model, request.case)
@@ -71,10 +77,15 @@ class Session:
             return write_reference(self.model, request, lambda: self.send("started"))
         if self.device is None:
             raise ProblemError("environment", f"This runner cannot answer {request.type} now.")
+        if isinstance(request, BlameRequest) and self.model is not None:
+            device = self.device.device_case(self.model, request.case)
+            if self.investigation is None or self.investigation.device is not device:
+                self.investigation = Investigation(device, self.model.request)
+            return self.investigation.answer(request)
         return self.device.answer(request, self.model)
 
 
 def serve_requests(command: messages.Fork, backend: Backend) -> None:
     # A crash then leaves the Python stack in the log.
     faulthandler.enable(all_threads=False)
-    Session(command, backend).serve()
+    Runner(command, backend).serve()

@@ -1,1 +1,1 @@
-"""The model on PyTorch's CPU with a TPU's arithmetic. Nothing here touches TorchTPU."""
+"""The float64 reference, and the yardsticks: what correct TPU arithmetic gives, on the CPU."""

@@ -10,8 +10,8 @@ from torch.utils import _pytree as pytree
 
 from tpucheck_runner.core.dispatch import OperatorWatch
 from tpucheck_runner.core.kernels import has_kernel
-from tpucheck_runner.core.messages import PRECISIONS
 from tpucheck_runner.core.placement import WIDER
+from tpucheck_runner.core.vocabulary import PRECISIONS
 from tpucheck_runner.reference.decisions import Decider
 from tpucheck_runner.reference.functions import InexactFunctions
 from tpucheck_runner.reference.products import MatrixUnit, is_product

@@ -10,12 +10,10 @@ import torch
 from safetensors.torch import load_file
 
 from tpucheck_runner.core import messages, tensors
-from tpucheck_runner.inputs.problems import is_out_of_memory
-from tpucheck_runner.workloads.loaded import DRAWS_FILE, LoadedModel, failing_as, save_preparation
 from tpucheck_runner.core.placement import HOST, Placement
 from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.core.tensors import Outputs
-from tpucheck_runner.workloads.forward import Forward
+from tpucheck_runner.inputs.problems import is_out_of_memory
 from tpucheck_runner.reference.arithmetic import Arithmetic
 from tpucheck_runner.reference.decisions import (
     Choices,
@@ -29,6 +27,8 @@ from tpucheck_runner.reference.draws import Replay, draws_any
 from tpucheck_runner.reference.functions import InexactFunctions
 from tpucheck_runner.reference.products import MatrixUnit
 from tpucheck_runner.reference.undefined import padded_rows, undefined_rows
+from tpucheck_runner.workloads.forward import Forward
+from tpucheck_runner.workloads.loaded import DRAWS_FILE, LoadedModel, failing_as, save_preparation
 
 # The error of a large output barely varies between perturbations. That of a small one does, so
 # further perturbations are run for the small outputs alone.
@@ -41,7 +41,7 @@ FURTHER_TURNS = (-1, 2, -2, 3, -3)
 MIXTURES = 8
 
 
-def prepare_case(model: LoadedModel, key: messages.CaseKey) -> dict[str, Any]:
+def prepare_case(model: LoadedModel, key: messages.Case) -> dict[str, Any]:
     case = model.new_case(key)
     with failing_as("invalid-reference"):
         case.prepare()

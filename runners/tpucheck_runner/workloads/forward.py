@@ -41,17 +41,24 @@ class Forward:
     """Two calls of the model, the second on other values. The other workloads build on this."""
 
     training = False
+    # Whether it can run on a batch of another size with no reference of its own.
+    resizable = True
 
     def __init__(self, subject: Subject, batch: Batch, seed: int, bfloat16: bool = False) -> None:
         self.subject = subject
         self.module = subject.module
         self.seed = seed
         self.bfloat16 = bfloat16
+        batch = self.adapted(batch)
         self._masks = batch.padding_masks
         self.arguments = Arguments(subject.module, batch.args, batch.kwargs)
         self.plan = Plan()
         # Tensors that `prepare` chose, such as the tokens to force.
         self.prepared: Outputs = {}
+
+    def adapted(self, batch: Batch) -> Batch:
+        """The loader's batch, as this workload takes it."""
+        return batch
 
     @property
     def calls(self) -> int:

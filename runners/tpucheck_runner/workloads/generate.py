@@ -8,7 +8,7 @@ import torch
 from transformers.modeling_outputs import BaseModelOutput
 
 from tpucheck_runner.core.placement import HOST
-from tpucheck_runner.core.subject import Batch, ProblemError, Subject
+from tpucheck_runner.core.subject import Batch, ProblemError
 from tpucheck_runner.workloads.forward import Forward, Model
 
 # The first reads the prompt; the others read, and then extend, the cache.
@@ -17,13 +17,13 @@ SEQ2SEQ_PROMPT_TOKENS = 4
 
 
 class Generate(Forward):
-    def __init__(self, subject: Subject, batch: Batch, seed: int) -> None:
-        if subject.decoding is None:
+    resizable = False
+
+    def adapted(self, batch: Batch) -> Batch:
+        if self.subject.decoding is None:
             raise ProblemError("not-applicable", "This model does not decode with a KV cache.")
-        self._causal = subject.decoding == "causal"
-        super().__init__(
-            subject, replace(batch, kwargs=self._prompt(batch), padding_masks=[]), seed
-        )
+        self._causal = self.subject.decoding == "causal"
+        return replace(batch, kwargs=self._prompt(batch), padding_masks=[])
 
     def _prompt(self, batch: Batch) -> dict[str, Any]:
         """Cuts off the padding, because decoding continues from the last position."""

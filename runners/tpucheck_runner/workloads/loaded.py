@@ -1,5 +1,6 @@
 """A runner's one model, and the cases that can be made of it."""
 
+import importlib
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,12 +18,8 @@ from tpucheck_runner.core.placement import fingerprint, tied_weights
 from tpucheck_runner.core.subject import Batch, InputRequest, LoadRequest, ProblemError
 from tpucheck_runner.core.tensors import save, signature
 from tpucheck_runner.workloads.forward import Forward, Plan
-from tpucheck_runner.workloads.generate import Generate
-from tpucheck_runner.workloads.train import Train
 
 PREPARED_FILE, PLAN_FILE, DRAWS_FILE = "prepared.safetensors", "plan.json", "draws.safetensors"
-# Batch and length. `odd` is a multiple of no tile, and `long` is past 512 tokens.
-SHAPES = {"single": (1, 16), "odd": (3, 45), "long": (1, 520), "dynamic": (3, 24)}
 
 
 @contextmanager
@@ -76,18 +73,15 @@ class LoadedModel:
             },
         }
 
-    def new_case(self, key: messages.CaseKey) -> Forward:
-        seed = self.inputs.seed
+    def new_case(self, key: messages.Case, batch: Batch | None = None) -> Forward:
         with failing_as("inputs"):
-            if key.workload == "train":
-                return Train(self.subject, self.batch, seed)
-            if key.workload == "generate":
-                return Generate(self.subject, self.batch, seed)
-            if key.workload == "shapes":
-                return Forward(self.subject, self.resized(*SHAPES[key.variant]), seed)
-            return Forward(self.subject, self.batch, seed, bfloat16=key.workload == "bfloat16")
+            if key.size and key.size.needs_length and not self.subject.has_length:
+                raise ProblemError("not-applicable", "This model's inputs have no length to vary.")
+            batch = batch or (self.resized(key.size.batch, key.size.length) if key.size else None)
+            bfloat16 = key.dtype == "bfloat16"
+            return workload_of(key)(self.subject, batch or self.batch, self.inputs.seed, bfloat16)
 
-    def prepared_case(self, key: messages.CaseKey) -> Forward:
+    def prepared_case(self, key: messages.Case) -> Forward:
         case = self.new_case(key)
         with failing_as("environment"):
             case.prepared = load_file(Path(key.folder, PREPARED_FILE))
@@ -95,11 +89,15 @@ class LoadedModel:
         return case
 
     def resized(self, batch: int, length: int | None) -> Batch:
-        if not self.subject.has_length:
-            if length == SHAPES["long"][1]:
-                raise ProblemError("not-applicable", "This model's inputs have no length to vary.")
-            length = None
+        length = length if self.subject.has_length else None
         return self.subject.make_batch(replace(self.inputs, batch=batch, length=length, file=None))
+
+
+def workload_of(key: messages.Case) -> type[Forward]:
+    """The class that bears its file's name, such as `Train` in train.py."""
+    file = importlib.import_module(f"{__package__}.{key.program}")
+    workload: type[Forward] = getattr(file, key.program.title().replace("_", ""))
+    return workload
 
 
 def save_preparation(case: Forward, folder: Path) -> None:

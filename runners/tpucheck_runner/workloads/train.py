@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from tpucheck_runner.core.placement import HOST
-from tpucheck_runner.core.subject import Batch, ProblemError, Subject
+from tpucheck_runner.core.subject import Batch, ProblemError
 from tpucheck_runner.workloads.forward import ARGUMENT, Forward, Model
 from tpucheck_runner.workloads.other_values import is_mask
 
@@ -22,11 +22,11 @@ LARGEST_PROJECTED = 1e4
 
 class Train(Forward):
     training = True
+    resizable = False
 
-    def __init__(self, subject: Subject, batch: Batch, seed: int) -> None:
-        with_targets = replace(batch, kwargs={**batch.kwargs, **batch.targets})
-        super().__init__(subject, with_targets, seed)
+    def adapted(self, batch: Batch) -> Batch:
         self._targets = batch.targets.keys()
+        return replace(batch, kwargs={**batch.kwargs, **batch.targets})
 
     def _projected_names(self) -> list[str]:
         return sorted(name for name in self.prepared if name.startswith(PROJECTION))

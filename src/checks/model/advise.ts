@@ -1,17 +1,19 @@
 // Finds a small set of modules that need more than medium, by trying mixes on the device.
-import { materialize } from "../../sources/hub/materialize.js";
+
+import type { Machine } from "../../machine/machine.js";
 import { EnvironmentError } from "../../protocol/errors.js";
-import type { Job } from "../../protocol/job.js";
+import type { Job, ModelSpec } from "../../protocol/job.js";
 import type { Reply } from "../../protocol/runner.js";
 import { PRECISIONS, type Precision } from "../../protocol/vocabulary.js";
+import { type Case, casesOf, DEFAULT_WORKLOAD } from "../../protocol/workloads.js";
+import { materialize } from "../../sources/hub/materialize.js";
 import { errorOnTpu } from "../../verdict/advice.js";
 import { CellExecutor } from "./cell-executor.js";
-import type { Machine } from "../../machine/machine.js";
 import { consultOracle } from "./oracle.js";
 import { Workspace } from "./workspace.js";
 
-/** Each trial is one run of the model. */
-const MOST_TRIALS = 150;
+/** Each mix costs one run of the model. */
+const MOST_MIXES = 150;
 
 export interface Advice {
   levels: { precision: Precision; error: number }[];
@@ -33,9 +35,9 @@ export async function narrow(
   meetsBudget: (raised: string[]) => Promise<boolean>,
 ): Promise<string[]> {
   let raised = [""];
-  let trials = 0;
+  let mixes = 0;
   const accept = async (candidate: string[]): Promise<boolean> => {
-    const accepted = trials++ < MOST_TRIALS && (await meetsBudget(candidate));
+    const accepted = mixes++ < MOST_MIXES && (await meetsBudget(candidate));
     if (accepted) raised = candidate;
     return accepted;
   };
@@ -63,11 +65,11 @@ export async function narrow(
   return modules.map(({ name }) => name).filter((name) => raised.includes(name));
 }
 
-async function search(device: CellExecutor, budget: number): Promise<Advice> {
-  const functionError = await device.reference.functionError();
+async function search(executor: CellExecutor, budget: number): Promise<Advice> {
+  const functionError = await executor.oracle.functionError();
   const advice: Advice = { levels: [], functionError, problems: [] };
   for (const precision of PRECISIONS) {
-    const { status, message, outputs } = await device.run({ mode: "strict", precision });
+    const { status, message, outputs } = await executor.run({ mode: "strict", precision });
     if (status === "pass")
       advice.levels.push({ precision, error: errorOnTpu(outputs, functionError) });
     else advice.problems.push(`${precision}: ${status}. ${message}`);
@@ -79,10 +81,10 @@ async function search(device: CellExecutor, budget: number): Promise<Advice> {
 
   const errorOf = async (names: string[]): Promise<number> => {
     const raised = Object.fromEntries(names.map((name) => [name, level]));
-    const { status, outputs } = await device.run({ mode: "strict", precision: "medium" }, raised);
+    const { status, outputs } = await executor.run({ mode: "strict", precision: "medium" }, raised);
     return status === "pass" ? errorOnTpu(outputs, functionError) : Number.POSITIVE_INFINITY;
   };
-  const all = await device.ask("listModules", { case: device.reference.key });
+  const all = await executor.ask("listModules", { case: executor.oracle.forRunner });
   const modules = await narrow(all, async (names) => (await errorOf(names)) <= budget);
   const error = await errorOf(modules);
   if (modules.includes("") || error > budget) return { ...advice, precision: level };
@@ -95,16 +97,17 @@ async function search(device: CellExecutor, budget: number): Promise<Advice> {
   };
 }
 
-export async function advise(machine: Machine, job: Job, signal: AbortSignal): Promise<Advice> {
-  const model = await materialize(job.model, job.settings, { signal, onProgress: () => {} });
+export async function advise(
+  machine: Machine,
+  job: Job<ModelSpec>,
+  signal: AbortSignal,
+): Promise<Advice> {
+  const model = await materialize(job.subject, job.settings, { signal, onProgress: () => {} });
   const workspace = await Workspace.open(machine, job, model, signal);
   try {
-    const reference = await consultOracle(
-      workspace,
-      { workload: "forward", variant: "default" },
-      () => {},
-    );
-    return await search(new CellExecutor(workspace, reference), job.settings.errorBudget);
+    const [which] = casesOf([DEFAULT_WORKLOAD]) as [Case];
+    const oracle = await consultOracle(workspace, which, () => {});
+    return await search(new CellExecutor(workspace, oracle), job.settings.errorBudget);
   } finally {
     await workspace.close();
     await model.release();

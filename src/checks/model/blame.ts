@@ -1,17 +1,18 @@
 // Says where a failing cell goes wrong. Nothing found here changes a verdict.
+
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
+import { unlessFailed } from "../../machine/failure.js";
 import type { Blame, CellResult } from "../../protocol/results.js";
-import { type Reply, Site } from "../../protocol/runner.js";
+import { type Reply, type Rule, Site } from "../../protocol/runner.js";
 import { cellId, MODES, type Mode, PRECISIONS } from "../../protocol/vocabulary.js";
 import { excess, judge } from "../../verdict/judge.js";
 import { PROFILES } from "../../verdict/limit.js";
 import type { CellExecutor } from "./cell-executor.js";
 import { keepReproducer } from "./reproducer.js";
-import { unlessFailed } from "./workspace.js";
 
 type Finding = Omit<Blame, "cell" | "durationMs" | "onlyModes">;
-type Culprit = NonNullable<Reply<"probeModules">["culprit"]>;
+type Culprit = NonNullable<Reply<"tapModules">["culprit"]>;
 
 /** Modules are compared with float32, not float64, so both sides bring their own rounding. */
 const FLOOR_MULTIPLE = 3;
@@ -20,7 +21,7 @@ const FLOOR_MULTIPLE = 3;
 const MOST_ACCUMULATED_EXCESS = 3;
 /** Mismatches this close in size are taken for one fault. */
 const LIKE_ERROR_RATIO = 4;
-const MOST_PROBES = 4;
+const MOST_INVESTIGATIONS = 4;
 
 const FINDINGS: Record<Culprit["finding"], (op?: string) => string> = {
   wrong: (op) => `${op} is wrong even when its inputs are right`,
@@ -35,7 +36,7 @@ const FINDINGS: Record<Culprit["finding"], (op?: string) => string> = {
  * blame for the one that is easiest to see: the earliest mode, at the highest precision.
  */
 export async function investigate(
-  device: CellExecutor,
+  executor: CellExecutor,
   results: CellResult[],
   withReproducer = true,
 ): Promise<Blame | undefined> {
@@ -46,15 +47,18 @@ export async function investigate(
   const failing = results
     .filter(({ status }) => status === "fail")
     .sort((a, b) => order(a) - order(b));
-  const probed = new Map<CellResult, Blame>();
+  const blamed = new Map<CellResult, Blame>();
   for (const cell of failing) {
-    const twin = [...probed.keys()].find((other) => failsAlike(cell, other));
-    if (!twin && probed.size < MOST_PROBES) {
-      probed.set(cell, await blameCell(device, cell, results, withReproducer && probed.size === 0));
+    const twin = [...blamed.keys()].find((other) => failsAlike(cell, other));
+    if (!twin && blamed.size < MOST_INVESTIGATIONS) {
+      blamed.set(
+        cell,
+        await blameCell(executor, cell, results, withReproducer && blamed.size === 0),
+      );
     }
-    cell.op = probed.get(twin ?? cell)?.op;
+    cell.op = blamed.get(twin ?? cell)?.op;
   }
-  return [...probed.values()][0];
+  return [...blamed.values()][0];
 }
 
 function failsAlike(a: CellResult, b: CellResult): boolean {
@@ -67,22 +71,22 @@ function failsAlike(a: CellResult, b: CellResult): boolean {
 }
 
 async function blameCell(
-  device: CellExecutor,
+  executor: CellExecutor,
   cell: CellResult,
   results: CellResult[],
   withReproducer: boolean,
 ): Promise<Blame> {
-  const { factor, floor } = PROFILES[device.workspace.settings.backend];
-  const limits = { factor, floor: floor * FLOOR_MULTIPLE };
+  const { factor, floor } = PROFILES[executor.workspace.settings.backend];
+  const rule = { factor, floor: floor * FLOOR_MULTIPLE };
   const started = performance.now();
-  const finding = await findCause(device, cell, limits);
+  const finding = await findCause(executor, cell, rule);
   const durationMs = Math.round(performance.now() - started);
   const onlyModes = modesThatFail(cell, results);
   const summary = onlyModes
     ? `${finding.summary} Only ${onlyModes.join(", ")} fail.`
     : finding.summary;
   const blame = { ...finding, summary, onlyModes, cell: cellId(cell), durationMs };
-  if (withReproducer) await keepReproducer(device, cell, blame, limits);
+  if (withReproducer) await keepReproducer(executor, cell, blame, rule);
   return blame;
 }
 
@@ -98,22 +102,19 @@ function describe({ module, pass, source }: Site, what: string): string {
   return `In ${place}${pass === "backward" ? ", in the backward pass" : ""}, ${what}${source ? ` (${source})` : ""}.`;
 }
 
-async function findCause(
-  device: CellExecutor,
-  cell: CellResult,
-  limits: { factor: number; floor: number },
-): Promise<Finding> {
+async function findCause(executor: CellExecutor, cell: CellResult, rule: Rule): Promise<Finding> {
   if (cell.reason === "cpu-fallback") return { kind: "unknown", summary: cell.message ?? "" };
-  if (cell.reason !== "mismatch") return traceFailure(device, cell);
+  if (cell.reason !== "mismatch") return traceFailure(executor, cell);
 
   const output = cell.decidedBy?.output ?? "";
-  const roundsVectorProducts = device.workspace.machine.conditions.canary.roundsVectorProducts ?? false;
-  const request = { ...device.request(cell), ...limits, output, roundsVectorProducts };
-  const probed = await unlessFailed(
-    device.ask("probeModules", request, device.workspace.onHost("execute")),
+  const roundsVectorProducts =
+    executor.workspace.machine.conditions.canary.roundsVectorProducts ?? false;
+  const request = { ...executor.request(cell), rule, output, roundsVectorProducts };
+  const tapped = await unlessFailed(
+    executor.ask("tapModules", request, executor.workspace.onHost("execute")),
   );
-  if (!probed) return { kind: "unknown", summary: "This model cannot be probed; see its log." };
-  const { layers, culprit } = probed;
+  if (!tapped) return { kind: "unknown", summary: "This model cannot be probed; see its log." };
+  const { layers, culprit } = tapped;
   if (culprit) {
     const { finding, ...site } = culprit;
     const ignoresPrecision = finding === "ignores-precision" || undefined;
@@ -125,7 +126,7 @@ async function findCause(
       summary: describe(site, FINDINGS[finding](site.op)),
     };
   }
-  if (await passesWhenProbed(device, cell)) {
+  if (await passesWhenTapped(executor, cell)) {
     return {
       kind: "vanished",
       layers,
@@ -143,18 +144,22 @@ async function findCause(
   };
 }
 
-async function passesWhenProbed(device: CellExecutor, cell: CellResult): Promise<boolean> {
-  const { workspace, reference } = device;
-  const file = join(workspace.folder, "probed.safetensors");
-  const reply = await unlessFailed(device.ask("executeProbed", { ...device.request(cell), file }));
+async function passesWhenTapped(executor: CellExecutor, cell: CellResult): Promise<boolean> {
+  const { workspace, oracle } = executor;
+  const file = join(workspace.folder, "tapped.safetensors");
+  const reply = await unlessFailed(
+    executor.ask("executeTapped", { ...executor.request(cell), file }),
+  );
   if (!reply) return false;
-  const outputs = await reference.measure(file, reply.outputs, { ...cell, mode: "strict" });
+  const outputs = await oracle.measure(file, reply.outputs, { ...cell, mode: "strict" });
   return judge(outputs, workspace.settings.backend).status !== "fail";
 }
 
-async function traceFailure(device: CellExecutor, cell: CellResult): Promise<Finding> {
-  const trailFile = join(await device.workspace.newFolder(), "trail.json");
-  const finished = await unlessFailed(device.ask("trace", { ...device.request(cell), trailFile }));
+async function traceFailure(executor: CellExecutor, cell: CellResult): Promise<Finding> {
+  const trailFile = join(await executor.workspace.newFolder(), "trail.json");
+  const finished = await unlessFailed(
+    executor.ask("trace", { ...executor.request(cell), trailFile }),
+  );
   const site = await readFile(trailFile, "utf8")
     .then((text) => Site.parse(JSON.parse(text)))
     .catch(() => undefined);

@@ -1,22 +1,24 @@
 // The work on one model: each case's reference, cells, second opinions, blame, graph and timings.
+
 import { rm } from "node:fs/promises";
-import { plannedCells } from "../../protocol/cells.js";
+import { orFailure, RunnerFailure } from "../../machine/failure.js";
+import { isBounded, plannedCells } from "../../protocol/cells.js";
 import type { JobProgress } from "../../protocol/checker.js";
 import { messageOf } from "../../protocol/errors.js";
-import type { CellResult, ModelResult } from "../../protocol/results.js";
+import type { CellResult, Result } from "../../protocol/results.js";
 import { type CellKey, cellId } from "../../protocol/vocabulary.js";
-import { RunnerFailure } from "../../machine/runner.js";
+import { type Case, casesOf, isOfCase } from "../../protocol/workloads.js";
 import { describeLimit } from "../../verdict/backend-limits.js";
 import { type CellOutcome, outcomeOf } from "../shared/outcome.js";
 import { investigate } from "./blame.js";
 import { CellExecutor } from "./cell-executor.js";
 import { consultOracle, type Oracle } from "./oracle.js";
 import { cellsToTime, timeCells } from "./timing.js";
-import { compileLowered, compileWeightless, isCompilable, lower } from "./tpu-fit.js";
-import { orFailure, type Workspace } from "./workspace.js";
+import { compileLowered, compileWeightless, lower } from "./tpu-fit.js";
+import type { Workspace } from "./workspace.js";
 
 export type Findings = Pick<
-  ModelResult,
+  Result,
   "info" | "graph" | "blame" | "tpuCompile" | "cells" | "performance" | "missingOperators"
 > & {
   /** What a TPU's own functions would add to the forward pass's error. */
@@ -24,8 +26,6 @@ export type Findings = Pick<
 };
 
 const CALLED_ONCE = "a second call fails on PyTorch's own CPU, so only the first is checked";
-
-type Case = Pick<CellKey, "workload" | "variant">;
 
 export class Cases {
   readonly findings: Findings = { tpuCompile: [], cells: [] };
@@ -39,16 +39,19 @@ export class Cases {
     const planned = plannedCells(this.workspace.settings);
     let unreached: CellOutcome | undefined;
     try {
-      for (const [which, cells] of byCase(planned)) {
-        const runnable = cells.filter((cell) => !this.skipReason(cell));
-        if (runnable.length > 0) await this.validateCase(which, runnable);
+      for (const which of casesOf(this.workspace.settings.workloads)) {
+        const runnable = planned.filter((cell) => isOfCase(cell, which) && !this.skipReason(cell));
+        if (runnable.length > 0) await this.checkCase(which, runnable);
       }
       if (this.wantsTpuCompile && this.workspace.model.kind === "config") {
         this.findings.tpuCompile = await compileWeightless(this.workspace);
       }
     } catch (error) {
       // Our own trouble must not erase a failure that was seen before it.
-      if (this.workspace.signal.aborted || !this.findings.cells.some(({ status }) => status === "fail"))
+      if (
+        this.workspace.signal.aborted ||
+        !this.findings.cells.some(({ status }) => status === "fail")
+      )
         throw error;
       unreached = {
         status: "error",
@@ -68,10 +71,11 @@ export class Cases {
 
   /** For verdicts that were reused: timings never are. */
   async timeAgain(cells: CellResult[]): Promise<void> {
-    for (const [which, results] of byCase(cells)) {
+    for (const which of casesOf(this.workspace.settings.workloads)) {
+      const results = cells.filter((cell) => isOfCase(cell, which));
       if (cellsToTime(results).length === 0) continue;
-      const reference = await orFailure(this.reference(which));
-      if (!(reference instanceof RunnerFailure)) await this.time(reference, results);
+      const oracle = await orFailure(this.oracle(which));
+      if (!(oracle instanceof RunnerFailure)) await this.time(oracle, results);
     }
   }
 
@@ -79,10 +83,10 @@ export class Cases {
     return this.workspace.settings.tpuTargets.length > 0;
   }
 
-  private skipReason({ variant, mode }: CellKey): CellOutcome | undefined {
-    if (variant !== "dynamic") return undefined;
+  private skipReason(cell: CellKey): CellOutcome | undefined {
+    if (!isBounded(cell)) return undefined;
     const skip = { status: "skip", stage: "compile", outputs: [] } satisfies CellOutcome;
-    if (mode !== "compile") {
+    if (cell.mode !== "compile") {
       return {
         ...skip,
         reason: "not-applicable",
@@ -101,59 +105,58 @@ export class Cases {
     this.onProgress({ stage, detail, cellsDone: this.findings.cells.length });
   }
 
-  private reference(which: Case): Promise<Oracle> {
+  private oracle(which: Case): Promise<Oracle> {
     return consultOracle(this.workspace, which, (info) => {
       const { note } = this.workspace.model;
       this.findings.info ??= { ...info, notes: note ? [note, ...info.notes] : info.notes };
     });
   }
 
-  private async validateCase(which: Case, cells: CellKey[]): Promise<void> {
+  private async checkCase(which: Case, cells: CellKey[]): Promise<void> {
     this.progress("reference", which.workload);
-    const reference = await orFailure(this.reference(which));
-    if (reference instanceof RunnerFailure) {
-      this.findings.cells.push(
-        ...cells.map((cell) => ({ ...cell, ...outcomeOf(reference, "host") })),
-      );
+    const oracle = await orFailure(this.oracle(which));
+    if (oracle instanceof RunnerFailure) {
+      this.findings.cells.push(...cells.map((cell) => ({ ...cell, ...outcomeOf(oracle, "host") })));
       return;
     }
     const { info } = this.findings;
-    if (reference.manifest.calls === 1 && !info?.notes.includes(CALLED_ONCE))
+    if (oracle.manifest.calls === 1 && !info?.notes.includes(CALLED_ONCE))
       info?.notes.push(CALLED_ONCE);
 
-    const device = new CellExecutor(this.workspace, reference);
+    const executor = new CellExecutor(this.workspace, oracle);
     const results: CellResult[] = [];
     for (const cell of cells) {
       this.progress("execute", `${cell.mode} ${cell.precision}`);
-      const result = { ...cell, ...(await device.run(cell)) };
+      const result = { ...cell, ...(await executor.run(cell)) };
       results.push(result);
       this.findings.cells.push(result);
     }
     const missing = new Set([
       ...(this.findings.missingOperators ?? []),
-      ...device.missingOperators,
+      ...executor.missingOperators,
     ]);
     if (missing.size > 0) this.findings.missingOperators = [...missing];
-    this.findings.functionError ??= await reference.functionError();
+    this.findings.functionError ??= await oracle.functionError();
     chargeExport(results);
-    await this.captureGraph(device, results);
-    await this.followUp(reference, results);
-    if (this.workspace.settings.performance) await this.time(reference, results);
+    await this.captureGraph(executor, results);
+    await this.followUp(oracle, results);
+    if (this.workspace.settings.performance) await this.time(oracle, results);
     // A training step's references take gigabytes.
-    if (reference.key.folder.startsWith(this.workspace.folder))
-      await rm(reference.key.folder, { recursive: true });
+    if (oracle.folder.startsWith(this.workspace.folder))
+      await rm(oracle.folder, { recursive: true });
   }
 
-  private async captureGraph(device: CellExecutor, results: CellResult[]): Promise<void> {
-    const { key } = device.reference;
-    const forTpu = this.wantsTpuCompile && isCompilable(key) && this.workspace.model.kind !== "config";
+  private async captureGraph(executor: CellExecutor, results: CellResult[]): Promise<void> {
+    const { compilesFrom, batchBound } = executor.oracle.case;
+    const compilable = compilesFrom !== "never" && !batchBound;
+    const forTpu = this.wantsTpuCompile && compilable && this.workspace.model.kind !== "config";
     const exports = results.filter(({ mode }) => mode === "export");
     const worthKeeping = exports.length > 0 || results.some(({ status }) => status === "fail");
-    if (!forTpu && (this.findings.graph || !worthKeeping)) return device.stop();
+    if (!forTpu && (this.findings.graph || !worthKeeping)) return executor.stop();
 
     this.progress("export", "StableHLO");
-    const lowered = await lower(this.workspace, device.runner(), key);
-    await device.stop();
+    const lowered = await lower(this.workspace, executor.group(), executor.oracle);
+    await executor.stop();
     const { reply, file } = lowered;
     if (!this.findings.graph && !(reply instanceof RunnerFailure)) {
       this.findings.graph = reply.graph;
@@ -164,45 +167,34 @@ export class Cases {
   }
 
   /** Runs each failure again in a fresh process, and looks for its cause. */
-  private async followUp(reference: Oracle, results: CellResult[]): Promise<void> {
-    const device = new CellExecutor(this.workspace, reference, true);
+  private async followUp(oracle: Oracle, results: CellResult[]): Promise<void> {
+    const executor = new CellExecutor(this.workspace, oracle, true);
     for (const cell of results.filter(({ status }) => status === "fail")) {
       this.progress("execute", `confirming ${cell.mode} ${cell.precision}`);
-      const { status, reason, stage, message, error } = await device.run(cell);
+      const { status, reason, stage, message, error } = await executor.run(cell);
       cell.confirmation = { status, reason, stage, message, error };
       // A second attempt that our own trouble cut short says nothing.
       if (reason !== cell.reason && reason !== "environment") cell.flaky = true;
     }
-    const blame = await investigate(device, results, !this.findings.blame);
+    const blame = await investigate(executor, results, !this.findings.blame);
     this.findings.blame ??= blame;
-    await device.stop();
+    await executor.stop();
   }
 
-  private async time(reference: Oracle, results: CellResult[]): Promise<void> {
+  private async time(oracle: Oracle, results: CellResult[]): Promise<void> {
     const cells = cellsToTime(results);
     if (cells.length === 0) return;
     this.progress("execute", "timing");
     const compiled = this.findings.tpuCompile.find(
-      (c) => c.workload === reference.key.workload && c.estimates,
+      (c) => c.workload === oracle.case.workload && c.estimates,
     );
     const flops = this.workspace.model.kind === "config" ? undefined : compiled?.estimates?.flops;
-    const timed = await timeCells(this.workspace, reference, cells, flops);
+    const timed = await timeCells(this.workspace, oracle, cells, flops);
     const earlier = this.findings.performance;
     if (!earlier) this.findings.performance = timed;
     earlier?.cells.push(...timed.cells);
     earlier?.untimed?.push(...(timed.untimed ?? []));
   }
-}
-
-function byCase<T extends Case>(cells: T[]): [Case, T[]][] {
-  const groups = new Map<string, [Case, T[]]>();
-  for (const cell of cells) {
-    const { workload, variant } = cell;
-    const group = groups.get(`${workload}/${variant}`) ?? [{ workload, variant }, []];
-    group[1].push(cell);
-    groups.set(`${workload}/${variant}`, group);
-  }
-  return [...groups.values()];
 }
 
 /** An exported graph that is wrong where the eager model is right went wrong in being exported. */

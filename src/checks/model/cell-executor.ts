@@ -1,17 +1,18 @@
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
+import { orFailure, RunnerFailure } from "../../machine/failure.js";
+import type { RunnerGroup } from "../../machine/runner-group.js";
 import type { Completion, Diagnosis } from "../../protocol/facts.js";
 import type { CellRequest, Reply, Requests } from "../../protocol/runner.js";
 import type { OutputStatistics } from "../../protocol/statistics.js";
 import { isTraced, type Mode, type Precision } from "../../protocol/vocabulary.js";
-import { type Runner, RunnerFailure } from "../../machine/runner.js";
+import { InvalidReference } from "../../tensors/output-meter.js";
 import { attribute } from "../../verdict/attribute.js";
 import { isWithinRounding, judge } from "../../verdict/judge.js";
 import { type CellOutcome, outcomeOf } from "../shared/outcome.js";
-import { InvalidReference } from "../../tensors/output-meter.js";
 import type { Oracle } from "./oracle.js";
 import { tpuRefusalOf } from "./tpu-fit.js";
-import { orFailure, type Workspace } from "./workspace.js";
+import type { Workspace } from "./workspace.js";
 
 export interface Cell {
   mode: Mode;
@@ -25,29 +26,30 @@ const SMALLEST_TRACING_CHANGE = 1e-5;
 export class CellExecutor {
   /** All that the model lacks, as far as its failures have shown. */
   readonly missingOperators = new Set<string>();
-  private current?: Runner;
+  private current?: RunnerGroup;
   private readonly answers = new Map<string, unknown>();
 
   constructor(
     readonly workspace: Workspace,
-    readonly reference: Oracle,
+    readonly oracle: Oracle,
     private readonly cold = false,
   ) {}
 
-  async runner(): Promise<Runner> {
+  async group(): Promise<RunnerGroup> {
     if (this.current?.alive) return this.current;
     await this.stop();
-    const { runner, loaded } = await this.workspace.start({ role: "device", cold: this.cold });
-    if (loaded.fingerprint !== this.reference.fingerprint) {
-      await runner.stop();
+    const choice = { role: "device", ranks: this.oracle.case.ranks, cold: this.cold } as const;
+    const { group, loaded } = await this.workspace.start(choice);
+    if (loaded.fingerprint !== this.oracle.written.fingerprint) {
+      await group.stop();
       const chain = [
         "Loading the model twice gave other weights or inputs. Seed or initialise them.",
       ];
       const exception = { chain, declined: "unstable-reference" } as const;
       throw RunnerFailure.raised(exception, "load", this.workspace.settings.backend);
     }
-    this.current = runner;
-    return runner;
+    this.current = group;
+    return group;
   }
 
   async stop(): Promise<void> {
@@ -62,7 +64,7 @@ export class CellExecutor {
     options = this.workspace.onDevice("execute"),
   ): Promise<Reply<Type>> {
     try {
-      return await (await this.runner()).request(type, body, options);
+      return await (await this.group()).request(type, body, options);
     } catch (error) {
       const onlyUnexportable =
         error instanceof RunnerFailure && error.exception?.untraceable === "export";
@@ -72,18 +74,18 @@ export class CellExecutor {
   }
 
   request({ mode, precision }: Cell): CellRequest {
-    return { case: this.reference.key, mode, precision };
+    return { case: this.oracle.forRunner, mode, precision };
   }
 
   /** Trouble of ours, or of the machine's, gets one more try in a new process. */
-  async run(cell: Cell, raised?: Record<string, Precision>): Promise<CellOutcome> {
+  async run(cell: Cell, raised: Record<string, Precision> = {}): Promise<CellOutcome> {
     const outcome = await this.attempt(cell, raised);
     return outcome.reason === "environment" ? this.attempt(cell, raised) : outcome;
   }
 
-  private async attempt(cell: Cell, raised?: Record<string, Precision>): Promise<CellOutcome> {
+  private async attempt(cell: Cell, raised: Record<string, Precision>): Promise<CellOutcome> {
     try {
-      await this.reference.metersAt(cell.precision);
+      await this.oracle.metersAt(cell.precision);
     } catch (error) {
       if (!(error instanceof InvalidReference)) throw error;
       const exception = { chain: [error.message] };
@@ -92,8 +94,8 @@ export class CellExecutor {
         "host",
       );
     }
-    const runner = await orFailure(this.runner());
-    if (runner instanceof RunnerFailure) return outcomeOf(runner, "device");
+    const group = await orFailure(this.group());
+    if (group instanceof RunnerFailure) return outcomeOf(group, "device");
 
     const started = performance.now();
     const file = join(this.workspace.folder, "outputs.safetensors");
@@ -102,7 +104,7 @@ export class CellExecutor {
     if (reply instanceof RunnerFailure) {
       return { durationMs: durationMs(), ...(await this.explained(reply, cell)) };
     }
-    const outputs = await this.reference.measure(file, reply.outputs, cell);
+    const outputs = await this.oracle.measure(file, reply.outputs, cell);
     await rm(file, { force: true });
     return { durationMs: durationMs(), ...(await this.judged(cell, reply, outputs)) };
   }
@@ -132,7 +134,7 @@ export class CellExecutor {
     { proof, fallbackEnabled }: Reply<"execute">,
     outputs: OutputStatistics[],
   ): Promise<CellOutcome> {
-    const { draws, manifest } = this.reference;
+    const { draws, manifest } = this.oracle.written;
     const judgement = judge(outputs, this.workspace.settings.backend);
     const facts: Completion = {
       kind: "completion",
@@ -159,7 +161,7 @@ export class CellExecutor {
     outputs: OutputStatistics[],
   ): Promise<Partial<Completion>> {
     const { mode, precision } = cell;
-    const { key, manifest } = this.reference;
+    const { manifest } = this.oracle;
     const { judgement } = facts;
     if (attribute(facts).status === "pass") {
       return { hostOps: (await this.watch(cell, [])).hostOps };
@@ -168,7 +170,7 @@ export class CellExecutor {
     const worst = outputs.find(({ name }) => name === judgement.decidedBy?.output);
     const isExpected = manifest.outputs.some(({ name }) => name === worst?.name);
     if (worst && isExpected && worst.kind !== "noise" && isTraced(mode)) {
-      const request = { case: key, mode, precision: "highest", output: worst.name } as const;
+      const request = { ...this.request({ mode, precision: "highest" }), output: worst.name };
       const { difference } = await this.askOnce("traceOnCpu", request);
       const error = worst.measurements.find(({ measure }) => measure === "rms")?.value ?? 1;
       if (difference > Math.max(SMALLEST_TRACING_CHANGE, Math.min(error, 1) / 2))

@@ -1,63 +1,63 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { type LocalModel, type MaterializeContext, materializeConfig } from "../../sources/hub/materialize.js";
-import { modelVerdict, unjudgedModel } from "../../protocol/cells.js";
-import type { JobContext } from "../../protocol/checker.js";
-import { ModelProblem, messageOf } from "../../protocol/errors.js";
-import type { Job } from "../../protocol/job.js";
-import type { TpuCompile } from "../../protocol/performance.js";
-import type { Artifact, ModelResult } from "../../protocol/results.js";
 import { logTail } from "../../machine/log-tail.js";
-import { adviseOnPrecision } from "../../verdict/advice.js";
 import type { Machine } from "../../machine/machine.js";
+import { modelVerdict } from "../../protocol/cells.js";
+import type { Check, JobContext } from "../../protocol/checker.js";
+import { bareResult, unjudgedResult } from "../../protocol/checks.js";
+import { ModelProblem, messageOf } from "../../protocol/errors.js";
+import type { Job, ModelSpec } from "../../protocol/job.js";
+import type { TpuCompile } from "../../protocol/performance.js";
+import type { Artifact, Result } from "../../protocol/results.js";
+import { casesOf } from "../../protocol/workloads.js";
+import { Downloads } from "../../sources/hub/downloads.js";
+import {
+  type LocalModel,
+  type MaterializeContext,
+  materializeConfig,
+} from "../../sources/hub/materialize.js";
+import { adviseOnPrecision } from "../../verdict/advice.js";
+import { Cases } from "./cases.js";
 import { keepResult, type Recalled, recallResult } from "./result-cache.js";
 import { compileWeightless } from "./tpu-fit.js";
-import { Cases } from "./cases.js";
 import { Workspace } from "./workspace.js";
 
 const RUNNER_BYTES = 1.5 * 1024 ** 3;
-/** Copies of the float32 weights that are alive at once; training adds gradients and updates. */
-const WEIGHT_COPIES = { inference: 6, training: 20 };
 const KEPT_LOG_CHARACTERS = 200_000;
 
 /** The store's trouble, which the queue must hear of, unlike a model's. */
 class ArtifactFailure extends Error {}
 
-export async function handleJob(
-  machine: Machine,
-  job: Job,
-  context: JobContext,
-): Promise<ModelResult> {
-  const started = performance.now();
-  const result = await new ModelJob(machine, job, context).result();
-  return { ...result, durationMs: Math.round(performance.now() - started) };
+export function modelCheck(machine: Machine): Check<ModelSpec> {
+  const downloads = new Downloads();
+  return {
+    run: (job, context) => new ModelJob(machine, job, context).result(downloads),
+    expect: (job) => downloads.startEarly(job),
+    close: () => downloads.close(),
+  };
 }
 
 class ModelJob {
   constructor(
     private readonly machine: Machine,
-    private readonly job: Job,
+    private readonly job: Job<ModelSpec>,
     private readonly context: JobContext,
   ) {}
 
-  async result(): Promise<ModelResult> {
+  async result(downloads: Downloads): Promise<Result> {
     try {
       return await this.withModel(
-        (context) => this.machine.downloads.take(this.job, context),
-        (model) => this.validate(model),
+        (context) => downloads.take(this.job, context),
+        (model) => this.check(model),
       );
     } catch (error) {
       this.context.signal.throwIfAborted();
       if (error instanceof ArtifactFailure) throw error.cause;
       if (!(error instanceof ModelProblem)) {
-        return unjudgedModel(
-          this.job,
-          { status: "error", reason: "environment" },
-          "execute",
-          messageOf(error),
-        );
+        const outcome = { status: "error", reason: "environment" } as const;
+        return unjudgedResult(this.job, outcome, "execute", messageOf(error));
       }
-      const result = unjudgedModel(this.job, error.outcome, error.stage, error.message);
+      const result = unjudgedResult(this.job, error.outcome, error.stage, error.message);
       if (error.outcome.reason === "too-large") result.tpuCompile = await this.compileFromConfig();
       return result;
     }
@@ -79,9 +79,11 @@ class ModelJob {
     }
   }
 
-  private withWorkspace<T>(model: LocalModel, work: (workspace: Workspace) => Promise<T>): Promise<T> {
-    const copies =
-      WEIGHT_COPIES[this.job.settings.workloads.includes("train") ? "training" : "inference"];
+  private withWorkspace<T>(
+    model: LocalModel,
+    work: (workspace: Workspace) => Promise<T>,
+  ): Promise<T> {
+    const copies = Math.max(...casesOf(this.job.settings.workloads).map((c) => c.weightCopies));
     const weightBytes = model.weights === "trained" ? (model.float32Bytes ?? 0) : 0;
     return this.machine.memory.spend(RUNNER_BYTES + copies * weightBytes, async () => {
       const workspace = await Workspace.open(this.machine, this.job, model, this.context.signal);
@@ -93,7 +95,7 @@ class ModelJob {
     });
   }
 
-  private async validate(model: LocalModel): Promise<ModelResult> {
+  private async check(model: LocalModel): Promise<Result> {
     const recalled = await recallResult(this.machine, this.job, model);
     if (recalled && !this.job.settings.performance) return this.assemble(model, recalled, true);
     return this.withWorkspace(model, async (workspace) => {
@@ -108,12 +110,15 @@ class ModelJob {
         await keepResult(workspace, cases.findings);
       }
       const { findings } = cases;
-      return this.assemble(model, { findings, artifacts: workspace.artifacts }, recalled !== undefined);
+      return this.assemble(
+        model,
+        { findings, artifacts: workspace.artifacts },
+        recalled !== undefined,
+      );
     });
   }
 
-  private async assemble(model: LocalModel, work: Recalled, reused: boolean): Promise<ModelResult> {
-    const { id, key, downloads, task } = this.job.model;
+  private async assemble(model: LocalModel, work: Recalled, reused: boolean): Promise<Result> {
     const { functionError, ...findings } = work.findings;
     const porting = new Map(
       findings.cells.flatMap(({ porting }) =>
@@ -128,12 +133,11 @@ class ModelJob {
       artifacts.push({ kind, name, ...saved });
     }
     return {
-      ...{ id, key, downloads, task, weights: model.weights, revision: model.revision },
-      ...modelVerdict(findings.cells),
+      ...bareResult(this.job.subject, modelVerdict(findings.cells)),
+      ...{ weights: model.weights, revision: model.revision, reused, artifacts },
       ...findings,
       advice: adviseOnPrecision(findings.cells, this.job.settings.errorBudget, functionError),
       porting: porting.size > 0 ? [...porting.values()] : undefined,
-      ...{ reused, artifacts, attempts: [], durationMs: 0 },
     };
   }
 
@@ -142,7 +146,7 @@ class ModelJob {
     if (this.job.settings.tpuTargets.length === 0) return [];
     try {
       return await this.withModel(
-        (context) => materializeConfig(this.job.model, this.job.settings, context),
+        (context) => materializeConfig(this.job.subject, this.job.settings, context),
         (model) => this.withWorkspace(model, compileWeightless),
       );
     } catch {

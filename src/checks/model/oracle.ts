@@ -1,18 +1,20 @@
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
-import { listTensors, readTensor } from "../../tensors/statistics.js";
+import { runtimeVariables } from "../../machine/environment.js";
+import { unlessFailed } from "../../machine/failure.js";
 import type { Completion } from "../../protocol/facts.js";
 import type { ModelInfo } from "../../protocol/results.js";
-import { type CaseKey, type OutputHeader, Replies, type Reply } from "../../protocol/runner.js";
+import { type OutputHeader, Replies, type Reply, RunnerCase } from "../../protocol/runner.js";
 import type { OutputStatistics } from "../../protocol/statistics.js";
 import type { Backend, Mode, Precision } from "../../protocol/vocabulary.js";
-import { runtimeVariables } from "../../machine/environment.js";
+import { type Case, DEFAULT_WORKLOAD } from "../../protocol/workloads.js";
+import { InvalidReference, type OutputMeter, openMeter } from "../../tensors/output-meter.js";
+import { listTensors, readTensor } from "../../tensors/statistics.js";
 import { budgetError } from "../../verdict/advice.js";
 import { injectedFunctionErrors, TPU_FUNCTION_ERRORS } from "../../verdict/limit.js";
 import { isIntact, Seal } from "../shared/dependencies.js";
-import { InvalidReference, type OutputMeter, openMeter } from "../../tensors/output-meter.js";
-import { unlessFailed, type Workspace } from "./workspace.js";
+import type { Workspace } from "./workspace.js";
 
 const Written = Replies.load.extend({
   manifest: Replies.reference,
@@ -26,23 +28,20 @@ const OUTSIDE_THE_GRAPH = /^(second:)?(attribute|global):/;
 
 /** The reference and yardsticks of one case, and the means to measure a cell against them. */
 export class Oracle {
-  readonly fingerprint: string;
-  readonly info: ModelInfo;
+  readonly case: Case;
+  readonly forRunner: RunnerCase;
   readonly manifest: Reply<"reference">;
-  readonly draws: Completion["draws"];
   private readonly meters = new Map<Precision, Promise<OutputMeter[]>>();
 
   constructor(
-    readonly key: CaseKey,
-    written: Written,
+    which: Case,
+    readonly folder: string,
+    readonly written: Written,
     private readonly backend: Backend,
   ) {
-    ({
-      fingerprint: this.fingerprint,
-      info: this.info,
-      manifest: this.manifest,
-      draws: this.draws,
-    } = written);
+    this.case = which;
+    this.forRunner = RunnerCase.parse({ ...which, folder });
+    this.manifest = written.manifest;
   }
 
   /** Rejects with InvalidReference, which is best known before the device does any work. */
@@ -101,7 +100,7 @@ export class Oracle {
   }
 
   private path(name: string): string {
-    return join(this.key.folder, name);
+    return join(this.folder, name);
   }
 
   private async openMeters(precision: Precision): Promise<OutputMeter[]> {
@@ -137,35 +136,28 @@ function unmeasured(header: OutputHeader, defect: OutputStatistics["defect"]): O
 
 function defectOf(expected: OutputHeader, actual?: OutputHeader): OutputStatistics["defect"] {
   if (!actual) return { kind: "missing", count: 1, detail: "the device did not give it" };
-  if (actual.shape.join() !== expected.shape.join()) {
-    return {
-      kind: "shape",
-      count: 1,
-      detail: `its shape is [${actual.shape}], not [${expected.shape}]`,
-    };
-  }
-  if (actual.dtype !== expected.dtype) {
-    return {
-      kind: "dtype",
-      count: 1,
-      detail: `its dtype is ${actual.dtype}, not ${expected.dtype}`,
-    };
+  for (const kind of ["shape", "dtype"] as const) {
+    const [is, should] = [actual, expected].map((h) =>
+      kind === "shape" ? `[${h.shape}]` : h.dtype,
+    );
+    if (is !== should) return { kind, count: 1, detail: `its ${kind} is ${is}, not ${should}` };
   }
   return undefined;
 }
 
 export async function consultOracle(
   workspace: Workspace,
-  { workload, variant }: Omit<CaseKey, "folder">,
+  which: Case,
   onLoaded: (info: ModelInfo) => void,
 ): Promise<Oracle> {
   const { cache, conditions, toolchain } = workspace.machine;
   const { model, settings } = workspace;
-  const { backend, precisions, inputs, fresh } = settings;
+  const { backend, precisions, inputs, fresh, allowRemoteCode, allowPickle } = settings;
   const arithmetic = {
     precisions,
     functionErrors: injectedFunctionErrors(conditions.canary.functionErrors, backend),
-    tpuFunctionErrors: backend === "cpu" && workload === "forward" ? TPU_FUNCTION_ERRORS : {},
+    tpuFunctionErrors:
+      backend === "cpu" && which.workload === DEFAULT_WORKLOAD ? TPU_FUNCTION_ERRORS : {},
     roundsVectorProducts: conditions.canary.roundsVectorProducts ?? false,
   };
   // A reference never touches TorchTPU, so it outlives a change to it.
@@ -173,14 +165,8 @@ export async function consultOracle(
   const cacheKey = [
     [conditions.harness, conditions.python, conditions.machine.cpu, packages],
     [toolchain.installationStamp, runtimeVariables()],
-    [
-      workspace.job.model.key,
-      model.kind,
-      model.revision,
-      settings.allowRemoteCode,
-      settings.allowPickle,
-    ],
-    [workload, variant, arithmetic, inputs],
+    [workspace.job.subject.key, model.kind, model.revision, which, arithmetic],
+    [inputs, allowRemoteCode, allowPickle],
   ];
   // A script's revision does not cover what it imports or reads, and it is being edited.
   const cacheable = model.kind !== "script";
@@ -189,39 +175,33 @@ export async function consultOracle(
     const { written, seal } = known.value;
     workspace.dependencies.add({ ...seal, modules: [], inherited: [] });
     onLoaded(written.info);
-    return new Oracle({ workload, variant, folder: known.folder }, written, backend);
+    return new Oracle(which, known.folder, written, backend);
   }
 
-  const key = { workload, variant, folder: await workspace.newFolder() };
-  const written = await workspace.using(
-    { role: "host" },
-    async ({ runner, loaded }): Promise<Written> => {
-      onLoaded(loaded.info);
-      const prepared = await runner.request("prepare", { case: key }, workspace.onHost("reference"));
-      const draws = prepared.draws ? await recordDraws(workspace, key) : undefined;
-      const request = { case: key, ...arithmetic, deviceDraws: draws === "device" };
-      const manifest = await runner.request("reference", request, workspace.onHost("reference"));
-      return { ...loaded, manifest, draws };
-    },
-  );
+  const key = RunnerCase.parse({ ...which, folder: await workspace.newFolder() });
+  const options = workspace.onHost("reference");
+  const written: Written = await workspace.using({ role: "host" }, async ({ group, loaded }) => {
+    onLoaded(loaded.info);
+    const prepared = await group.request("prepare", { case: key }, options);
+    const draws = prepared.draws ? await recordDraws(workspace, key) : undefined;
+    const request = { case: key, ...arithmetic, deviceDraws: draws === "device" };
+    return { ...loaded, draws, manifest: await group.request("reference", request, options) };
+  });
   // The device's draws are TorchTPU's work.
   const seal = cacheable && !written.draws ? await workspace.dependencies.seal() : undefined;
   if (seal) {
     const files = (await readdir(key.folder)).map((name) => [name, join(key.folder, name)]);
     await cache.put("references", cacheKey, { written, seal }, Object.fromEntries(files));
   }
-  return new Oracle(key, written, backend);
+  return new Oracle(which, key.folder, written, backend);
 }
 
 /** Where the device cannot finish, the reference draws its own, and each cell meets the cause. */
-async function recordDraws(workspace: Workspace, key: CaseKey): Promise<Completion["draws"]> {
+async function recordDraws(workspace: Workspace, key: RunnerCase): Promise<Completion["draws"]> {
   const [precision = "medium"] = workspace.settings.precisions;
-  const recording = workspace.using({ role: "device" }, ({ runner }) =>
-    runner.request(
-      "recordDraws",
-      { case: key, mode: "strict", precision },
-      workspace.onHost("execute"),
-    ),
+  const request = { case: key, mode: "strict", precision } as const;
+  const recording = workspace.using({ role: "device" }, ({ group }) =>
+    group.request("recordDraws", request, workspace.onHost("execute")),
   );
   return (await unlessFailed(recording)) ? "device" : "own";
 }

@@ -1,22 +1,23 @@
 import { existsSync } from "node:fs";
 import { readdir, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { commandLine } from "../../lib/shell.js";
+import { orFailure, RunnerFailure, unlessFailed } from "../../machine/failure.js";
+import type { Machine } from "../../machine/machine.js";
 import type { Blame, CellResult } from "../../protocol/results.js";
-import type { Reply } from "../../protocol/runner.js";
-import { Runner, RunnerFailure } from "../../machine/runner.js";
+import type { Reply, Rule } from "../../protocol/runner.js";
 import { outcomeOf } from "../shared/outcome.js";
 import type { CellExecutor } from "./cell-executor.js";
-import type { Machine } from "../../machine/machine.js";
-import { orFailure, unlessFailed, type Workspace } from "./workspace.js";
+import type { Workspace } from "./workspace.js";
 
 /** A folder to attach to a bug report: the op or module, its inputs, the versions and a command. */
 export async function keepReproducer(
-  device: CellExecutor,
+  executor: CellExecutor,
   cell: CellResult,
   blame: Blame,
-  limits: { factor: number; floor: number },
+  rule: Rule,
 ): Promise<void> {
-  const { workspace } = device;
+  const { workspace } = executor;
   const folder = await workspace.newFolder();
   if (cell.reason !== "cpu-fallback") {
     const what = {
@@ -24,8 +25,8 @@ export async function keepReproducer(
       sources: [...workspace.dependencies.modules],
       lower: cell.reason === "mismatch",
     };
-    const request = { ...device.request(cell), ...limits, ...what, folder };
-    await unlessFailed(device.ask("reproduce", request, workspace.onHost("execute")));
+    const request = { ...executor.request(cell), rule, ...what, folder };
+    await unlessFailed(executor.ask("reproduce", request, workspace.onHost("execute")));
   }
   const { packages, python, backend, deviceKind, environment } = workspace.machine.conditions;
   const versions = { backend, deviceKind, python, packages, environment };
@@ -41,10 +42,6 @@ export async function keepReproducer(
   }
 }
 
-function quoted(word: string): string {
-  return /^[\w./@:-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
-}
-
 function readme(
   { job, model }: Workspace,
   cell: CellResult,
@@ -52,7 +49,7 @@ function readme(
   isolated: boolean,
 ): string {
   const { seed, batch, length, file } = job.settings.inputs;
-  const pinned = job.model.source.kind === "hub" ? `@${model.revision?.split("+")[0]}` : "";
+  const pinned = job.subject.source.kind === "hub" ? `@${model.revision?.split("+")[0]}` : "";
   const flags = {
     workloads: cell.workload,
     modes: cell.mode,
@@ -62,9 +59,6 @@ function readme(
     length,
     inputs: file?.path,
   };
-  const words = Object.entries(flags).flatMap(([name, value]) =>
-    value === undefined ? [] : [`--${name}`, String(value)],
-  );
   const alone = [
     "In this folder, on a TPU:",
     "    python repro.py",
@@ -73,13 +67,13 @@ function readme(
     "",
   ];
   return [
-    `${job.model.id} fails with ${cell.reason} in ${blame.cell}.`,
+    `${job.subject.id} fails with ${cell.reason} in ${blame.cell}.`,
     cell.message,
     blame.summary,
     "",
     ...(isolated ? alone : []),
     "The whole model:",
-    `    tpucheck check ${[job.model.id + pinned, ...words].map(quoted).join(" ")}`,
+    `    ${commandLine(["tpucheck", "check", job.subject.id + pinned], flags)}`,
     "",
   ].join("\n");
 }
@@ -91,13 +85,9 @@ export async function runReproducer(
   timeoutSeconds: number,
   signal: AbortSignal,
 ): Promise<Reply<"runReproducer">> {
-  const server = await machine.launcher.server();
-  const log = join(server.scratch, "reproducer.log");
-  const runner = await Runner.start(server, { role: "device", log, reusePrograms: false }, signal);
-  const reply = await orFailure(
-    runner.request("runReproducer", { folder }, { stage: "execute", timeoutSeconds }),
-  );
-  await runner.stop();
+  const group = await machine.launcher.launch({ role: "device" }, signal);
+  const options = { stage: "execute", timeoutSeconds } as const;
+  const reply = await orFailure(group.requestAndStop("runReproducer", { folder }, options));
   if (!(reply instanceof RunnerFailure)) return reply;
   if (outcomeOf(reply, "device").status !== "fail") throw reply;
   return { passed: false, message: reply.message };

@@ -1,18 +1,18 @@
 // Whole results, reused only while nothing that could change them has changed.
 import { join } from "node:path";
 import { z } from "zod";
-import type { LocalModel } from "../../sources/hub/materialize.js";
-import type { Job } from "../../protocol/job.js";
-import { Artifact, ModelResult } from "../../protocol/results.js";
 import { runtimeVariables } from "../../machine/environment.js";
-import { isIntact, Seal } from "../shared/dependencies.js";
 import type { Machine } from "../../machine/machine.js";
-import { isSettled } from "./tpu-fit.js";
+import type { Job } from "../../protocol/job.js";
+import { Artifact, Result } from "../../protocol/results.js";
+import type { LocalModel } from "../../sources/hub/materialize.js";
+import { isIntact, Seal } from "../shared/dependencies.js";
 import type { Findings } from "./cases.js";
+import { isSettled } from "./tpu-fit.js";
 import type { Workspace } from "./workspace.js";
 
 const Entry = z.object({
-  findings: ModelResult.pick({ info: true, graph: true, tpuCompile: true, cells: true }).extend({
+  findings: Result.pick({ info: true, graph: true, tpuCompile: true, cells: true }).extend({
     functionError: z.number().optional(),
   }),
   artifacts: z.array(Artifact.pick({ kind: true, name: true })),
@@ -24,39 +24,14 @@ export interface Recalled {
   artifacts: Workspace["artifacts"];
 }
 
-function keyOf(
-  { conditions, toolchain }: Machine,
-  { model: spec, settings }: Job,
-  model: LocalModel,
-): unknown {
-  const {
-    modes,
-    precisions,
-    workloads,
-    inputs,
-    tpuTargets,
-    allowRemoteCode,
-    allowPickle,
-    timeoutSeconds,
-  } = settings;
+function keyOf(machine: Machine, { subject, settings }: Job, model: LocalModel): unknown {
+  // All else counts, so that a setting added later cannot be forgotten.
+  const { performance, profile, fresh, reuseResults, errorBudget, ...deciding } = settings;
+  const place = model.kind === "script" ? [model.location, process.cwd()] : "";
   return [
-    [conditions, toolchain.installationStamp, runtimeVariables()],
-    [
-      spec.key,
-      model.kind,
-      model.revision,
-      model.kind === "script" ? [model.location, process.cwd()] : "",
-    ],
-    [
-      modes,
-      precisions,
-      workloads,
-      inputs,
-      tpuTargets,
-      allowRemoteCode,
-      allowPickle,
-      timeoutSeconds,
-    ],
+    [machine.conditions, machine.toolchain.installationStamp, runtimeVariables()],
+    [subject.key, model.kind, model.revision, place],
+    { ...deciding, hubCacheBytes: undefined },
   ];
 }
 
@@ -92,10 +67,6 @@ export async function keepResult(
     seal,
   };
   const sources = Object.fromEntries(artifacts.map(({ path }, index) => [String(index), path]));
-  await workspace.machine.cache.put(
-    "results",
-    keyOf(workspace.machine, workspace.job, workspace.model),
-    entry,
-    sources,
-  );
+  const { machine, job, model } = workspace;
+  await machine.cache.put("results", keyOf(machine, job, model), entry, sources);
 }

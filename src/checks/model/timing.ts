@@ -1,17 +1,20 @@
 import { join } from "node:path";
+import { fileDigest } from "../../machine/content-cache.js";
+import { orFailure, RunnerFailure, unlessFailed } from "../../machine/failure.js";
 import type { CellTiming, ModelPerformance } from "../../protocol/performance.js";
 import type { CellResult } from "../../protocol/results.js";
 import type { Reply } from "../../protocol/runner.js";
 import { type CellKey, cellId } from "../../protocol/vocabulary.js";
-import { RunnerFailure } from "../../machine/runner.js";
-import { fileDigest } from "../../machine/content-cache.js";
+import { DEFAULT_VARIANT } from "../../protocol/workloads.js";
 import { CellExecutor } from "./cell-executor.js";
 import type { Oracle } from "./oracle.js";
-import { orFailure, unlessFailed, type Workspace } from "./workspace.js";
+import type { Workspace } from "./workspace.js";
 
 /** The ladder of modes at the cheapest level, and the other levels in the fastest mode. */
 export function cellsToTime(cells: CellResult[]): CellKey[] {
-  const passed = cells.filter(({ status, variant }) => status === "pass" && variant === "default");
+  const passed = cells.filter(
+    ({ status, variant }) => status === "pass" && variant === DEFAULT_VARIANT,
+  );
   const ladder = (["strict", "fuse", "compile"] as const).filter((m) =>
     passed.some((c) => c.mode === m),
   );
@@ -63,16 +66,16 @@ export function summarizeTiming(cell: CellKey, reply: Reply<"time">): CellTiming
 /** Times cells of one case, in a process that has the machine to itself. */
 export async function timeCells(
   workspace: Workspace,
-  reference: Oracle,
+  oracle: Oracle,
   cells: CellKey[],
   flops: number | undefined,
 ): Promise<ModelPerformance> {
-  const dtype = reference.key.workload === "bfloat16" ? "bfloat16" : "float32";
+  const { dtype } = oracle.case;
   const timed: CellTiming[] = [];
   const untimed: NonNullable<ModelPerformance["untimed"]> = [];
-  const device = new CellExecutor(workspace, reference, true);
+  const executor = new CellExecutor(workspace, oracle, true);
   const alone = async <T>(work: () => Promise<T>): Promise<T> => {
-    await device.ask("reserve", { alone: true });
+    await executor.ask("reserve", { alone: true });
     return work();
   };
   try {
@@ -81,8 +84,8 @@ export async function timeCells(
         ? join(await workspace.newFolder(), "trace.json")
         : undefined;
       const changeShape = cell.precision === cells[0]?.precision && cell.mode !== "export";
-      const request = { ...device.request(cell), changeShape, profileFile };
-      const reply = await orFailure(alone(() => device.ask("time", request)));
+      const request = { ...executor.request(cell), changeShape, profileFile };
+      const reply = await orFailure(alone(() => executor.ask("time", request)));
       if (reply instanceof RunnerFailure) {
         untimed.push({ ...cell, message: reply.message });
         continue;
@@ -100,10 +103,12 @@ export async function timeCells(
       }
       timed.push(timing);
     }
-    const onCpu = await unlessFailed(alone(() => device.ask("timeOnCpu", { case: reference.key })));
+    const onCpu = await unlessFailed(
+      alone(() => executor.ask("timeOnCpu", { case: oracle.forRunner })),
+    );
     const cpuBaselineMs = onCpu && quantile(onCpu.samplesMs, 0.5);
-    return { shape: reference.manifest.inputs, dtype, cpuBaselineMs, cells: timed, untimed };
+    return { shape: oracle.manifest.inputs, dtype, cpuBaselineMs, cells: timed, untimed };
   } finally {
-    await device.stop();
+    await executor.stop();
   }
 }

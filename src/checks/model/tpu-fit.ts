@@ -1,62 +1,49 @@
 // Whether a model's graph compiles for real TPUs, and fits in their memory.
+
 import { join } from "node:path";
-import { TpuCompile } from "../../protocol/performance.js";
-import type { CaseKey, Reply } from "../../protocol/runner.js";
-import type { TpuTarget, Workload } from "../../protocol/vocabulary.js";
+import { fileDigest } from "../../machine/content-cache.js";
 import { runtimeVariables } from "../../machine/environment.js";
-import { type Runner, RunnerFailure } from "../../machine/runner.js";
+import { orFailure, RunnerFailure, unlessFailed } from "../../machine/failure.js";
+import type { RunnerGroup } from "../../machine/runner-group.js";
+import { TpuCompile } from "../../protocol/performance.js";
+import { type Reply, RunnerCase } from "../../protocol/runner.js";
+import type { TpuTarget } from "../../protocol/vocabulary.js";
+import { type Case, casesOf, DEFAULT_WORKLOAD } from "../../protocol/workloads.js";
 import { CHIPS } from "../../tpu-compiler/chips.js";
 import { compileForTpu } from "../../tpu-compiler/compile.js";
 import { outcomeOf } from "../shared/outcome.js";
-import { fileDigest } from "../../machine/content-cache.js";
-import { orFailure, type Workspace } from "./workspace.js";
+import type { Workspace } from "./workspace.js";
 
 /** TorchTPU tries a program that was refused again and again, in smaller pieces. */
 const MOST_PROGRAMS_ASKED_ABOUT = 3;
 
 export interface Lowered {
-  workload: Workload;
+  which: Case;
   file: string;
   reply: Reply<"graph"> | RunnerFailure;
 }
 
-/** The runner must not be used again: it has compiled a stub under the real program's name. */
+/** The group must not be used again: it has compiled a stub under the real program's name. */
 export async function lower(
   workspace: Workspace,
-  runner: Promise<Runner>,
-  key: CaseKey,
+  group: Promise<RunnerGroup>,
+  { case: which, folder }: { case: Case; folder: string },
 ): Promise<Lowered> {
   const file = join(await workspace.newFolder(), "graph.mlir");
   const [precision = "medium"] = workspace.settings.precisions;
-  const request = { case: key, precision, file };
-  const reply = await orFailure(
-    runner.then((r) => r.request("graph", request, workspace.onHost("export"))),
-  );
-  return { workload: key.workload, file, reply };
-}
-
-/** An exported training step would hold the forward pass only, and so understate the memory. */
-export function isCompilable({ workload, variant }: Omit<CaseKey, "folder">): boolean {
-  return workload !== "train" && variant !== "dynamic";
+  const request = { case: RunnerCase.parse({ ...which, folder }), precision, file };
+  const asking = group.then((each) => each.request("graph", request, workspace.onHost("export")));
+  return { which, file, reply: await orFailure(asking) };
 }
 
 /** From the config alone, at full size, for a model whose weights are absent or too large. */
 export async function compileWeightless(workspace: Workspace): Promise<TpuCompile[]> {
   const results: TpuCompile[] = [];
-  const chosen = workspace.settings.workloads.filter((w) => w === "forward" || w === "bfloat16");
-  for (const workload of chosen) {
-    const runner = workspace
-      .start({ role: "device", weightless: true })
-      .then((started) => started.runner);
-    const lowered = await lower(workspace, runner, {
-      workload,
-      variant: "default",
-      folder: workspace.folder,
-    });
-    await runner.then(
-      (started) => workspace.retire(started),
-      () => {},
-    );
+  for (const which of casesOf(workspace.settings.workloads)) {
+    if (which.compilesFrom !== "config") continue;
+    const group = workspace.start({ role: "device", weightless: true }).then(({ group }) => group);
+    const lowered = await lower(workspace, group, { case: which, folder: workspace.folder });
+    await unlessFailed(group.then((started) => workspace.retire(started)));
     results.push(...(await compileLowered(workspace, lowered)));
   }
   return results;
@@ -64,62 +51,56 @@ export async function compileWeightless(workspace: Workspace): Promise<TpuCompil
 
 export async function compileLowered(
   workspace: Workspace,
-  { workload, file, reply }: Lowered,
+  { which: { workload, dtype }, file, reply }: Lowered,
 ): Promise<TpuCompile[]> {
-  const shape = reply instanceof RunnerFailure ? "unknown" : reply.inputs;
-  const holdsFor = { workload, shape, dtype: workload === "bfloat16" ? "bfloat16" : "float32" };
-  const failure =
-    reply instanceof RunnerFailure
-      ? reply
-      : reply.notLowered &&
-        RunnerFailure.raised(reply.notLowered, "export", workspace.settings.backend);
-  const results: TpuCompile[] = [];
-  for (const target of workspace.settings.tpuTargets) {
-    if (failure) {
-      const { status, reason, message } = outcomeOf(failure, "device");
-      // The compiler never saw the graph, so this says nothing of the target.
-      const outcome = { status: status === "fail" ? "skip" : status, reason, message } as const;
-      results.push({ target, ...holdsFor, ...outcome, hbmCapacityBytes: CHIPS[target].hbmBytes });
-    } else {
-      results.push(...(await compileOnce(workspace, file, target, holdsFor)));
-    }
-  }
-  return results;
+  const { tpuTargets, backend } = workspace.settings;
+  const broke = reply instanceof RunnerFailure;
+  const holdsFor = { workload, dtype, shape: broke ? "unknown" : reply.inputs };
+  const failure = broke
+    ? reply
+    : reply.notLowered && RunnerFailure.raised(reply.notLowered, "export", backend);
+  if (!failure) return compileOnce(workspace, file, tpuTargets, holdsFor);
+  const { status, reason, message } = outcomeOf(failure, "device");
+  // The compiler never saw the graph, so this says nothing of the target.
+  const outcome = {
+    ...holdsFor,
+    status: status === "fail" ? "skip" : status,
+    reason,
+    message,
+  } as const;
+  return tpuTargets.map((target) => ({
+    target,
+    ...outcome,
+    hbmCapacityBytes: CHIPS[target].hbmBytes,
+  }));
 }
 
 async function compileOnce(
   workspace: Workspace,
   program: string,
-  target: TpuTarget,
+  targets: TpuTarget[],
   holdsFor: Pick<TpuCompile, "workload" | "shape" | "dtype">,
 ): Promise<TpuCompile[]> {
-  const { cache, conditions, toolchain } = workspace.machine;
-  const { harness, packages } = conditions;
-  const key = [
-    harness,
-    packages.libtpu,
-    runtimeVariables(),
-    await fileDigest(program),
-    target,
-    holdsFor,
-  ];
+  const { machine, settings, signal } = workspace;
+  const { cache, conditions, toolchain } = machine;
+  const compiler = [conditions.harness, conditions.packages.libtpu, runtimeVariables()];
+  const key = [compiler, await fileDigest(program), holdsFor];
+  const results = new Map<TpuTarget, TpuCompile>();
   // Compile time is a cold measurement, which no cache may serve.
-  const reuse = !workspace.settings.fresh && !workspace.settings.performance;
-  const known = reuse ? await cache.get("tpu-compiles", key, TpuCompile.array()) : undefined;
-  if (known) return known.value;
-  const results = await workspace.apartFromTimings(() =>
-    compileForTpu({
-      ...holdsFor,
-      program,
-      targets: [target],
-      libtpu: toolchain.libtpu,
-      client: toolchain.tpuClient,
-      signal: workspace.signal,
-      timeoutMs: workspace.onHost("compile").timeoutSeconds * 1000,
-    }),
-  );
-  if (results.every(isSettled)) await cache.put("tpu-compiles", key, results);
-  return results;
+  for (const target of settings.fresh || settings.performance ? [] : targets) {
+    const known = await cache.get("tpu-compiles", [key, target], TpuCompile);
+    if (known) results.set(target, known.value);
+  }
+  const missing = targets.filter((target) => !results.has(target));
+  const timeoutMs = workspace.onHost("compile").timeoutSeconds * 1000;
+  const { libtpu, tpuClient: client } = toolchain;
+  const options = { ...holdsFor, program, targets: missing, libtpu, client, signal, timeoutMs };
+  const compile = (): Promise<TpuCompile[]> => compileForTpu(options);
+  for (const result of missing.length > 0 ? await workspace.apartFromTimings(compile) : []) {
+    results.set(result.target, result);
+    if (isSettled(result)) await cache.put("tpu-compiles", [key, result.target], result);
+  }
+  return targets.flatMap((target) => results.get(target) ?? []);
 }
 
 /** What the real TPU compiler says against any of these programs, which the CPU plugin could not take. */
@@ -128,9 +109,9 @@ export async function tpuRefusalOf(
   programs: string[],
 ): Promise<string | undefined> {
   const [target = "v6e"] = workspace.settings.tpuTargets;
-  const holdsFor = { workload: "forward", shape: "", dtype: "" } as const;
+  const holdsFor = { workload: DEFAULT_WORKLOAD, shape: "", dtype: "" };
   for (const program of programs.slice(0, MOST_PROGRAMS_ASKED_ABOUT)) {
-    const [result] = await compileOnce(workspace, program, target, holdsFor);
+    const [result] = await compileOnce(workspace, program, [target], holdsFor);
     // A larger chip may hold what this one cannot.
     if (result?.status === "fail" && result.reason !== "too-large") return result.message;
   }

@@ -1,24 +1,27 @@
 import { mkdir, mkdtemp, rm } from "node:fs/promises";
 import { join } from "node:path";
-import type { LocalModel } from "../../sources/hub/materialize.js";
-import type { Job, JobSettings } from "../../protocol/job.js";
+import { unlessFailed } from "../../machine/failure.js";
+import type { Machine } from "../../machine/machine.js";
+import type { RequestOptions } from "../../machine/runner.js";
+import type { RunnerGroup } from "../../machine/runner-group.js";
+import type { Job, JobSettings, ModelSpec } from "../../protocol/job.js";
 import type { Artifact } from "../../protocol/results.js";
 import type { Reply, Requests } from "../../protocol/runner.js";
 import type { Stage } from "../../protocol/vocabulary.js";
-import { type RequestOptions, Runner, RunnerFailure } from "../../machine/runner.js";
+import type { LocalModel } from "../../sources/hub/materialize.js";
 import { Dependencies } from "../shared/dependencies.js";
-import type { Machine } from "../../machine/machine.js";
 
 /** A short --timeout is meant for a cell, not for reading weights from disk. */
 const SHORTEST_HOST_TIMEOUT_SECONDS = 30;
 
-export interface LoadedRunner {
-  runner: Runner;
+export interface LoadedGroup {
+  group: RunnerGroup;
   loaded: Reply<"load">;
 }
 
-export interface RunnerChoice {
+export interface GroupChoice {
   role: "host" | "device";
+  ranks?: number;
   /** Compile everything anew, as a second opinion or a cold timing must. */
   cold?: boolean;
   weightless?: boolean;
@@ -27,12 +30,12 @@ export interface RunnerChoice {
 /** One job's scratch folder, runners and artifacts. Closing it leaves nothing behind. */
 export class Workspace {
   readonly artifacts: (Pick<Artifact, "kind" | "name"> & { path: string })[] = [];
-  private readonly runners = new Set<Runner>();
+  private readonly groups = new Set<RunnerGroup>();
   private folders = 0;
 
   private constructor(
     readonly machine: Machine,
-    readonly job: Job,
+    readonly job: Job<ModelSpec>,
     readonly model: LocalModel,
     readonly folder: string,
     readonly signal: AbortSignal,
@@ -41,7 +44,7 @@ export class Workspace {
 
   static async open(
     machine: Machine,
-    job: Job,
+    job: Job<ModelSpec>,
     model: LocalModel,
     signal: AbortSignal,
   ): Promise<Workspace> {
@@ -74,42 +77,40 @@ export class Workspace {
     return folder;
   }
 
-  /** A new process with the model loaded. */
-  async start({ role, cold, weightless }: RunnerChoice): Promise<LoadedRunner> {
-    const server = await this.machine.launcher.server();
-    const reusePrograms = !cold && !this.settings.fresh;
-    const runner = await Runner.start(server, { role, log: this.log, reusePrograms }, this.signal);
-    this.runners.add(runner);
+  /** New processes with the model loaded. */
+  async start({ cold, weightless, ...choice }: GroupChoice): Promise<LoadedGroup> {
+    const options = { ...choice, log: this.log, reusePrograms: !cold && !this.settings.fresh };
+    const group = await this.machine.launcher.launch(options, this.signal);
+    this.groups.add(group);
     try {
       const request = { ...this.loadRequest(), weightless };
-      return { runner, loaded: await runner.request("load", request, this.onHost("load")) };
+      return { group, loaded: await group.request("load", request, this.onHost("load")) };
     } catch (error) {
-      await this.retire(runner);
+      await this.retire(group);
       throw error;
     }
   }
 
-  async retire(runner: Runner): Promise<void> {
-    const canAnswer = runner.alive && !this.signal.aborted;
-    const asking = canAnswer ? runner.request("dependencies", {}, this.onHost("load")) : undefined;
+  async retire(group: RunnerGroup): Promise<void> {
+    const canAnswer = group.alive && !this.signal.aborted;
+    const asking = canAnswer ? group.request("dependencies", {}, this.onHost("load")) : undefined;
     this.dependencies.add(asking && (await unlessFailed(asking)));
-    await runner.stop();
-    this.runners.delete(runner);
+    await group.stop();
+    this.groups.delete(group);
   }
 
-  async using<T>(choice: RunnerChoice, work: (started: LoadedRunner) => Promise<T>): Promise<T> {
+  async using<T>(choice: GroupChoice, work: (started: LoadedGroup) => Promise<T>): Promise<T> {
     const started = await this.start(choice);
     try {
       return await work(started);
     } finally {
-      await this.retire(started.runner);
+      await this.retire(started.group);
     }
   }
 
   /** For heavy work outside any runner, which must not overlap another job's timing either. */
   async apartFromTimings<T>(work: () => Promise<T>): Promise<T> {
-    const options = { role: "host", log: this.log, reusePrograms: false } as const;
-    const holder = await Runner.start(await this.machine.launcher.server(), options, this.signal);
+    const holder = await this.machine.launcher.launch({ role: "host" }, this.signal);
     try {
       await holder.request("reserve", { alone: false }, this.onHost("compile"));
       return await work();
@@ -119,7 +120,7 @@ export class Workspace {
   }
 
   async close(): Promise<void> {
-    await Promise.all([...this.runners].map((runner) => runner.stop()));
+    await Promise.all([...this.groups].map((group) => group.stop()));
     await rm(this.folder, { recursive: true, force: true });
   }
 
@@ -127,22 +128,7 @@ export class Workspace {
     const { kind, location, baseLocation } = this.model;
     const { allowRemoteCode, allowPickle, inputs } = this.settings;
     const { file, ...sizes } = inputs;
-    const source = { kind, location, baseLocation, key: this.job.model.key };
+    const source = { kind, location, baseLocation, key: this.job.subject.key };
     return { ...source, ...sizes, allowRemoteCode, allowPickle, inputsFile: file?.path };
-  }
-}
-
-/** For extras, such as blame, whose failure must not cost a model its verdict. */
-export async function unlessFailed<T>(work: Promise<T>): Promise<T | undefined> {
-  const result = await orFailure(work);
-  return result instanceof RunnerFailure ? undefined : result;
-}
-
-export async function orFailure<T>(work: Promise<T>): Promise<T | RunnerFailure> {
-  try {
-    return await work;
-  } catch (error) {
-    if (error instanceof RunnerFailure) return error;
-    throw error;
   }
 }

@@ -1,8 +1,8 @@
 // What a model's runners imported and read, and whether all of it is still as it was.
 import { readdir, stat } from "node:fs/promises";
 import { z } from "zod";
-import type { Reply } from "../../protocol/runner.js";
 import { digest, fileDigest } from "../../machine/content-cache.js";
+import type { Reply } from "../../protocol/runner.js";
 
 /** Kept beside a cached value, which serves only while the digest holds. */
 export const Seal = z.object({

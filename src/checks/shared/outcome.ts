@@ -1,6 +1,6 @@
+import type { RunnerFailure } from "../../machine/failure.js";
 import type { Breakdown } from "../../protocol/facts.js";
 import type { CellResult } from "../../protocol/results.js";
-import type { RunnerFailure } from "../../machine/runner.js";
 import { attribute } from "../../verdict/attribute.js";
 
 export type CellOutcome = Omit<CellResult, "workload" | "variant" | "mode" | "precision">;

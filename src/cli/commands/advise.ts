@@ -84,7 +84,7 @@ export function register(program: Command, context: CliContext): void {
         const settings = { ...planned, backend: machine.conditions.backend };
         const advice = await advise(
           machine,
-          { version: 1, runId: "advise", model, settings },
+          { version: 1, runId: "advise", subject: model, settings },
           context.signal,
         );
         context.out(

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { oneLine } from "../../lib/text.js";
-import { loadConfig, ServeOptions } from "../../sweep/config.js";
 import type { ServeSettings } from "../../server/serve.js";
+import { loadConfig, ServeOptions } from "../../sweep/config.js";
 import type { CliContext } from "../context.js";
 import {
   dataOption,

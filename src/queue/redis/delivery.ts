@@ -3,15 +3,8 @@ import { type Job as QueuedJob, WaitingError } from "bullmq";
 import type { Checker } from "../../protocol/checker.js";
 import { messageOf, UsageError } from "../../protocol/errors.js";
 import type { Job } from "../../protocol/job.js";
-import type { Attempt, ModelResult } from "../../protocol/results.js";
-import {
-  environmentError,
-  environmentFault,
-  MAX_TRIES,
-  runJob,
-  runProbes,
-  startAttempt,
-} from "../attempt.js";
+import type { Attempt, Result } from "../../protocol/results.js";
+import { environmentError, environmentFault, MAX_TRIES, runJob, startAttempt } from "../attempt.js";
 import { Channel } from "./channel.js";
 import type { Link } from "./link.js";
 import type { Activity, RunEvent, Task } from "./messages.js";
@@ -60,9 +53,7 @@ export class Delivery {
     try {
       if (restMs > 0) await sleep(restMs, undefined, { signal });
       signal.throwIfAborted();
-      if (this.task.kind === "model") await this.judge(this.task.job);
-      else
-        await this.answer({ type: "probes", probes: await runProbes(this.setup.checker, signal) });
+      await this.attempt(this.task.job);
     } catch (error) {
       if (this.stopReason) return this.windUp(this.stopReason);
       await this.link.briefly(() => this.endAttempt("retried", messageOf(error)));
@@ -70,8 +61,8 @@ export class Delivery {
     }
   }
 
-  private async judge(job: Job): Promise<void> {
-    const { key, id } = job.model;
+  private async attempt(job: Job): Promise<void> {
+    const { key, id } = job.subject;
     const attempt = startAttempt(this.setup.name);
     this.open = { key, attempt };
     await this.guard(this.channel.post({ type: "attempt", key, attempt }));
@@ -86,7 +77,7 @@ export class Delivery {
     this.setup.log(`${id}: ${[result.status, result.reason].join(" ").trim()}`);
   }
 
-  private async resultOf(job: Job): Promise<ModelResult> {
+  private async resultOf(job: Job): Promise<Result> {
     let admitted: Job;
     try {
       admitted = this.setup.admit(job);
@@ -98,7 +89,7 @@ export class Delivery {
       signal: this.controller.signal,
       saveArtifact: (path) => sendArtifact(this.channel, path, this.guard),
       onProgress: (progress) => {
-        this.activity = { runId: job.runId, key: job.model.key, progress };
+        this.activity = { runId: job.runId, key: job.subject.key, progress };
       },
     });
     const fault = environmentFault(result);
@@ -117,8 +108,7 @@ export class Delivery {
   }
 
   private async windUp(reason: StopReason): Promise<void> {
-    const what = this.task.kind === "model" ? this.task.job.model.id : "probes";
-    this.setup.log(`${what}: stopped, because the job ${reason}`);
+    this.setup.log(`${this.task.job.subject.id}: stopped, because the job ${reason}`);
     if (reason === "was cancelled") return;
     if (reason === "was handed back") {
       await this.link.briefly(async () => {

@@ -1,5 +1,5 @@
 import { EnvironmentError } from "../../protocol/errors.js";
-import { brokenProbes, GIVEN_UP } from "../attempt.js";
+import { GIVEN_UP } from "../attempt.js";
 import { incompatibility } from "../compatibility.js";
 import { Detached, type RunSink } from "../work-queue.js";
 import { Channel } from "./channel.js";
@@ -14,7 +14,7 @@ const INSPECT_MS = 1000;
 
 class NoWorker extends EnvironmentError {}
 
-/** Sends one run's jobs out and collects the answers, until every model has one. */
+/** Sends one run's jobs out and collects the answers, until every subject has one. */
 export class Dispatch {
   private readonly board: TaskBoard;
   private readonly guard: Guard;
@@ -40,7 +40,7 @@ export class Dispatch {
   }
 
   private get finished(): boolean {
-    return this.sink.pending.size === 0 && !this.sink.needsProbes;
+    return this.sink.pending.size === 0;
   }
 
   /** While workers may still answer, the channel stays open for whoever resumes the run. */
@@ -92,8 +92,7 @@ export class Dispatch {
 
   private giveUp({ key, reason }: FailedTask): void {
     const message = reason.includes("stalled") ? GIVEN_UP : `The queue gave up: ${reason}`;
-    if (key) this.sink.recordLost(key, message);
-    else if (this.sink.needsProbes) this.sink.recordProbes(brokenProbes(message));
+    this.sink.recordLost(key, message);
   }
 
   private async watchWorkers(): Promise<void> {
@@ -149,6 +148,5 @@ export class Dispatch {
   private record(event: RunEvent): void {
     if (event.type === "attempt") this.sink.recordAttempt(event.key, event.attempt);
     if (event.type === "result") this.sink.recordResult(event.key, event.result, event.attempt);
-    if (event.type === "probes") this.sink.recordProbes(event.probes);
   }
 }

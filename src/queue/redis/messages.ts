@@ -2,21 +2,17 @@ import { createHash } from "node:crypto";
 import { z } from "zod";
 import { Conditions } from "../../protocol/conditions.js";
 import { Job } from "../../protocol/job.js";
-import { Attempt, ProbeResult } from "../../protocol/results.js";
+import { Attempt } from "../../protocol/results.js";
 import { Sha256, Stage } from "../../protocol/vocabulary.js";
 import { fingerprint } from "../compatibility.js";
 
 /** Raise it when a message changes shape. A coordinator sees only workers that share it. */
-export const WIRE_VERSION = 1;
+export const WIRE_VERSION = 2;
 
 const Name = z.string().regex(/^[\w-]{1,100}$/);
-const Address = z.object({ runId: Name, channel: Name });
 
 /** The data of a BullMQ job. */
-export const Task = z.discriminatedUnion("kind", [
-  Address.extend({ kind: z.literal("model"), job: Job }),
-  Address.extend({ kind: z.literal("probes") }),
-]);
+export const Task = z.object({ runId: Name, channel: Name, job: Job });
 export type Task = z.infer<typeof Task>;
 
 /** What workers tell a coordinator, in order. */
@@ -25,7 +21,6 @@ export const RunEvent = z.discriminatedUnion("type", [
   z.object({ type: z.literal("artifact"), sha256: Sha256, chunks: z.int().nonnegative() }),
   /** The coordinator verifies the result itself, so that a bad one still ends its model. */
   z.object({ type: z.literal("result"), key: z.string(), attempt: Attempt, result: z.unknown() }),
-  z.object({ type: z.literal("probes"), probes: z.array(ProbeResult) }),
 ]);
 export type RunEvent = z.infer<typeof RunEvent>;
 
@@ -61,8 +56,6 @@ export function queueName(conditions: Conditions): string {
   return `jobs-${WIRE_VERSION}-${conditions.backend}-${fingerprint(conditions)}`;
 }
 
-/** With no key, the id of the run's probes. */
-export function taskId(channel: string, key?: string): string {
-  const model = key && createHash("sha256").update(key).digest("hex").slice(0, 24);
-  return `${channel}-${model ?? "probes"}`;
+export function taskId(channel: string, key: string): string {
+  return `${channel}-${createHash("sha256").update(key).digest("hex").slice(0, 24)}`;
 }

@@ -1,4 +1,5 @@
 import { Queue } from "bullmq";
+import { checkOf } from "../../protocol/checks.js";
 import { MAX_TRIES } from "../attempt.js";
 import { jobFor, type RunSink } from "../work-queue.js";
 import type { Channel } from "./channel.js";
@@ -12,8 +13,7 @@ const KEEP_FAILED_SECONDS = 30 * 24 * 3600;
 
 export interface FailedTask {
   id: string;
-  /** Absent for the probes. */
-  key?: string;
+  key: string;
   reason: string;
 }
 
@@ -24,8 +24,8 @@ function* batches<T>(items: readonly T[]): Iterable<T[]> {
 /** One run's jobs in the BullMQ queue that it shares with other runs. */
 export class TaskBoard {
   private readonly queue: Queue<Task>;
-  /** Model keys by task id. */
-  private readonly keys = new Map<string, string | undefined>();
+  /** Subjects' keys by task id. */
+  private readonly keys = new Map<string, string>();
 
   constructor(
     link: Link,
@@ -39,14 +39,7 @@ export class TaskBoard {
 
   /** Adding a job that is already queued changes nothing, so a resumed run may call this. */
   async submit(channel: Channel): Promise<void> {
-    const { run, pending, needsProbes } = this.sink;
-    const address = { runId: run.id, channel: channel.id };
-    const tasks: Task[] = [...pending.values()].map((model) => ({
-      ...address,
-      kind: "model",
-      job: jobFor(run, model),
-    }));
-    if (needsProbes) tasks.push({ ...address, kind: "probes" });
+    const { run, pending } = this.sink;
     const options = {
       // Smaller runs go first, so one model's check never waits for a sweep.
       priority: Math.min(run.plannedModels, LOWEST_PRIORITY),
@@ -56,12 +49,12 @@ export class TaskBoard {
       removeOnFail: { age: KEEP_FAILED_SECONDS },
     };
     this.keys.clear();
-    for (const batch of batches(tasks)) {
-      const jobs = batch.map((data) => {
-        const key = data.kind === "model" ? data.job.model.key : undefined;
-        const jobId = taskId(channel.id, key);
-        this.keys.set(jobId, key);
-        return { name: data.kind, data, opts: { ...options, jobId } };
+    for (const batch of batches([...pending.values()])) {
+      const jobs = batch.map((subject) => {
+        const jobId = taskId(channel.id, subject.key);
+        this.keys.set(jobId, subject.key);
+        const data = { runId: run.id, channel: channel.id, job: jobFor(run, subject) };
+        return { name: checkOf(subject), data, opts: { ...options, jobId } };
       });
       await this.guard(this.queue.addBulk(jobs));
     }
@@ -70,9 +63,10 @@ export class TaskBoard {
   /** Jobs that BullMQ gave up on, most often without running our code. */
   async failed(): Promise<FailedTask[]> {
     const jobs = await this.guard(this.queue.getFailed());
-    return jobs.flatMap(({ id, failedReason }) =>
-      id && this.keys.has(id) ? [{ id, key: this.keys.get(id), reason: failedReason }] : [],
-    );
+    return jobs.flatMap(({ id = "", failedReason: reason }) => {
+      const key = this.keys.get(id);
+      return key ? [{ id, key, reason }] : [];
+    });
   }
 
   async isIdle(): Promise<boolean> {
@@ -86,7 +80,7 @@ export class TaskBoard {
 
   /** Takes back the jobs that have no result. Any that stay are dropped by the next worker. */
   withdraw(): Promise<void> {
-    const open = [...this.keys].filter(([, key]) => !key || this.sink.pending.has(key));
+    const open = [...this.keys].filter(([, key]) => this.sink.pending.has(key));
     return this.remove(open.map(([id]) => id));
   }
 

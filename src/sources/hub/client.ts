@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { EnvHttpProxyAgent, fetch as request } from "undici";
 import type { HubEnvironment } from "./environment.js";
 import { HubError, networkFailure, refusalOf } from "./hub-error.js";
 
@@ -8,6 +9,11 @@ const MAX_RATE_LIMIT_WAITS = 12;
 /** The Hub's quotas reset every five minutes. */
 const MAX_WAIT_SECONDS = 310;
 const REPLY_DEADLINE_MS = 60_000;
+
+/** Reads HTTP_PROXY, HTTPS_PROXY and NO_PROXY. It warns when it is made, so it waits for need. */
+const dispatcher = Object.keys(process.env).some((name) => /^https?_proxy$/i.test(name))
+  ? new EnvHttpProxyAgent()
+  : undefined;
 
 /** Adds what @huggingface/hub leaves to its caller: retries, deadlines and the token's scope. */
 export class HubClient {
@@ -81,11 +87,13 @@ export class HubClient {
     const deadline = new AbortController();
     const timer = setTimeout(() => deadline.abort(new Error("no reply")), REPLY_DEADLINE_MS);
     try {
-      return await fetch(url, {
+      const response = await request(url, {
+        dispatcher,
         redirect: "manual",
         headers: authorised ? { ...headers, authorization: `Bearer ${token}` } : headers,
         signal: AbortSignal.any(this.signal ? [deadline.signal, this.signal] : [deadline.signal]),
       });
+      return response as Response;
     } catch (error) {
       throw networkFailure(error, url);
     } finally {

@@ -1,4 +1,4 @@
-import type { Job } from "../../protocol/job.js";
+import type { Job, ModelSpec } from "../../protocol/job.js";
 import { type LocalModel, type MaterializeContext, materialize } from "./materialize.js";
 
 interface Early {
@@ -8,18 +8,18 @@ interface Early {
   listener: Pick<MaterializeContext, "onProgress">;
 }
 
-const keyOf = ({ runId, model }: Job): string => `${runId} ${model.key}`;
+const keyOf = ({ runId, subject }: Job): string => `${runId} ${subject.key}`;
 
 /** Fetches models for jobs, and can start on one before its turn. */
 export class Downloads {
   private readonly early = new Map<string, Early>();
 
   /** Local files are left until their turn, since they may still change. */
-  startEarly(job: Job): void {
-    if (job.model.source.kind !== "hub" || this.early.has(keyOf(job))) return;
+  startEarly(job: Job<ModelSpec>): void {
+    if (job.subject.source.kind !== "hub" || this.early.has(keyOf(job))) return;
     const stop = new AbortController();
     const listener: Early["listener"] = { onProgress() {} };
-    const model = materialize(job.model, job.settings, {
+    const model = materialize(job.subject, job.settings, {
       signal: stop.signal,
       onProgress: (detail) => listener.onProgress(detail),
     });
@@ -28,11 +28,11 @@ export class Downloads {
     this.early.set(keyOf(job), { model, stop, listener });
   }
 
-  async take(job: Job, context: MaterializeContext): Promise<LocalModel> {
+  async take(job: Job<ModelSpec>, context: MaterializeContext): Promise<LocalModel> {
     const { signal, onProgress } = context;
     signal.throwIfAborted();
     const early = this.early.get(keyOf(job));
-    if (!early) return materialize(job.model, job.settings, context);
+    if (!early) return materialize(job.subject, job.settings, context);
     this.early.delete(keyOf(job));
     early.listener.onProgress = onProgress;
     const abort = (): void => early.stop.abort(signal.reason);

@@ -1,6 +1,6 @@
-import { randomUUID } from "node:crypto";
-import { mkdir, readdir, readFile, rename, stat, writeFile } from "node:fs/promises";
+import { mkdir, readdir, readFile, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import writeFileAtomic from "write-file-atomic";
 
 /** Resolves with undefined where the file or folder does not exist. */
 export function ifPresent<T>(operation: Promise<T>): Promise<T | undefined> {
@@ -31,9 +31,7 @@ export async function namesIn(folder: string): Promise<string[]> {
 
 export async function writeAtomically(path: string, text: string): Promise<void> {
   await mkdir(dirname(path), { recursive: true });
-  const temporary = `${path}.${randomUUID()}.tmp`;
-  await writeFile(temporary, text);
-  await rename(temporary, path);
+  await writeFileAtomic(path, text, { fsync: false });
 }
 
 /** Sizes by relative path, through links, leaving out hidden entries and broken links. */

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { mkdir, readFile, rename, rm, stat, symlink } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
+import pLimit from "p-limit";
 import type { HubClient } from "./client.js";
 import { downloadStart, downloadVerified, fileUrl } from "./download.js";
 import { ifPresent, sizesUnder } from "./files.js";
@@ -62,15 +63,11 @@ export class Snapshot implements ModelFiles {
   }
 
   async fetch(paths: string[]): Promise<void> {
-    const queue = await this.missing(paths);
     const failures: unknown[] = [];
-    const work = async (): Promise<void> => {
-      for (let file = queue.shift(); file && failures.length === 0; file = queue.shift()) {
-        await this.fetchFile(file).catch((error) => failures.push(error));
-      }
-    };
     // Every download ends before a failure is thrown, so that none outlives the caller's lease.
-    await Promise.all(Array.from({ length: PARALLEL_DOWNLOADS }, work));
+    await pLimit(PARALLEL_DOWNLOADS).map(await this.missing(paths), async (file) => {
+      if (failures.length === 0) await this.fetchFile(file).catch((error) => failures.push(error));
+    });
     if (failures.length > 0) throw failures[0];
   }
 

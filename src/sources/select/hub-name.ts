@@ -1,6 +1,6 @@
+import { UsageError } from "../../protocol/errors.js";
 import { hubEnvironment } from "../hub/environment.js";
 import { isRepoId, isRevision, type RepoRef } from "../hub/names.js";
-import { UsageError } from "../../protocol/errors.js";
 
 const PUBLIC_PREFIX = /^(?:(?:https?:\/\/)?(?:www\.)?(?:huggingface|hf)\.co\/|hf:\/\/)/i;
 const PAGES_WITH_REVISION = ["tree", "blob", "resolve", "raw", "commit", "commits"];

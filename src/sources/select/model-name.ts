@@ -1,10 +1,10 @@
 import { realpathSync, type Stats, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, relative, resolve } from "node:path";
-import type { RepoSummary } from "../hub/metadata.js";
-import type { RepoRef } from "../hub/names.js";
 import { UsageError } from "../../protocol/errors.js";
 import type { ModelSpec } from "../../protocol/job.js";
+import type { RepoSummary } from "../hub/metadata.js";
+import type { RepoRef } from "../hub/names.js";
 import { isUrl, parseHubId, parseHubUrl, quote } from "./hub-name.js";
 import { suggestion } from "./nearest.js";
 

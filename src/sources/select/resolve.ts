@@ -1,10 +1,11 @@
+import pLimit from "p-limit";
+import { EnvironmentError, UsageError } from "../../protocol/errors.js";
+import type { ModelSpec } from "../../protocol/job.js";
 import type { HubClient } from "../hub/client.js";
 import { HubError } from "../hub/hub-error.js";
 import { describeRepo } from "../hub/metadata.js";
 import { DEFAULT_BRANCH, formatRef, isRepoId, type RepoRef } from "../hub/names.js";
 import { CachedPins } from "../hub/pin.js";
-import { EnvironmentError, UsageError } from "../../protocol/errors.js";
-import type { ModelSpec } from "../../protocol/job.js";
 import { hubModel, pinnedModel } from "./model-name.js";
 
 export interface Candidate {
@@ -22,23 +23,14 @@ export async function resolveModels(
   openClient: () => HubClient,
 ): Promise<ModelSpec[]> {
   let resolver: Resolver | undefined;
-  const models = candidates.map(({ model }) => model);
-  const queue = candidates.entries();
-  let failed = false;
-  const work = async (): Promise<void> => {
-    for (const [index, { model, origin }] of queue) {
-      if (failed) return;
-      if (model.source.kind !== "hub" || origin === "pinned") continue;
-      resolver ??= new Resolver(openClient());
-      const { repo, revision } = model.source;
-      models[index] = await resolver.resolve({ repo, revision }, origin === "typed");
-    }
-  };
-  await Promise.all(Array.from({ length: PARALLEL_LOOKUPS }, work)).catch((error) => {
-    failed = true;
-    throw error;
+  const limit = pLimit(PARALLEL_LOOKUPS);
+  const resolving = limit.map(candidates, ({ model, origin }) => {
+    if (model.source.kind !== "hub" || origin === "pinned") return model;
+    resolver ??= new Resolver(openClient());
+    const { repo, revision } = model.source;
+    return resolver.resolve({ repo, revision }, origin === "typed");
   });
-  return withoutRepeats(models);
+  return withoutRepeats(await resolving.finally(limit.clearQueue));
 }
 
 class Resolver {

@@ -1,9 +1,9 @@
 import { join } from "node:path";
 import { z } from "zod";
-import { writeAtomically } from "../hub/files.js";
-import { RepoSummary } from "../hub/metadata.js";
 import { EnvironmentError, messageOf } from "../../protocol/errors.js";
 import type { ModelSpec } from "../../protocol/job.js";
+import { writeAtomically } from "../hub/files.js";
+import { RepoSummary } from "../hub/metadata.js";
 import { pinnedModel } from "./model-name.js";
 import { describeQuery, type TopQuery } from "./top.js";
 

@@ -1,9 +1,9 @@
 import { basename, dirname, resolve } from "node:path";
+import { UsageError } from "../../protocol/errors.js";
+import type { ModelSpec } from "../../protocol/job.js";
 import { knownArchitectures } from "../hub/architectures.js";
 import { HubClient } from "../hub/client.js";
 import { hubEnvironment } from "../hub/environment.js";
-import { UsageError } from "../../protocol/errors.js";
-import type { ModelSpec } from "../../protocol/job.js";
 import { readList } from "./list/read-list.js";
 import { type NameScope, parseModel, pinnedModel } from "./model-name.js";
 import { type Candidate, resolveModels } from "./resolve.js";

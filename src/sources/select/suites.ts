@@ -1,7 +1,7 @@
 import { join } from "node:path";
+import { UsageError } from "../../protocol/errors.js";
 import { SUITES_DIR } from "../hub/architectures.js";
 import { namesIn } from "../hub/files.js";
-import { UsageError } from "../../protocol/errors.js";
 import { quote } from "./hub-name.js";
 
 export const DEFAULT_SUITE = "smoke";

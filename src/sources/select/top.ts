@@ -1,8 +1,8 @@
 import { listModels, type PipelineType } from "@huggingface/hub";
+import { EnvironmentError, UsageError } from "../../protocol/errors.js";
 import type { HubClient } from "../hub/client.js";
 import { HubError } from "../hub/hub-error.js";
 import { describeRepo, expectHubReply, RepoSummary } from "../hub/metadata.js";
-import { EnvironmentError, UsageError } from "../../protocol/errors.js";
 
 export interface TopQuery {
   top: number;

@@ -1,6 +1,7 @@
 import { readdirSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { PACKAGE_ROOT } from "../paths.js";
+import { generatorArguments } from "./messages.js";
 import { developmentPython, npmTool, runSteps } from "./steps.js";
 
 function nativeSources(): string[] {
@@ -8,18 +9,22 @@ function nativeSources(): string[] {
   return paths.filter((path) => /\.(cc|h)$/.test(path)).map((path) => join("native", path));
 }
 
-/** `npm run lint`. With `--fix`, formats the files and applies the safe fixes. */
+/** `npm run lint`. With `--fix`, formats, applies the safe fixes and generates Python's messages. */
 export async function main(args: string[]): Promise<number> {
   const fix = args.includes("--fix");
   const python = await developmentPython();
   const pythonTool = (name: string): string => join(dirname(python), name);
+  const check = fix ? [] : ["--check"];
   const clangFlags = fix ? ["-i"] : ["--dry-run", "--Werror"];
   return runSteps([
     ["Biome", npmTool("biome"), "check", "--error-on-warnings", ...(fix ? ["--write"] : [])],
     ["tsc", npmTool("tsc"), "-p", "tsconfig.check.json"],
     ["tsc on the reports", npmTool("tsc"), "-p", "reports"],
+    ["dependency-cruiser", npmTool("depcruise"), "src", "reports"],
+    ["Python's messages", pythonTool("datamodel-codegen"), ...generatorArguments(), ...check],
+    ["import-linter", "env", "PYTHONPATH=runners", pythonTool("lint-imports"), "--no-cache"],
     ["ruff check", pythonTool("ruff"), "check", ...(fix ? ["--fix"] : [])],
-    ["ruff format", pythonTool("ruff"), "format", ...(fix ? [] : ["--check"])],
+    ["ruff format", pythonTool("ruff"), "format", ...check],
     ["mypy", python, "-m", "mypy"],
     ["clang-format", pythonTool("clang-format"), ...clangFlags, ...nativeSources()],
   ]);

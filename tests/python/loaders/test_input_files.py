@@ -5,8 +5,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 from tiny_models import WORDS, bert, identical, load_path, problem, run, save
-from tpucheck_runner.inputs.masks import padding_masks
 from tpucheck_runner.core.subject import InputRequest
+from tpucheck_runner.inputs.masks import padding_masks
 
 IDS = [[2, 9, 8, 3], [2, 7, 3, 0]]
 MASK = [[1, 1, 1, 1], [1, 1, 1, 0]]

@@ -8,10 +8,10 @@ import torch
 import transformers
 from tiny_models import identical, load_arch, load_path, loss_of, problem, run, same_weights
 from torch.utils._pytree import tree_leaves
+from tpucheck_runner.core.subject import InputRequest, LoadRequest
 from tpucheck_runner.loading import load_weightless
 from tpucheck_runner.loading.heads import architecture_types
 from tpucheck_runner.loading.overrides import OVERRIDES_FILE, read_overrides
-from tpucheck_runner.core.subject import InputRequest, LoadRequest
 
 ROOT = Path(__file__).parents[3]
 SAMPLE = {

@@ -7,9 +7,9 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch.utils._pytree import tree_leaves
+from tpucheck_runner.core.subject import InputRequest, LoadRequest, ProblemError
 from tpucheck_runner.inputs.prose import SENTENCES
 from tpucheck_runner.loading import load
-from tpucheck_runner.core.subject import InputRequest, LoadRequest, ProblemError
 
 SPLITTER = pre_tokenizers.Whitespace()
 PROSE = {word for word, _ in SPLITTER.pre_tokenize_str(" ".join(SENTENCES))}

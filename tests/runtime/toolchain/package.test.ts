@@ -50,7 +50,7 @@ test("the packed package validates a model, has a typed API, and leaves its fold
   expect(existsSync(join(cwd, "out/coverage/index.html"))).toBe(true);
   expect(await contentHash([installed])).toBe(before);
 
-  const tsc = join(PACKAGE_ROOT, "node_modules/typescript/bin/tsc");
+  const tsc = join(PACKAGE_ROOT, "node_modules/@typescript/native/bin/tsc");
   node(tsc, "--strict", "--skipLibCheck", "--module", "nodenext", "consumer.mts");
   const exported = node("-e", 'import("./consumer.mjs").then(({ names }) => console.log(names))');
   expect(exported).toContain("check");

@@ -3,12 +3,12 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { createProgram } from "../../../src/cli/program.js";
 import * as api from "../../../src/index.js";
-import { Config } from "../../../src/sweep/config.js";
-import { RunRequest } from "../../../src/sweep/options.js";
 import { Metrics } from "../../../src/server/metrics.js";
 import { ROUTES } from "../../../src/server/routes.js";
-import { PACKAGE_ROOT } from "../../../src/toolchain/paths.js";
 import { reading } from "../../../src/store/reading.js";
+import { Config } from "../../../src/sweep/config.js";
+import { RunRequest } from "../../../src/sweep/options.js";
+import { PACKAGE_ROOT } from "../../../src/toolchain/paths.js";
 import { project } from "../../support/cli.js";
 import { parseCommand } from "../../support/parse-command.js";
 

@@ -1,11 +1,11 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { compact, expand } from "../../../src/compare/compact-snapshot.js";
 import { classifyCell, compareRuns } from "../../../src/compare/compare.js";
 import { describeComparison } from "../../../src/compare/describe.js";
 import { combineGates } from "../../../src/compare/diff.js";
 import { gateCompilations, gateProbes } from "../../../src/compare/further-gates.js";
 import { gate } from "../../../src/compare/gate.js";
-import { compact, expand } from "../../../src/compare/compact-snapshot.js";
 import type { CellSnapshot, RunHeader, RunSnapshot } from "../../../src/compare/snapshot.js";
 import { modelVerdict } from "../../../src/protocol/cells.js";
 import { PRECISIONS } from "../../../src/protocol/vocabulary.js";

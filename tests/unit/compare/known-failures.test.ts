@@ -6,12 +6,12 @@ import {
   markKnownFailures,
 } from "../../../src/expectations/known-failures.js";
 import { updateKnownFailures } from "../../../src/expectations/known-update.js";
-import type { ModelResult } from "../../../src/protocol/results.js";
+import type { Result } from "../../../src/protocol/results.js";
 import { type Backend, MODES, PRECISIONS } from "../../../src/protocol/vocabulary.js";
 import { project } from "../../support/cli.js";
 import { mismatchedModel, sampleModel } from "../../support/sample-runs.js";
 
-function marked(result: ModelResult, known: KnownFailure[], backend: Backend = "cpu") {
+function marked(result: Result, known: KnownFailure[], backend: Backend = "cpu") {
   return markKnownFailures(result, known, backend).cells.filter((cell) => cell.knownFailure);
 }
 

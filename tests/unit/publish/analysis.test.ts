@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { timedModel } from "../../../src/compare/views.js";
-import type { ModelResult } from "../../../src/protocol/results.js";
-import { withRatios, paybackSteps } from "../../../src/publish/timing-ratios.js";
+import type { Result } from "../../../src/protocol/results.js";
 import { FixList, OperatorCoverage } from "../../../src/publish/fix-next.js";
+import { paybackSteps, withRatios } from "../../../src/publish/timing-ratios.js";
 import { mismatchedModel, sampleModel, stoppedModel, timing } from "../../support/sample-runs.js";
 
 /** The runtime's message names only the first missing operator. */
@@ -19,7 +19,7 @@ function lacking(id: string, downloads: number, ...ops: string[]) {
   );
 }
 
-function fixes(results: ModelResult[]) {
+function fixes(results: Result[]) {
   const list = new FixList();
   for (const result of results) list.add(result);
   return list.ranked().map((fix) => [fix.title, fix.unblocks, fix.models.join()]);

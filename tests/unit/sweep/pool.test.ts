@@ -1,8 +1,8 @@
 import { expect, onTestFinished, test } from "vitest";
 import { DEFAULT_SETTINGS } from "../../../src/protocol/job.js";
 import { Pool } from "../../../src/queue/pool.js";
-import { coordinate, createRun } from "../../../src/sweep/coordinator.js";
 import { Store } from "../../../src/store/store.js";
+import { coordinate, createRun } from "../../../src/sweep/coordinator.js";
 import { project, until } from "../../support/cli.js";
 import { completeRun, startScripted } from "../../support/fleet.js";
 import { CONDITIONS } from "../../support/sample-runs.js";
@@ -56,7 +56,7 @@ test("the checker hears of each waiting model one turn before it starts", async 
     ...scripted,
     expect: ({ model }) => events.add(`expect ${model.key}`),
     handle: (job, context) => {
-      events.add(job.model.key);
+      events.add(job.subject.key);
       return scripted.handle(job, context);
     },
   };

@@ -3,12 +3,12 @@ import { describe, expect, test } from "vitest";
 import { UsageError } from "../../../src/protocol/errors.js";
 import { DEFAULT_SETTINGS, JobSettings } from "../../../src/protocol/job.js";
 import { fingerprint, incompatibility } from "../../../src/queue/compatibility.js";
+import { Store } from "../../../src/store/store.js";
 import { mergeRuns } from "../../../src/sweep/merge.js";
 import { settingsOf } from "../../../src/sweep/plan.js";
 import { Progress } from "../../../src/sweep/progress.js";
 import { verifiedResult } from "../../../src/sweep/verify.js";
 import { admitJob } from "../../../src/sweep/worker-policy.js";
-import { Store } from "../../../src/store/store.js";
 import { project } from "../../support/cli.js";
 import {
   CONDITIONS,

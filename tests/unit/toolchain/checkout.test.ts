@@ -27,10 +27,16 @@ function checkout() {
     "src/cli/main.ts": mainPrinting("one"),
     "tools/npm": NPM,
   });
-  for (const path of ["bin", "src/setup/bootstrap", "package.json", "tsconfig.json", ".npmrc"]) {
+  for (const path of [
+    "bin",
+    "src/toolchain/bootstrap",
+    "package.json",
+    "tsconfig.json",
+    ".npmrc",
+  ]) {
     cpSync(join(PACKAGE_ROOT, path), join(root, path), { recursive: true });
   }
-  for (const path of ["node_modules/typescript", "node_modules/@types"]) {
+  for (const path of ["node_modules/@typescript", "node_modules/@types"]) {
     symlinkSync(join(PACKAGE_ROOT, path), join(root, path));
   }
   chmodSync(join(root, "tools/npm"), 0o755);

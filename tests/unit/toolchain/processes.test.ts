@@ -8,7 +8,7 @@ import { withLock } from "../../../src/toolchain/bootstrap/lock.js";
 import { tempFolder } from "../../support/temp-folder.js";
 
 const PATIENTLY = { timeout: 60_000 };
-const BOOTSTRAP = new URL("../../../src/setup/bootstrap/", import.meta.url);
+const BOOTSTRAP = new URL("../../../src/toolchain/bootstrap/", import.meta.url);
 const STUBBORN = ["sh", "-c", "trap '' TERM; sleep 600 & echo $$ $!; wait"];
 
 async function startHarness(code: string) {

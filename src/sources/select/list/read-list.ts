@@ -1,6 +1,6 @@
-import { isRevision } from "../../hub/names.js";
 import { UsageError } from "../../../protocol/errors.js";
 import type { ModelSpec } from "../../../protocol/job.js";
+import { isRevision } from "../../hub/names.js";
 import { quote } from "../hub-name.js";
 import { hubModel, type NameScope, parseModel } from "../model-name.js";
 import type { Candidate } from "../resolve.js";

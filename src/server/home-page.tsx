@@ -1,4 +1,6 @@
 import { createHash } from "node:crypto";
+import type { JSX } from "preact";
+import { render } from "preact-render-to-string";
 import { formatCount, plural, printable } from "../lib/text.js";
 import type { Run } from "../protocol/results.js";
 import { STATUSES } from "../protocol/vocabulary.js";
@@ -7,23 +9,6 @@ import { type RunStatus, statusOf } from "../sweep/status.js";
 import { type Service, workersOf } from "./service.js";
 
 const RUNS_PER_PAGE = 100;
-
-class Markup {
-  constructor(readonly text: string) {}
-}
-
-type Piece = string | number | Markup | readonly Markup[];
-
-function render(piece: Piece): string {
-  if (piece instanceof Markup) return piece.text;
-  if (typeof piece === "object") return piece.map(render).join("");
-  return printable(String(piece)).replace(/[&<>"']/g, (sign) => `&#${sign.charCodeAt(0)};`);
-}
-
-/** Escapes every value that is not itself the product of this tag. */
-function html(strings: TemplateStringsArray, ...pieces: Piece[]): Markup {
-  return new Markup(String.raw({ raw: strings }, ...pieces.map(render)));
-}
 
 /** Swaps in the parts that changed, so that focus and selection elsewhere survive. */
 const SCRIPT = `
@@ -50,39 +35,60 @@ table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nu
 th, td { padding: 0.35rem 0.75rem 0.35rem 0; text-align: left; border-bottom: 1px solid #8884; }
 progress { width: 100%; }`;
 
+const HEAD = `<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><title>tpucheck</title><link rel="icon" href="data:,">
+<meta name="viewport" content="width=device-width, initial-scale=1"><style>${STYLE}</style></head>`;
+
 const scriptHash = createHash("sha256").update(SCRIPT).digest("base64");
 export const HOME_POLICY = `default-src 'none'; script-src 'sha256-${scriptHash}'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:`;
 
-function liveView({ sweeps }: Service, run: RunStatus): Markup {
+function liveView({ sweeps }: Service, run: RunStatus): JSX.Element {
   const progress = sweeps?.progress(run.id);
   const done = STATUSES.reduce((sum, status) => sum + run.counts[status], 0);
   const planned = run.plannedModels;
-  const active = (progress?.active ?? []).map(
-    ({ id, worker, stage, detail, cellsDone }) =>
-      html`<li>${id} on ${worker}: ${stage} ${detail} (${plural(cellsDone, "cell")} done)</li>`,
+  const active = (progress?.active ?? []).map(({ id, worker, stage, detail, cellsDone }) => (
+    <li>{`${id} on ${worker}: ${stage} ${detail} (${plural(cellsDone, "cell")} done)`}</li>
+  ));
+  return (
+    <>
+      <h2>Running: {run.selection}</h2>
+      <progress aria-label="Models done" value={done} max={planned} />
+      <p>{describeProgress(progress ?? { done, planned, counts: run.counts })}</p>
+      <ul>{active}</ul>
+    </>
   );
-  return html`<h2>Running: ${run.selection}</h2>
-<progress aria-label="Models done" value="${done}" max="${planned}"></progress>
-<p>${describeProgress(progress ?? { done, planned, counts: run.counts })}</p>
-<ul>${active}</ul>`;
 }
 
-function runRow(run: Run, status: RunStatus): Markup {
+function runRow({ run, status }: { run: Run; status: RunStatus }): JSX.Element {
   const base = `runs/${encodeURIComponent(run.id)}`;
-  const performance = run.settings.performance
-    ? html` <a href="${base}/performance/">performance</a>`
-    : "";
-  const counts = STATUSES.map((each) => html`<td>${formatCount(status.counts[each])}</td>`);
-  return html`<tr><th scope="row">${run.id}</th><td>${run.selection}</td><td>${run.backend}</td>
-<td>${status.state}</td><td>${formatCount(run.plannedModels)}</td>${counts}
-<td><a href="${base}/coverage/">coverage</a>${performance}</td></tr>`;
+  const counts = [run.plannedModels, ...STATUSES.map((each) => status.counts[each])];
+  const texts = [run.selection, run.backend, status.state, ...counts.map(formatCount)];
+  return (
+    <tr>
+      <th scope="row">{run.id}</th>
+      {texts.map((text) => (
+        <td>{text}</td>
+      ))}
+      <td>
+        <a href={`${base}/coverage/`}>coverage</a>{" "}
+        {run.settings.performance && <a href={`${base}/performance/`}>performance</a>}
+      </td>
+    </tr>
+  );
 }
 
-function runTable(rows: readonly Markup[]): Markup {
-  if (rows.length === 0) return html`<p>No run is stored yet.</p>`;
+function runTable(rows: JSX.Element[]): JSX.Element {
+  if (rows.length === 0) return <p>No run is stored yet.</p>;
   const headings = ["run", "selection", "backend", "state", "models", ...STATUSES, "reports"];
-  return html`<table><thead><tr>${headings.map((name) => html`<th scope="col">${name}</th>`)}</tr></thead>
-<tbody>${rows}</tbody></table>`;
+  const head = headings.map((name) => <th scope="col">{name}</th>);
+  return (
+    <table>
+      <thead>
+        <tr>{head}</tr>
+      </thead>
+      <tbody>{rows}</tbody>
+    </table>
+  );
 }
 
 async function describeWorkers(service: Service): Promise<string> {
@@ -101,28 +107,19 @@ export async function homePage(service: Service, page: number): Promise<string> 
     .slice((page - 1) * RUNS_PER_PAGE, page * RUNS_PER_PAGE)
     .map((run) => ({ run, status: statusOf(store, run) }));
   const running = runs.filter(({ status }) => status.state === "running");
-  const older =
-    all.length > page * RUNS_PER_PAGE
-      ? html`<p><a href="?page=${page + 1}">Older runs</a></p>`
-      : "";
-  return html`<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>tpucheck</title>
-<link rel="icon" href="data:,">
-<style>${new Markup(STYLE)}</style>
-</head>
-<body>
-<main>
-<h1>tpucheck</h1>
-<section id="workers"><p>${await describeWorkers(service)}</p></section>
-<section id="live">${running.map(({ status }) => liveView(service, status))}</section>
-<section id="runs"><h2>Runs</h2>${runTable(runs.map(({ run, status }) => runRow(run, status)))}${older}</section>
-</main>
-<script>${new Markup(SCRIPT)}</script>
-</body>
-</html>
-`.text;
+  const main = (
+    <main>
+      <h1>tpucheck</h1>
+      <section id="workers">
+        <p>{await describeWorkers(service)}</p>
+      </section>
+      <section id="live">{running.map(({ status }) => liveView(service, status))}</section>
+      <section id="runs">
+        <h2>Runs</h2>
+        {runTable(runs.map(runRow))}
+        {all.length > page * RUNS_PER_PAGE && <a href={`?page=${page + 1}`}>Older runs</a>}
+      </section>
+    </main>
+  );
+  return `${HEAD}<body>${printable(render(main))}<script>${SCRIPT}</script></body></html>\n`;
 }
