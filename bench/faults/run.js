@@ -4,13 +4,14 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { openMachine } from "../../dist/checks/checker.js";
 import { investigate } from "../../dist/checks/model/blame.js";
-import { Device } from "../../dist/checks/model/cell-executor.js";
+import { CellExecutor } from "../../dist/checks/model/cell-executor.js";
 import { consultOracle } from "../../dist/checks/model/oracle.js";
 import { Workspace } from "../../dist/checks/model/workspace.js";
+import { openMachine } from "../../dist/machine/machine.js";
 import { DEFAULT_SETTINGS } from "../../dist/protocol/job.js";
 import { PRECISIONS } from "../../dist/protocol/vocabulary.js";
+import { casesOf } from "../../dist/protocol/workloads.js";
 import { materialize } from "../../dist/sources/hub/materialize.js";
 import { hubModel } from "../../dist/sources/select/model-name.js";
 import { readTensor } from "../../dist/tensors/statistics.js";
@@ -41,14 +42,18 @@ const { signal } = new AbortController();
 const settings = { ...DEFAULT_SETTINGS, backend: "cpu" };
 const machine = await openMachine({ backend: "cpu", dataDir: folder, log: console.error });
 
-async function caughtByPublishedRules(device) {
+async function caughtByPublishedRules(executor) {
   const file = join(folder, "outputs.safetensors");
-  const { outputs } = await device.ask("execute", { ...device.request(HIGHEST), file });
-  const { key, manifest } = device.reference;
+  const { outputs } = await executor.ask("execute", {
+    ...executor.request(HIGHEST),
+    file,
+    raised: {},
+  });
+  const { folder: caseFolder, manifest } = executor.oracle;
   const caught = Object.fromEntries(Object.keys(PUBLISHED_RULES).map((rule) => [rule, false]));
   // These rules look at what one call returns.
   for (const { name } of outputs.filter((output) => !output.name.includes(":"))) {
-    const expected = await readTensor({ file: join(key.folder, manifest.float32), name });
+    const expected = await readTensor({ file: join(caseFolder, manifest.float32), name });
     const actual = await readTensor({ file, name });
     for (const [rule, passes] of Object.entries(PUBLISHED_RULES))
       caught[rule] ||= !passes(actual, expected);
@@ -56,13 +61,13 @@ async function caughtByPublishedRules(device) {
   return caught;
 }
 
-async function plant(bench, reference, healthy, fault, module) {
+async function plant(workspace, oracle, healthy, fault, module) {
   plan({ ...healthy, fault, module });
-  const device = new Device(bench, reference);
-  const cell = { ...reference.key, ...HIGHEST, ...(await device.run(HIGHEST)) };
-  const published = await caughtByPublishedRules(device);
-  const blame = await investigate(device, [cell]);
-  await device.stop();
+  const executor = new CellExecutor(workspace, oracle);
+  const cell = { ...oracle.case, ...HIGHEST, ...(await executor.run(HIGHEST)) };
+  const published = await caughtByPublishedRules(executor);
+  const blame = await investigate(executor, [cell]);
+  await executor.stop();
   const row = {
     tpucheck: cell.reason === "mismatch",
     // The gradient faults run the encoder alone, so its names lack their first part.
@@ -82,35 +87,35 @@ try {
     const spec = hubModel({ repo: model });
     const { location, release } = await materialize(spec, settings, { signal, onProgress() {} });
     const script = { kind: "script", location: SCRIPT, weights: "trained" };
-    const bench = await Workspace.open(machine, { model: spec, settings }, script, signal);
+    const workspace = await Workspace.open(machine, { subject: spec, settings }, script, signal);
     let sites;
     for (let seed = 0; seed < SEEDS; seed++) {
       for (const [workload, faults] of Object.entries(FAULTS)) {
         const healthy = { model, folder: location, seed, workload, sites: pattern.source };
         plan(healthy);
-        const reference = await consultOracle(bench, { workload, variant: "default" }, () => {});
-        const device = new Device(bench, reference);
+        const oracle = await consultOracle(workspace, casesOf([workload])[0], () => {});
+        const executor = new CellExecutor(workspace, oracle);
         for (const precision of PRECISIONS) {
-          const cell = await device.run({ mode: "strict", precision });
+          const cell = await executor.run({ mode: "strict", precision });
           if (cell.status !== "pass")
             console.error(`${model}, ${workload} at ${precision}: ${cell.message}`);
           healthyCells.push(cell);
         }
-        sites ??= (await device.ask("listModules", { case: reference.key }))
+        sites ??= (await executor.ask("listModules", { case: oracle.forRunner }))
           .map(({ name }) => name)
           .filter((name) => pattern.test(name));
-        await device.stop();
+        await executor.stop();
         for (const [index, fault] of (seed === 0 ? faults : []).entries()) {
           const module = sites[Math.floor((index * sites.length) / faults.length)];
-          planted.push(await plant(bench, reference, healthy, fault, module));
+          planted.push(await plant(workspace, oracle, healthy, fault, module));
         }
       }
     }
-    await bench.close();
+    await workspace.close();
     await release();
   }
 } finally {
-  await machine.runtime.close();
+  await machine.launcher.close();
   rmSync(folder, { recursive: true });
 }
 

@@ -27,7 +27,7 @@ std::string_view CodeOf(const PJRT_Program& program) {
 }
 
 // Names a thread of TorchTPU's while the plugin works on it, so that
-// src/runner/plugin-threads.ts can tell a slow compilation from a hang.
+// src/machine/threads.ts can tell a slow compilation from a hang.
 class LentThread {
  public:
   LentThread() {

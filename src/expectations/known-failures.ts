@@ -1,7 +1,6 @@
 import { existsSync, readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { z } from "zod";
-import { type Named, plainPath } from "../compare/snapshot.js";
 import { parseEditedJson, parsePart } from "../lib/json-file.js";
 import { oneLine, plainPath } from "../lib/text.js";
 import { messageOf, UsageError } from "../protocol/errors.js";
@@ -57,7 +56,11 @@ export function loadKnownFailures(file = BUILT_IN_KNOWN_FAILURES): KnownFailure[
   return readKnownFailuresFile(file).failures;
 }
 
-export function coversModel(entry: KnownFailure, model: Named, backend: Backend): boolean {
+export function coversModel(
+  entry: KnownFailure,
+  model: Pick<Result, "id" | "key">,
+  backend: Backend,
+): boolean {
   if (entry.backend && entry.backend !== backend) return false;
   return entry.model === model.key || plainPath(entry.model) === plainPath(model.id);
 }

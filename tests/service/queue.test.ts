@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { Queue } from "bullmq";
 import { expect, test } from "vitest";
+import { PROBES } from "../../src/protocol/probes.js";
 import { BACKLOG_CHUNKS, Channel } from "../../src/queue/redis/channel.js";
 import { queueName } from "../../src/queue/redis/messages.js";
 import { reading } from "../../src/store/reading.js";
@@ -30,7 +31,7 @@ test("workers share a run, only faults of the environment are retried, and Redis
   expect(exitCode).toBe(0);
   expect(stderr).toMatch(/^\[8\/8\] /m);
   expect(coverage.models).toHaveLength(8);
-  expect(coverage.run.probes).toMatchObject([{ name: "views" }]);
+  expect(coverage.run.probes.map(({ name }) => name)).toEqual(PROBES.map(({ id }) => id));
   expect(performance).toBeDefined();
   const results = await completeRun(world);
   const outcomes = (id) => results[id].attempts.map(({ outcome }) => outcome);
@@ -130,7 +131,7 @@ test("a worker refuses local files and malformed jobs, and goes on working", asy
   const worker = await world.worker("alice", { refuseLocalFiles: true });
   await world.ask(async (connection) => {
     const queue = new Queue(queueName(CONDITIONS), { connection, prefix: "tpucheck" });
-    await queue.add("model", { kind: "model", runId: "x", channel: "x", job: { version: 9 } });
+    await queue.add("model", { runId: "x", channel: "x", job: { version: 9 } });
   });
   await worker.says(/malformed job \(job.version/);
 
@@ -158,7 +159,7 @@ test("a channel holds jobs back while artifacts pile up, and takes nothing once 
 
     await channel.close();
     await channel.putChunk(sha256, 0, Buffer.from("x"));
-    await channel.post({ type: "probes", probes: [] }, "late");
+    await channel.post({ type: "artifact", sha256, chunks: 1 }, "late");
     expect(await channel.admission("next")).toBe("drop");
     expect(await client.keys("*")).toEqual([]);
   });

@@ -1,8 +1,10 @@
 /** Made-up results in the stored format, for the tests and the benchmark of reports. */
 import { modelVerdict, plannedCells } from "../../src/protocol/cells.js";
+import { bareResult } from "../../src/protocol/checks.js";
 import type { Conditions } from "../../src/protocol/conditions.js";
 import { DEFAULT_SETTINGS, type JobSettings } from "../../src/protocol/job.js";
 import type { CellTiming } from "../../src/protocol/performance.js";
+import { PROBES, probesView } from "../../src/protocol/probes.js";
 import type { CellResult, Result, Run } from "../../src/protocol/results.js";
 import type { CellKey } from "../../src/protocol/vocabulary.js";
 import type { Store } from "../../src/store/store.js";
@@ -238,6 +240,7 @@ export function createRun(store: Store, keys: readonly string[], options: RunOpt
     key: id,
     source: { kind: "hub", repo: id } as const,
   }));
+  const probes = rest.probes ? [] : [bareResult(PROBES[0], { status: "pass", message: "" })];
   const run: Run = {
     id: `run-${count + 1}`,
     backend: "cpu",
@@ -247,12 +250,11 @@ export function createRun(store: Store, keys: readonly string[], options: RunOpt
     plannedModels: plan.length,
     settings: SETTINGS,
     conditions: CONDITIONS,
-    probes: [
-      { name: "views", title: "In-place updates through views", status: "pass", message: "" },
-    ],
+    probes: probesView(probes),
     ...rest,
   };
-  store.createRun(run, plan);
+  store.createRun(run, [...plan, ...PROBES.slice(0, probes.length)]);
+  for (const probe of probes) store.saveResult(run.id, probe);
   return run;
 }
 

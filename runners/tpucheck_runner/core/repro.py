@@ -79,6 +79,7 @@ def errors_between(actual: torch.Tensor, expected: torch.Tensor) -> list[float]:
     if not float(size.max()) < LARGEST_ORDINARY:
         ordinary = size < LARGEST_ORDINARY
         agrees = (actual == expected) | (~ordinary & (error < size / 64))
+        agrees |= actual.isnan() & expected.isnan()
         error, size = error.masked_fill(agrees, 0), size.masked_fill(~ordinary, 0)
     ratios = torch.stack([error.norm() / size.norm(), error.max() / size.max()])
     ratios = torch.where(error.max() == 0, 0, ratios).nan_to_num(WHOLLY_WRONG, WHOLLY_WRONG)

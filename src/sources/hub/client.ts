@@ -93,7 +93,7 @@ export class HubClient {
         headers: authorised ? { ...headers, authorization: `Bearer ${token}` } : headers,
         signal: AbortSignal.any(this.signal ? [deadline.signal, this.signal] : [deadline.signal]),
       });
-      return response as Response;
+      return response as unknown as Response;
     } catch (error) {
       throw networkFailure(error, url);
     } finally {

@@ -4,7 +4,7 @@ import { compact, expand } from "../../../src/compare/compact-snapshot.js";
 import { classifyCell, compareRuns } from "../../../src/compare/compare.js";
 import { describeComparison } from "../../../src/compare/describe.js";
 import { combineGates } from "../../../src/compare/diff.js";
-import { gateCompilations, gateProbes } from "../../../src/compare/further-gates.js";
+import { gateCompilations, gateResults } from "../../../src/compare/further-gates.js";
 import { gate } from "../../../src/compare/gate.js";
 import type { CellSnapshot, RunHeader, RunSnapshot } from "../../../src/compare/snapshot.js";
 import { modelVerdict } from "../../../src/protocol/cells.js";
@@ -197,9 +197,10 @@ test("the last line says what was not checked, with a baseline too", () => {
 });
 
 test("the dynamic variant, which is never attempted on cpu, blocks no model", () => {
-  expect(modelVerdict([OUTCOMES.pass, { ...OUTCOMES.blocked, variant: "dynamic" }]).status).toBe(
-    "pass",
-  );
+  expect(
+    modelVerdict([OUTCOMES.pass, { ...OUTCOMES.blocked, workload: "shapes", variant: "dynamic" }])
+      .status,
+  ).toBe("pass");
 });
 
 test.each([
@@ -208,8 +209,8 @@ test.each([
   [[], 3],
   [["pass"], 0],
 ])("probes or compilations that end in %j exit %i", (statuses, exitCode) => {
-  const items = statuses.map((status) => ({ name: "p", status }));
-  const gates = [gateProbes(items), gateCompilations([{ id: "m", tpuCompile: items }])];
+  const items = statuses.map((status) => ({ id: "p", status }));
+  const gates = [gateResults("probe", items), gateCompilations([{ id: "m", tpuCompile: items }])];
   expect(gates).toMatchObject([{ exitCode }, { exitCode }]);
   const last = combineGates([gates[0], { exitCode: 0, lines: ["Passed."] }]).lines.at(-1);
   expect(last.startsWith("Passed")).toBe(exitCode === 0);

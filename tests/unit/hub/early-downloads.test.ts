@@ -12,7 +12,7 @@ import {
 const jobOf = (repo) => ({
   version: 1,
   runId: "run",
-  model: specOf(repo),
+  subject: specOf(repo),
   settings: settingsWith(),
 });
 const asksForWeights = ({ url }) => url.pathname.endsWith("/model.safetensors");

@@ -9,7 +9,6 @@ import {
   utimesSync,
 } from "node:fs";
 import { join } from "node:path";
-import { build } from "esbuild";
 import { expect, onTestFinished } from "vitest";
 import { evictDownTo } from "../../../src/sources/hub/eviction.js";
 import { PACKAGE_ROOT } from "../../../src/toolchain/paths.js";
@@ -90,10 +89,7 @@ test("spares a blob of ours that another client has linked to", async ({ hub, di
   expect([ours, { location }].map(isCached)).toEqual([false, true]);
 });
 
-test("several processes fetch one model at once, and hold it until they die", async ({
-  hub,
-  dir,
-}) => {
+test("several processes fetch one model at once, and hold it until they die", async ({ hub }) => {
   const weights = safetensors(500_000);
   hub.add("acme/a", { "config.json": CONFIG, "model.safetensors": weights });
   const waiting = [];
@@ -106,21 +102,13 @@ test("several processes fetch one model at once, and hold it until they die", as
     return true;
   };
   const contents = `
-    import { materialize } from "./src/hub/materialize.ts";
+    const { materialize } = await import("${PACKAGE_ROOT}/dist/sources/hub/materialize.js");
     const context = { signal: new AbortController().signal, onProgress() {} };
-    const model = await materialize(...JSON.parse(process.argv[2]), context);
+    const model = await materialize(...JSON.parse(process.argv[1]), context);
     process.on("message", () => {}).send(model.location);`;
-  const outfile = join(dir, "fetch.mjs");
-  await build({
-    stdin: { contents, resolveDir: PACKAGE_ROOT },
-    bundle: true,
-    platform: "node",
-    format: "esm",
-    outfile,
-  });
   const job = JSON.stringify([specOf("acme/a"), settingsWith(NO_ROOM)]);
   const children = [1, 2, 3].map(() =>
-    spawn(process.execPath, [outfile, job], { stdio: ["ignore", "inherit", "inherit", "ipc"] }),
+    spawn(process.execPath, ["--input-type=module", "-e", contents, job], { stdio: ["ignore", "inherit", "inherit", "ipc"] }),
   );
   const killAll = () => children.filter((child) => child.kill("SIGKILL"));
   onTestFinished(() => void killAll());

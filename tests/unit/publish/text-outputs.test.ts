@@ -6,7 +6,7 @@ import { marked } from "marked";
 import { SaxesParser } from "saxes";
 import { expect, test } from "vitest";
 import { markKnownFailures } from "../../../src/expectations/known-failures.js";
-import { csvField } from "../../../src/publish/csv.js";
+import { csvRow } from "../../../src/publish/csv.js";
 import { JunitFile } from "../../../src/publish/junit.js";
 import { markdownText } from "../../../src/publish/markdown.js";
 import { rerunCommand } from "../../../src/publish/rerun.js";
@@ -83,11 +83,11 @@ test("no text becomes markup or an extra column in Markdown", () => {
 
 test("no text becomes a formula or an extra column in CSV, with either separator", () => {
   const property = fc.property(nasty, (text) => {
-    expect(parse(`${csvField(text)},end`)).toEqual([[expect.any(String), "end"]]);
-    for (const part of csvField(text).split(/[;\t\n]/)) expect(part).not.toMatch(/^[\s"]*[=+\-@]/);
+    expect(parse(csvRow([text, "end"]))).toEqual([[expect.any(String), "end"]]);
+    for (const part of csvRow([text]).split(/[;\t\n]/)) expect(part).not.toMatch(/^[\s"]*[=+\-@]/);
   });
   fc.assert(property, { seed: 1, numRuns: 500 });
-  expect(csvField(-1.5)).toBe("-1.5");
+  expect(csvRow([-1.5, true, null])).toBe("-1.5,true,\r\n");
 });
 
 test("the command to run a model again passes its name through a shell unchanged", () => {

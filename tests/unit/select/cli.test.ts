@@ -1,4 +1,7 @@
-import { expect } from "vitest";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { connect } from "node:net";
+import { expect, onTestFinished } from "vitest";
 import { project } from "../../support/cli.js";
 import { test } from "../../support/hub-world.js";
 
@@ -19,6 +22,23 @@ test("--top 5000 --dry-run lists each model once, through a 429 and a rename", a
   expect(stderr).toContain("rate limit");
   expect(stdout.split("\n")).toEqual([...names.slice(0, 5000).with(499, "acme/renamed"), ""]);
   expect(exitCode).toBe(0);
+});
+
+test("the Hub is reached through HTTP_PROXY, unless NO_PROXY names it", async ({ hub }) => {
+  hub.add("acme/m", {});
+  const tunnels = [];
+  const proxy = createServer().on("connect", ({ url }, client) => {
+    tunnels.push(url);
+    client.on("error", () => {}).write("HTTP/1.1 200 OK\r\n\r\n");
+    client.pipe(connect(Number(new URL(hub.url).port), "127.0.0.1")).pipe(client);
+  });
+  await once(proxy.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void proxy.close());
+  const http_proxy = `http://127.0.0.1:${proxy.address().port}`;
+  const list = (no_proxy) => project().run(["run", "acme/m", "--dry-run"], { http_proxy, no_proxy });
+
+  expect([(await list("127.0.0.1")).stdout, tunnels]).toEqual(["acme/m\n", []]);
+  expect([(await list("")).stdout, tunnels]).toEqual(["acme/m\n", [new URL(hub.url).host]]);
 });
 
 test.for(["acme/typo", "acme/two words", "./absent.py"])(

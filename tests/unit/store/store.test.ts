@@ -76,7 +76,7 @@ test("a migration keeps the data, a failed one changes nothing, and a newer stor
   const newer = openDatabase(file, false, [...MIGRATIONS, step]);
   expect(newer.prepare("SELECT id, note FROM runs").all()).toEqual([{ id: "run-1", note: null }]);
   newer.close();
-  expect(() => Store.open(store.dataDir)).toThrow(/schema version 2.*Upgrade tpucheck/);
+  expect(() => Store.open(store.dataDir)).toThrow(/schema version 3.*Upgrade tpucheck/);
 });
 
 test("a file that is no store is an environment error, and is left alone", () => {

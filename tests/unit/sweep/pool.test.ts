@@ -1,5 +1,8 @@
 import { expect, onTestFinished, test } from "vitest";
+import { gateResults } from "../../../src/compare/further-gates.js";
+import { plannedResults } from "../../../src/compare/views.js";
 import { DEFAULT_SETTINGS } from "../../../src/protocol/job.js";
+import { environmentError } from "../../../src/queue/attempt.js";
 import { Pool } from "../../../src/queue/pool.js";
 import { Store } from "../../../src/store/store.js";
 import { coordinate, createRun } from "../../../src/sweep/coordinator.js";
@@ -36,7 +39,7 @@ test("every model gets one result, whatever the checker does with it", async () 
   const { world, go } = plan("pass", "fail", "flaky", "offline", "throws", "short", "artifact");
   const known = [{ model: "fail", reason: "as expected" }];
   const { run, interruption } = await go({ concurrency: 3, known });
-  expect([interruption, run.probes.length]).toEqual([undefined, 1]);
+  expect([interruption, run.probes.length]).toEqual([undefined, 10]);
 
   const results = await completeRun(world);
   const statuses = Object.values(results).map(({ status }) => status);
@@ -54,17 +57,39 @@ test("the checker hears of each waiting model one turn before it starts", async 
   const scripted = scriptedChecker({ folder: world.dir, concurrency: 2 });
   const checker = {
     ...scripted,
-    expect: ({ model }) => events.add(`expect ${model.key}`),
-    handle: (job, context) => {
+    expect: ({ subject }) => events.add(`expect ${subject.key}`),
+    run: (job, context) => {
       events.add(job.subject.key);
-      return scripted.handle(job, context);
+      return scripted.run(job, context);
     },
   };
   const { signal } = new AbortController();
   await coordinate(id, { store, queue: new Pool(async () => checker), known: [], signal });
-  expect([...events].join(", ")).toBe(
+  expect([...events].filter((event) => !event.includes("probe:")).join(", ")).toBe(
     "expect pass-3, pass-1, pass-2, expect pass-4, pass-3, pass-4",
   );
+});
+
+test("a probe is retried, resumed and gated like any subject, and counts as no model", async () => {
+  const { world, store, id } = plan("pass");
+  const scripted = scriptedChecker({ folder: world.dir });
+  const stop = new AbortController();
+  const faults = ["views"];
+  const run = async (job, context) => {
+    if (job.subject.id === "autocast") stop.abort();
+    if (job.subject.id !== faults[0]) return scripted.run(job, context);
+    return environmentError(job, `No room for ${faults.pop()}.`);
+  };
+  const queue = new Pool(async () => ({ ...scripted, run }), 1);
+  const go = (signal) => coordinate(id, { store, queue, known: [], signal });
+  const gate = () => gateResults("probe", [...plannedResults(store, store.getRun(id), "probe")]);
+
+  expect((await go(stop.signal)).run.state).toBe("complete");
+  expect(outcomes(store.result(id, "probe:views"))).toEqual(["retried", "finished"]);
+  expect(gate().lines.at(-1)).toBe("Could not judge 3 of 10 probes.");
+  await go(new AbortController().signal);
+  expect(gate()).toEqual({ exitCode: 0, lines: ["Passed: 10 probes."] });
+  expect(store.counts(id)).toEqual({ pass: 1, fail: 0, error: 0, skip: 0 });
 });
 
 test("results are stored as they end, and an aborted run resumes without repeating them", async () => {

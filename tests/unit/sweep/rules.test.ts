@@ -20,7 +20,7 @@ import {
 
 function jobOf(source = { kind: "hub", repo: "a/b" }, settings = {}) {
   const model = { id: "a/b", key: "a/b", source };
-  return { version: 1, runId: "run", model, settings: { ...SETTINGS, ...settings } };
+  return { version: 1, runId: "run", subject: model, settings: { ...SETTINGS, ...settings } };
 }
 
 describe("a result", () => {
