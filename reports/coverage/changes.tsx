@@ -15,12 +15,12 @@ import {
 import { firstLines, plural } from "../../src/lib/text.js";
 import type { Status } from "../../src/protocol/vocabulary.js";
 import { arrows } from "../shared/cells.js";
+import { ChangeList } from "../shared/change-list.js";
 import { Loaded, loadData } from "../shared/data.js";
-import { Choice, distinct, matcher, Search } from "../shared/filters.js";
 import { modelColumn } from "../shared/model-column.js";
 import { Badge, Card } from "../shared/parts.js";
 import { type PickedRun, RunPicker } from "../shared/run-picker.js";
-import { type Column, List, Table } from "../shared/table.js";
+import { type Column, Table } from "../shared/table.js";
 import { hrefTo, type Params } from "../shared/url.js";
 import { findRow, page } from "./page.js";
 
@@ -94,30 +94,14 @@ async function compare(before: PickedRun, after: PickedRun): Promise<Comparison>
 function Changes({ comparison, params }: { comparison: Comparison; params: Params }): JSX.Element {
   if (comparison.obstacle)
     return <p class="banner">These runs are not comparable: {comparison.obstacle}.</p>;
-  const matches = matcher(params.q);
-  const rows = comparison.models.filter(
-    (model) =>
-      matches(model.id.toLowerCase()) && (!params.change || changeLabel(model) === params.change),
-  );
-  const empty = comparison.models.length > 0 ? "No model matches." : "No verdict changed.";
   return (
     <Card title="Changes">
       <Differences comparison={comparison} />
-      <div class="filters">
-        <Search params={params} hint="Search models" />
-        <Choice
-          label="Change"
-          name="change"
-          value={params.change}
-          options={distinct(comparison.models.map(changeLabel))}
-        />
-      </div>
-      <List
-        rows={rows}
+      <ChangeList
+        changes={comparison.models}
         columns={columns(comparison.after.id === page.run.id)}
+        labelOf={changeLabel}
         params={params}
-        class="stacked"
-        empty={empty}
       />
     </Card>
   );

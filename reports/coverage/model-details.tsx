@@ -35,7 +35,7 @@ export function BlameCard({ model: { blame, artifacts } }: Props): JSX.Element |
               ["Shapes", code(blame.shapes?.join(", "))],
               ["Source", code(blame.source)],
               ["Only in", blame.onlyModes?.join(", ")],
-              ["Probed cell", cellLabel(blame.cell)],
+              ["Blamed cell", cellLabel(blame.cell)],
             ]}
           />
         </>

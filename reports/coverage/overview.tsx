@@ -1,5 +1,4 @@
 import type { JSX } from "preact";
-import { useMemo } from "preact/hooks";
 import { formatCount, plural } from "../../src/lib/text.js";
 import { judgedOf, sumOf } from "../../src/publish/tally.js";
 import { Badge, STATUSES } from "../shared/parts.js";
@@ -59,13 +58,9 @@ function Summary(): JSX.Element {
   );
 }
 
+// The same element each time, so that typing in the search box redraws only the models.
+const SUMMARY = <Summary />;
+
 export function Overview({ params }: { params: Params }): JSX.Element {
-  // The same element each time, so that typing in the search box redraws only the models.
-  const summary = useMemo(() => <Summary />, []);
-  return (
-    <>
-      {summary}
-      {page.rows.length > 0 && <Models params={params} />}
-    </>
-  );
+  return <>{[SUMMARY, page.rows.length > 0 && <Models key="models" params={params} />]}</>;
 }

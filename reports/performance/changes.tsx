@@ -14,12 +14,12 @@ import {
 import type { RunTimings } from "../../src/compare/timings.js";
 import type { Status } from "../../src/protocol/vocabulary.js";
 import { arrows } from "../shared/cells.js";
+import { ChangeList } from "../shared/change-list.js";
 import { Loaded, loadData } from "../shared/data.js";
-import { Choice, distinct, matcher, Search } from "../shared/filters.js";
 import { modelColumn } from "../shared/model-column.js";
 import { Badge, Card } from "../shared/parts.js";
 import { type PickedRun, RunPicker } from "../shared/run-picker.js";
-import { type Column, List, Table } from "../shared/table.js";
+import { type Column, Table } from "../shared/table.js";
 import { hrefTo, type Params } from "../shared/url.js";
 import { findRow, page } from "./page.js";
 
@@ -33,9 +33,9 @@ const TONES: Partial<Record<string, Status>> = {
   inconclusive: "error",
 };
 
-type Result = PerformanceComparison & { differences: string[] };
+type Compared = PerformanceComparison & { differences: string[] };
 
-async function compare(beforeRun: PickedRun, afterRun: PickedRun): Promise<Result> {
+async function compare(beforeRun: PickedRun, afterRun: PickedRun): Promise<Compared> {
   const load = (file: string): Promise<RunTimings> => loadData(file);
   const earlier = page.runs
     .slice(page.runs.findIndex((run) => run.id === beforeRun.id) + 1)
@@ -64,7 +64,7 @@ function columns(linked: boolean): Column<PerformanceChange>[] {
   ];
 }
 
-function Conclusion({ result }: { result: Result }): JSX.Element {
+function Conclusion({ result }: { result: Compared }): JSX.Element {
   return (
     <>
       {result.obstacle && <p class="banner">Timings are not compared: {result.obstacle}.</p>}
@@ -108,43 +108,6 @@ export function LatestChanges(): JSX.Element | null {
   );
 }
 
-function Changes({
-  result,
-  linked,
-  params,
-}: {
-  result: Result;
-  linked: boolean;
-  params: Params;
-}): JSX.Element {
-  const matches = matcher(params.q);
-  const rows = result.changes.filter(
-    (change) =>
-      matches(change.id.toLowerCase()) && (params.change ?? change.verdict) === change.verdict,
-  );
-  return (
-    <Card title="Changes">
-      <Conclusion result={result} />
-      <div class="filters">
-        <Search params={params} hint="Search models" />
-        <Choice
-          label="Change"
-          name="change"
-          value={params.change}
-          options={distinct(result.changes.map((each) => each.verdict))}
-        />
-      </div>
-      <List
-        rows={rows}
-        columns={columns(linked)}
-        params={params}
-        class="stacked"
-        empty="No change to show."
-      />
-    </Card>
-  );
-}
-
 export function CompareRuns({ params }: { params: Params }): JSX.Element {
   return (
     <RunPicker
@@ -155,7 +118,15 @@ export function CompareRuns({ params }: { params: Params }): JSX.Element {
       {(before, after) => (
         <Loaded name={`${before.file} ${after.file}`} load={() => compare(before, after)}>
           {(result) => (
-            <Changes result={result} linked={after.id === page.run.id} params={params} />
+            <Card title="Changes">
+              <Conclusion result={result} />
+              <ChangeList
+                changes={result.changes}
+                columns={columns(after.id === page.run.id)}
+                labelOf={({ verdict }) => verdict}
+                params={params}
+              />
+            </Card>
           )}
         </Loaded>
       )}

@@ -182,12 +182,9 @@ function Models({ params }: { params: Params }): JSX.Element {
   );
 }
 
+// The same element each time, so that typing in the search box redraws only the models.
+const SUMMARY = <Summary />;
+
 export function Overview({ params }: { params: Params }): JSX.Element {
-  const summary = useMemo(() => <Summary />, []);
-  return (
-    <>
-      {summary}
-      {page.rows.length > 0 && <Models params={params} />}
-    </>
-  );
+  return <>{[SUMMARY, page.rows.length > 0 && <Models key="models" params={params} />]}</>;
 }

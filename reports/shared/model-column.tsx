@@ -1,9 +1,9 @@
-import type { Named } from "../../src/compare/snapshot.js";
+import type { Result } from "../../src/protocol/results.js";
 import type { Column } from "./table.js";
 import { hrefTo } from "./url.js";
 
 /** Links each model that has a page in this report. */
-export function modelColumn<Row extends Named>(hasPage: (key: string) => boolean): Column<Row> {
+export function modelColumn<Row extends Pick<Result, "id" | "key">>(hasPage: (key: string) => boolean): Column<Row> {
   return {
     title: "Model",
     class: "wrap",

@@ -1,6 +1,6 @@
 import { type JSX, render } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
-import { conditionFacts, describeInputs, describeMachine } from "../../src/compare/conditions.js";
+import { conditionLines, describeInputs, describeMachine } from "../../src/compare/conditions.js";
 import type { Run } from "../../src/protocol/results.js";
 import { Definitions, formatDate } from "./parts.js";
 import { hrefTo, type Params, useParams } from "./url.js";
@@ -22,7 +22,7 @@ export function RunLine({ run }: { run: RunInfo }): JSX.Element {
 }
 
 function Footer({ run, notes, files }: Pick<ShellProps, "run" | "notes" | "files">): JSX.Element {
-  const facts = run.conditions ? conditionFacts(run.conditions) : [];
+  const facts = run.conditions ? conditionLines(run.conditions) : [];
   return (
     <footer>
       <h2>What this report does not show</h2>

@@ -1,8 +1,7 @@
-import type { Reason, Status } from "../protocol/vocabulary.js";
 import type { CellSnapshot, ModelSnapshot, RunHeader, RunSnapshot } from "./snapshot.js";
 
 /** What many cells of a run have in common. */
-type CellKind = { id: string; status: Status; reason?: Reason; known?: boolean; flaky?: boolean };
+type CellKind = Omit<CellSnapshot, "error" | "limit">;
 type CompactCell = [kind: number, error?: number, limit?: number];
 
 /** A snapshot at a quarter of its size in JSON, since a report carries one for each stored run. */
@@ -19,23 +18,16 @@ function rounded(value: number): number {
 export function compact({ run, models }: RunSnapshot): CompactSnapshot {
   const kinds: CellKind[] = [];
   const positions = new Map<string, number>();
-  const compactCell = ({
-    id,
-    status,
-    reason,
-    known,
-    flaky,
-    error,
-    limit,
-  }: CellSnapshot): CompactCell => {
+  const compactCell = (cell: CellSnapshot): CompactCell => {
+    const { id, status, reason, known, flaky, error, limit } = cell;
     const name = `${id} ${status} ${reason} ${known} ${flaky}`;
     const kind = positions.get(name) ?? kinds.push({ id, status, reason, known, flaky }) - 1;
     positions.set(name, kind);
     if (error === undefined) return [kind];
     return limit === undefined ? [kind, rounded(error)] : [kind, rounded(error), rounded(limit)];
   };
-  const packed = models.map((model) => ({ ...model, cells: model.cells.map(compactCell) }));
-  return { run, kinds, models: packed };
+  const compacted = models.map((model) => ({ ...model, cells: model.cells.map(compactCell) }));
+  return { run, kinds, models: compacted };
 }
 
 export function expandModel(
@@ -49,6 +41,9 @@ export function expandModel(
   return { ...model, cells };
 }
 
-export function expand(packed: CompactSnapshot): RunSnapshot {
-  return { run: packed.run, models: packed.models.map((model) => expandModel(packed, model)) };
+export function expand(compacted: CompactSnapshot): RunSnapshot {
+  return {
+    run: compacted.run,
+    models: compacted.models.map((model) => expandModel(compacted, model)),
+  };
 }

@@ -50,7 +50,7 @@ function withHash({ version, sha256 }: { version: string; sha256?: string }): st
 }
 
 /** A run's conditions as named lines of text. */
-export function conditionFacts(conditions: Conditions): Map<string, string> {
+export function conditionLines(conditions: Conditions): Map<string, string> {
   const { packages, environment, verdictRule, machine } = conditions;
   const calibration = verdictRule.calibrated ? "calibrated" : "uncalibrated";
   return new Map([
@@ -69,7 +69,7 @@ export function conditionFacts(conditions: Conditions): Map<string, string> {
 
 export function conditionDifferences(before: Setup, after: Setup): Difference[] {
   if (!before.conditions || !after.conditions) return [];
-  const [was, is] = [conditionFacts(before.conditions), conditionFacts(after.conditions)];
+  const [was, is] = [conditionLines(before.conditions), conditionLines(after.conditions)];
   return [...new Set([...was.keys(), ...is.keys()])]
     .map((what) => ({ what, before: was.get(what) ?? "absent", after: is.get(what) ?? "absent" }))
     .filter((difference) => difference.before !== difference.after);

@@ -2,18 +2,15 @@ import { plainPath } from "../lib/text.js";
 import { isBlocked } from "../protocol/cells.js";
 import type { Conditions } from "../protocol/conditions.js";
 import type { InputSettings } from "../protocol/job.js";
-import type { Backend, Reason, Status } from "../protocol/vocabulary.js";
+import type { CellResult, Result } from "../protocol/results.js";
+import type { Backend } from "../protocol/vocabulary.js";
 
 /** As much of a cell as a comparison reads. */
-export interface CellSnapshot {
+export interface CellSnapshot
+  extends Pick<CellResult, "status" | "reason" | "error" | "limit" | "flaky"> {
   /** Its `cellId`. */
   id: string;
-  status: Status;
-  reason?: Reason;
-  error?: number;
-  limit?: number;
   known?: boolean;
-  flaky?: boolean;
 }
 
 export function isBlockedCell({ id, reason }: CellSnapshot): boolean {
@@ -21,13 +18,8 @@ export function isBlockedCell({ id, reason }: CellSnapshot): boolean {
   return isBlocked({ reason, workload, variant });
 }
 
-export interface ModelSnapshot {
-  id: string;
-  key: string;
-  status: Status;
-  reason?: Reason;
-  message?: string;
-  revision?: string;
+export interface ModelSnapshot
+  extends Pick<Result, "id" | "key" | "status" | "reason" | "message" | "revision"> {
   graph?: string;
   /** Planned, but the run holds no result for it. */
   noResult?: boolean;
@@ -48,11 +40,6 @@ export interface RunSnapshot {
   models: ModelSnapshot[];
 }
 
-export interface Named {
-  id: string;
-  key: string;
-}
-
 export interface ModelPair<Model> {
   before?: Model;
   after?: Model;
@@ -62,7 +49,7 @@ export interface ModelPair<Model> {
  * Pairs models by key, and the rest by id: a local model's key can hold the path of a checkout,
  * which differs between the machine that made a baseline and the one that reads it.
  */
-export function pairModels<Model extends Named>(
+export function pairModels<Model extends Pick<Result, "id" | "key">>(
   before: readonly Model[],
   after: readonly Model[],
 ): ModelPair<Model>[] {

@@ -1,3 +1,4 @@
+import type { Result } from "../protocol/results.js";
 import type { RunHeader } from "./snapshot.js";
 
 export interface CellTimings {
@@ -19,11 +20,7 @@ export interface TargetEstimates {
   flops?: number;
 }
 
-export interface ModelTimings {
-  id: string;
-  key: string;
-  revision?: string;
-  reused: boolean;
+export interface ModelTimings extends Pick<Result, "id" | "key" | "revision" | "reused"> {
   /** Shape and dtype. */
   input: string;
   cpuBaselineMs?: number;

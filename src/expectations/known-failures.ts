@@ -43,7 +43,10 @@ export type KnownFailuresFile = z.infer<typeof KnownFailuresFile>;
 
 export function readKnownFailuresFile(file: string): KnownFailuresFile {
   try {
-    return parsePart(KnownFailuresFile, parseEditedJson(readFileSync(file)));
+    return parsePart(
+      KnownFailuresFile,
+      parseEditedJson(readFileSync(file), { disallowComments: true }),
+    );
   } catch (cause) {
     const message = `Cannot read the known failures in ${file}: ${messageOf(cause)}`;
     throw new UsageError(oneLine(message, 600), { cause });

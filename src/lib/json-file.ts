@@ -1,4 +1,4 @@
-import { type ParseError, parse, printParseErrorCode } from "jsonc-parser";
+import { type JSONVisitor, parse, printParseErrorCode, visit } from "jsonc-parser";
 import { z } from "zod";
 
 /** Windows tools save JSON with a byte order mark, often as UTF-16. The decoder drops the mark. */
@@ -9,18 +9,27 @@ export function decoderFor(start: Uint8Array): InstanceType<typeof TextDecoder> 
 }
 
 /**
- * For a file that people edit: a trailing comma is fine, and a fault is given by line. Comments are
- * refused, because rewriting the file would lose them.
+ * For a file that people edit: a trailing comma is fine, and a fault or a repeated key is given by
+ * line, with no quotation that could show a password. Refuse comments where a rewrite would lose them.
  */
-export function parseEditedJson(bytes: Uint8Array): unknown {
+export function parseEditedJson(bytes: Uint8Array, { disallowComments = false } = {}): unknown {
   const text = decoderFor(bytes).decode(bytes);
-  const errors: ParseError[] = [];
-  const value = parse(text, errors, { allowTrailingComma: true, disallowComments: true });
-  const [fault] = errors;
-  if (!fault) return value;
-  const line = text.slice(0, fault.offset).split("\n").length;
-  const words = printParseErrorCode(fault.error).replace(/(?<!^)[A-Z]/g, " $&");
-  throw new Error(`line ${line} is not valid JSON (${words.toLowerCase()})`);
+  const syntax = { allowTrailingComma: true, disallowComments };
+  const keys: Set<string>[] = [];
+  const visitor: JSONVisitor = {
+    onObjectBegin: () => void keys.push(new Set()),
+    onObjectEnd: () => void keys.pop(),
+    onObjectProperty(key, _offset, _length, line) {
+      if (keys.at(-1)?.has(key)) throw new Error(`line ${line + 1} repeats the key "${key}"`);
+      keys.at(-1)?.add(key);
+    },
+    onError(code, _offset, _length, line) {
+      const words = printParseErrorCode(code).replace(/(?<!^)[A-Z]/g, " $&");
+      throw new Error(`line ${line + 1} is not valid JSON (${words.toLowerCase()})`);
+    },
+  };
+  visit(text, visitor, syntax);
+  return parse(text, [], syntax);
 }
 
 /** Throws a one-line error that names the first field at fault, under `place`. */

@@ -1,19 +1,9 @@
-import { createHash, randomUUID } from "node:crypto";
-import { createReadStream } from "node:fs";
-import {
-  copyFile,
-  mkdir,
-  readdir,
-  readFile,
-  rename,
-  rm,
-  stat,
-  utimes,
-  writeFile,
-} from "node:fs/promises";
+import { randomUUID } from "node:crypto";
+import { copyFile, mkdir, readdir, readFile, rename, rm, stat, utimes } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { pipeline } from "node:stream/promises";
+import writeFileAtomic from "write-file-atomic";
 import { z } from "zod";
+import { hashFile, hashText } from "../lib/hash.js";
 
 const MANIFEST = "manifest.json";
 /** Copying and checking more than this costs as much as computing it again. */
@@ -26,18 +16,12 @@ export type CacheKind = "backends" | "probes" | "references" | "results" | "tpu-
 
 /** Ignores the order of keys, which changes when a schema parses a stored value. */
 export function digest(value: unknown): string {
-  return createHash("sha256").update(JSON.stringify(value, withSortedKeys)).digest("hex");
+  return hashText(JSON.stringify(value, withSortedKeys));
 }
 
 function withSortedKeys(_name: string, value: unknown): unknown {
   if (value === null || typeof value !== "object" || Array.isArray(value)) return value;
   return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)));
-}
-
-export async function fileDigest(path: string): Promise<string> {
-  const hash = createHash("sha256");
-  await pipeline(createReadStream(path), hash);
-  return hash.digest("hex");
 }
 
 /** Work already done, under the hash of all that it depended on. Nothing here ever throws. */
@@ -56,7 +40,7 @@ export class ContentCache {
       if (seal !== digest(body)) return undefined;
       const { value, files } = Manifest.parse(JSON.parse(body));
       for (const [name, sha256] of Object.entries(files)) {
-        if ((await fileDigest(join(folder, name))) !== sha256) return undefined;
+        if ((await hashFile(join(folder, name))) !== sha256) return undefined;
       }
       await utimes(folder, new Date(), new Date());
       return { value: schema.parse(value), folder };
@@ -80,10 +64,10 @@ export class ContentCache {
       const files: Record<string, string> = {};
       for (const [name, path] of Object.entries(sources)) {
         await copyFile(path, join(draft, name));
-        files[name] = await fileDigest(path);
+        files[name] = await hashFile(path);
       }
       const body = JSON.stringify({ value, files });
-      await writeFile(join(draft, MANIFEST), `${digest(body)}\n${body}`);
+      await writeFileAtomic(join(draft, MANIFEST), `${digest(body)}\n${body}`);
       const folder = join(dirname(draft), digest(key));
       await rm(folder, { recursive: true, force: true });
       await rename(draft, folder);

@@ -5,16 +5,21 @@ import { ModelPerformance, TpuCompile } from "./performance.js";
 import { OutputStatistics } from "./statistics.js";
 import { Backend, CellKey, Mode, Precision, Reason, Sha256, Stage, Status } from "./vocabulary.js";
 
-export const Blame = z.object({
+/** Where in a model something happened. */
+export const Site = z.object({
+  /** Dotted path from the model's root; empty for the root itself. */
+  module: z.string(),
+  op: z.string().optional(),
+  pass: z.enum(["forward", "backward"]),
+  shapes: z.array(z.string()).optional(),
+  source: z.string().optional(),
+});
+export type Site = z.infer<typeof Site>;
+
+export const Blame = Site.partial().extend({
   /** `op`: one operator is wrong. `accumulated`: none is, and the excess is slight.
    *  `vanished`: tapping the modules made the fault go away. `unknown`: the taps found nothing. */
   kind: z.enum(["op", "accumulated", "vanished", "unknown"]),
-  /** Dotted path from the model's root; empty for the root itself. */
-  module: z.string().optional(),
-  op: z.string().optional(),
-  pass: z.enum(["forward", "backward"]).optional(),
-  shapes: z.array(z.string()).optional(),
-  source: z.string().optional(),
   ignoresPrecision: z.boolean().optional(),
   /** Set when other modes pass at the same precision. */
   onlyModes: z.array(Mode).optional(),

@@ -2,7 +2,8 @@
 import { z } from "zod";
 import { Canary } from "./conditions.js";
 import { Diagnosis, RaisedException } from "./facts.js";
-import { ModelInfo, Result } from "./results.js";
+import { CellTiming } from "./performance.js";
+import { Blame, CellResult, ModelInfo, Result, Site } from "./results.js";
 import { Backend, Mode, Precision, Stage } from "./vocabulary.js";
 
 export const RUNNER_PROTOCOL = 1;
@@ -136,16 +137,6 @@ export type Requests = { [Type in keyof typeof Requests]: z.infer<(typeof Reques
 const OutputHeader = z.object({ name: z.string(), dtype: z.string(), shape: z.array(z.int()) });
 export type OutputHeader = z.infer<typeof OutputHeader>;
 
-/** Where in a model something happened. */
-export const Site = z.object({
-  module: z.string(),
-  op: z.string().optional(),
-  pass: z.enum(["forward", "backward"]),
-  shapes: z.array(z.string()).optional(),
-  source: z.string().optional(),
-});
-export type Site = z.infer<typeof Site>;
-
 const Finding = z.object({ passed: z.boolean(), message: z.string() });
 const Samples = z.array(z.number()).min(1);
 
@@ -201,12 +192,7 @@ export const Replies = {
   execute: z.object({
     outputs: z.array(OutputHeader),
     fallbackEnabled: z.boolean(),
-    proof: z.object({
-      executions: z.int(),
-      compilations: z.int(),
-      graphs: z.int().optional(),
-      graphBreaks: z.int().optional(),
-    }),
+    proof: CellResult.shape.proof.unwrap(),
   }),
   audit: z.object({ hostOps: z.array(z.string()), productOps: z.array(z.string()) }),
   diagnose: Diagnosis,
@@ -224,13 +210,11 @@ export const Replies = {
     recompilations: z.int(),
     items: z.int(),
     peakMemoryBytes: z.number(),
-    shapeChange: z
-      .object({ shape: z.string(), totalMs: z.number(), compilations: z.int() })
-      .optional(),
+    shapeChange: CellTiming.shape.shapeChange,
   }),
   timeOnCpu: z.object({ samplesMs: Samples }),
   tapModules: z.object({
-    layers: z.array(z.object({ module: z.string(), error: z.number(), limit: z.number() })),
+    layers: Blame.shape.layers.unwrap(),
     culprit: Site.extend({
       /** `wrong`: its result is. `extra`: the CPU does not run it. `skipped`: only the CPU does. */
       finding: z.enum(["wrong", "ignores-precision", "extra", "skipped", "module-only"]),

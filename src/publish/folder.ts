@@ -1,4 +1,3 @@
-import { createHash } from "node:crypto";
 import {
   constants,
   copyFileSync,
@@ -13,6 +12,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { dirname, join, posix } from "node:path";
+import { hashText } from "../lib/hash.js";
 import { EnvironmentError } from "../protocol/errors.js";
 import type { Artifact } from "../protocol/results.js";
 import type { Store } from "../store/store.js";
@@ -34,14 +34,10 @@ function browserFile(name: string): string {
   return readFileSync(url, "utf8");
 }
 
-function sha256(text: string, encoding: "hex" | "base64"): string {
-  return createHash("sha256").update(text).digest(encoding);
-}
-
 /** The policy lets the page load nothing but its own data files, whatever a message contains. */
 function pageHtml(kind: ReportKind, data: object): string {
   const script = browserFile(`${kind}.js`);
-  const policy = `default-src 'none'; script-src 'self' file: 'sha256-${sha256(script, "base64")}'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'`;
+  const policy = `default-src 'none'; script-src 'self' file: 'sha256-${hashText(script, "base64")}'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'`;
   return `<!doctype html>
 <html lang="en">
 <head>
@@ -118,7 +114,7 @@ export class ReportFolder {
       if (!existsSync(source)) return artifact;
       const together = artifact.kind === "reproducer";
       const group = together ? artifacts.filter(({ kind }) => kind === artifact.kind) : [artifact];
-      const folder = sha256(group.map((each) => each.sha256).join(), "hex").slice(0, 16);
+      const folder = hashText(group.map((each) => each.sha256).join()).slice(0, 16);
       const path = posix.join(DATA_FOLDER, "files", folder, safePath(artifact.name));
       if (!existsSync(this.path(path))) {
         mkdirSync(dirname(this.path(path)), { recursive: true });

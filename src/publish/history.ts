@@ -1,4 +1,3 @@
-import { createHash } from "node:crypto";
 import { mkdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { setImmediate } from "node:timers/promises";
@@ -7,6 +6,7 @@ import { snapshotOfRun, timingsOfRun } from "../compare/baseline.js";
 import { compact } from "../compare/compact-snapshot.js";
 import { verdictObstacle } from "../compare/conditions.js";
 import { headerOf } from "../compare/views.js";
+import { hashText } from "../lib/hash.js";
 import type { Run } from "../protocol/results.js";
 import type { Store } from "../store/store.js";
 import type { ReportFolder, ReportKind } from "./folder.js";
@@ -17,10 +17,6 @@ const MAX_RUNS = 400;
 const MAX_MODELS = 200_000;
 /** Raise it when the shape of `CompactSnapshot` or `RunTimings` changes. */
 const DIGEST_VERSION = 1;
-
-function hash(text: string): string {
-  return createHash("sha256").update(text).digest("hex");
-}
 
 /** The other runs in a store. Their digests are cached, so a report reads only its own results. */
 export class History {
@@ -74,7 +70,7 @@ export class History {
       const models = this.store.counts(id);
       models.error += run.plannedModels - Object.values(models).reduce((a, b) => a + b);
       const included = isOwn(run) || carried.has(run) || run === previous;
-      const file = included ? `run-${hash(id).slice(0, 16)}` : undefined;
+      const file = included ? `run-${hashText(id).slice(0, 16)}` : undefined;
       if (file) {
         folder.writeData(
           file,
@@ -108,7 +104,7 @@ export class History {
   }
 
   private cachePath(kind: ReportKind, run: Run): string {
-    const name = hash(JSON.stringify([DIGEST_VERSION, kind, run, this.store.counts(run.id)]));
+    const name = hashText(JSON.stringify([DIGEST_VERSION, kind, run, this.store.counts(run.id)]));
     return join(this.store.dataDir, "report-cache", name);
   }
 
@@ -116,7 +112,7 @@ export class History {
   private readCache(kind: ReportKind, run: Run): string | undefined {
     try {
       const entry = readFileSync(this.cachePath(kind, run), "utf8");
-      return hash(entry.slice(64)) === entry.slice(0, 64) ? entry.slice(64) : undefined;
+      return hashText(entry.slice(64)) === entry.slice(0, 64) ? entry.slice(64) : undefined;
     } catch {
       return undefined;
     }
@@ -127,7 +123,7 @@ export class History {
     const path = this.cachePath(kind, run);
     try {
       mkdirSync(dirname(path), { recursive: true });
-      writeFileAtomic.sync(path, hash(json) + json, { fsync: false });
+      writeFileAtomic.sync(path, hashText(json) + json, { fsync: false });
     } catch {
       // A read-only or full store can still be published, only more slowly.
     }

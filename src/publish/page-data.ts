@@ -1,7 +1,7 @@
 import type { Change, Comparison } from "../compare/compare.js";
 import type { CheckPage } from "../protocol/checks.js";
 import type { Result, Run } from "../protocol/results.js";
-import type { Backend, Reason, Stage, Status, TpuTarget } from "../protocol/vocabulary.js";
+import type { TpuTarget } from "../protocol/vocabulary.js";
 import type { Fix, OperatorUse, PerformanceReport, Tally, Totals } from "./formats.js";
 
 /*
@@ -17,34 +17,24 @@ export function modelsFile(number: number): string {
   return `models-${number}`;
 }
 
-export interface StoredRun {
-  id: string;
-  backend: Backend;
-  startedAt: string;
-  selection: string;
-  state: Run["state"];
+export interface StoredRun
+  extends Pick<Run, "id" | "backend" | "startedAt" | "selection" | "state"> {
   models: Tally;
   /** The data file with its snapshot. Absent when the report's size limit left it out. */
   file?: string;
 }
 
-export interface ModelRow {
-  id: string;
-  key: string;
+export interface ModelRow extends Pick<Result, "id" | "key"> {
   /** The number of the `modelsFile` that holds its details. */
   file: number;
 }
 
-export interface CoverageRow extends ModelRow {
-  status: Status;
-  reason?: Reason;
-  stage?: Stage;
-  message?: string;
+export interface CoverageRow
+  extends ModelRow,
+    Pick<Result, "status" | "reason" | "stage" | "message" | "task" | "downloads"> {
   /** The blamed module and operator. */
   blame?: string;
   architecture?: string;
-  task?: string;
-  downloads?: number;
   /** A letter for each of `CoveragePage.cells`: the first of its status. */
   cells: string;
   /** The largest share of its limit that any measure took. */

@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hashText } from "../lib/hash.js";
 import type { Conditions } from "../protocol/conditions.js";
 
 function describe(identity: { version: string; sha256?: string }): string {
@@ -7,7 +7,7 @@ function describe(identity: { version: string; sha256?: string }): string {
 
 /** What must agree before two machines' results may share a run. Their hosts may differ. */
 function identity(conditions: Conditions): Map<string, string> {
-  const facts: [string, string][] = [
+  const parts: [string, string][] = [
     ["backend", conditions.backend],
     ["device", conditions.deviceKind],
     ["attention", conditions.attention],
@@ -16,14 +16,13 @@ function identity(conditions: Conditions): Map<string, string> {
     ...Object.entries(conditions.environment),
   ];
   for (const [name, installed] of Object.entries(conditions.packages)) {
-    facts.push([name, describe(installed)]);
+    parts.push([name, describe(installed)]);
   }
-  return new Map(facts.sort(([a], [b]) => (a < b ? -1 : 1)));
+  return new Map(parts.sort(([a], [b]) => (a < b ? -1 : 1)));
 }
 
 export function fingerprint(conditions: Conditions): string {
-  const facts = JSON.stringify([...identity(conditions)]);
-  return createHash("sha256").update(facts).digest("hex").slice(0, 16);
+  return hashText(JSON.stringify([...identity(conditions)])).slice(0, 16);
 }
 
 /** For example `torch is 2.15.0, not 2.14.1`. Undefined when results may be mixed. */

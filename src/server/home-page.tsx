@@ -1,6 +1,6 @@
-import { createHash } from "node:crypto";
 import type { JSX } from "preact";
 import { render } from "preact-render-to-string";
+import { hashText } from "../lib/hash.js";
 import { formatCount, plural, printable } from "../lib/text.js";
 import type { Run } from "../protocol/results.js";
 import { STATUSES } from "../protocol/vocabulary.js";
@@ -39,8 +39,7 @@ const HEAD = `<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><title>tpucheck</title><link rel="icon" href="data:,">
 <meta name="viewport" content="width=device-width, initial-scale=1"><style>${STYLE}</style></head>`;
 
-const scriptHash = createHash("sha256").update(SCRIPT).digest("base64");
-export const HOME_POLICY = `default-src 'none'; script-src 'sha256-${scriptHash}'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:`;
+export const HOME_POLICY = `default-src 'none'; script-src 'sha256-${hashText(SCRIPT, "base64")}'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:`;
 
 function liveView({ sweeps }: Service, run: RunStatus): JSX.Element {
   const progress = sweeps?.progress(run.id);

@@ -5,7 +5,7 @@ import { type CheckName, checkOf } from "../protocol/checks.js";
 import { EnvironmentError, messageOf, UsageError } from "../protocol/errors.js";
 import type { Subject } from "../protocol/job.js";
 import type { Attempt, Result, Run } from "../protocol/results.js";
-import { type Backend, cellId, type Reason, type Status } from "../protocol/vocabulary.js";
+import { cellId, type Reason, type Status } from "../protocol/vocabulary.js";
 import { Artifacts } from "./artifacts.js";
 import { openDatabase } from "./database.js";
 
@@ -18,13 +18,9 @@ interface Brief {
   timings: Record<string, { medianMs: number; spreadMs: number }>;
 }
 
-export interface HistoryEntry extends Brief {
-  runId: string;
-  startedAt: string;
-  backend: Backend;
-  status: Status;
-  reason?: Reason;
-}
+type HistoryEntry = Brief &
+  Pick<Run, "startedAt" | "backend"> &
+  Pick<Result, "status" | "reason"> & { runId: string };
 
 type Row<T> = Omit<T, "reason"> & { reason: Reason | null };
 

@@ -1,14 +1,11 @@
 import { existsSync, readFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import { parse, printParseErrorCode, visit } from "jsonc-parser";
 import { z } from "zod";
-import { decoderFor } from "../lib/json-file.js";
+import { parseEditedJson } from "../lib/json-file.js";
 import { messageOf, UsageError } from "../protocol/errors.js";
 import { CheckOptions, parseOptions, RunRequest } from "./options.js";
 
 export const CONFIG_FILE = "tpucheck.config.json";
-
-const SYNTAX = { allowTrailingComma: true };
 
 export const Schedule = z.strictObject({
   name: z.string().regex(/^[\w-]{1,64}$/, "expected letters, digits, - and _"),
@@ -43,31 +40,9 @@ export const Config = CheckOptions.omit({
 });
 export type Config = z.infer<typeof Config>;
 
-/** Unlike JSON.parse, allows comments, finds a repeated key, and quotes no password in errors. */
-function parseJson(text: string): unknown {
-  const keys: Set<string>[] = [];
-  visit(
-    text,
-    {
-      onObjectBegin: () => void keys.push(new Set()),
-      onObjectEnd: () => void keys.pop(),
-      onObjectProperty(key, _offset, _length, line) {
-        if (keys.at(-1)?.has(key)) throw new Error(`line ${line + 1} repeats the key "${key}"`);
-        keys.at(-1)?.add(key);
-      },
-      onError(code, _offset, _length, line) {
-        throw new Error(`line ${line + 1} is not JSON (${printParseErrorCode(code)})`);
-      },
-    },
-    SYNTAX,
-  );
-  return parse(text, [], SYNTAX);
-}
-
 function readJson(file: string): unknown {
   try {
-    const bytes = readFileSync(file);
-    return parseJson(decoderFor(bytes).decode(bytes));
+    return parseEditedJson(readFileSync(file));
   } catch (cause) {
     throw new UsageError(`Cannot read the config file ${file}: ${messageOf(cause)}`, { cause });
   }

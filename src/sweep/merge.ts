@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hashText } from "../lib/hash.js";
 import { CHECK_NAMES, type CheckName } from "../protocol/checks.js";
 import { UsageError } from "../protocol/errors.js";
 import type { Subject } from "../protocol/job.js";
@@ -71,7 +71,7 @@ function mergedPlan(parts: readonly Part[], check: CheckName): Subject[] {
 /** The id depends on the parts alone, so that merging them again adds no second run. */
 function mergedRun(first: Run, runs: readonly Run[], plannedModels: number): Run {
   const ids = runs.map(({ id }) => id).sort();
-  const suffix = createHash("sha256").update(ids.join()).digest("hex").slice(0, 6);
+  const suffix = hashText(ids.join()).slice(0, 6);
   const startedAt = runs.map((run) => run.startedAt).sort()[0] ?? first.startedAt;
   const selections = runs.map(wholeSelection);
   return {

@@ -1,7 +1,5 @@
-import { createHash } from "node:crypto";
-import { createReadStream } from "node:fs";
 import { resolve } from "node:path";
-import { pipeline } from "node:stream/promises";
+import { hashFile } from "../lib/hash.js";
 import { messageOf, UsageError } from "../protocol/errors.js";
 import { DEFAULT_SETTINGS, type InputSettings } from "../protocol/job.js";
 import { MODES, PRECISIONS, TPU_TARGETS } from "../protocol/vocabulary.js";
@@ -16,13 +14,11 @@ function ordered<T>(all: readonly T[], chosen: readonly T[]): T[] {
 }
 
 async function inputFile(path: string): Promise<InputSettings["file"]> {
-  const hash = createHash("sha256");
   try {
-    await pipeline(createReadStream(path), hash);
+    return { path: resolve(path), sha256: await hashFile(path) };
   } catch (error) {
     throw new UsageError(`Cannot read --inputs ${path}: ${messageOf(error)}`, { cause: error });
   }
-  return { path: resolve(path), sha256: hash.digest("hex") };
 }
 
 export async function settingsOf(options: RunOptions): Promise<RunPlan["settings"]> {

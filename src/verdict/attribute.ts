@@ -7,24 +7,12 @@ import {
   type Facts,
   type RaisedException,
 } from "../protocol/facts.js";
-import type { Porting } from "../protocol/results.js";
-import {
-  isTraced,
-  type Reason,
-  type Stage,
-  type Status,
-  statusOf,
-} from "../protocol/vocabulary.js";
+import type { CellResult } from "../protocol/results.js";
+import { isTraced, type Reason, type Stage, statusOf } from "../protocol/vocabulary.js";
 import { describeLimit, limitNamedBy } from "./backend-limits.js";
 import { portingEvidence } from "./porting.js";
 
-export interface Attribution {
-  status: Status;
-  reason?: Reason;
-  stage?: Stage;
-  message?: string;
-  porting?: Porting;
-}
+export type Attribution = Pick<CellResult, "status" | "reason" | "stage" | "message" | "porting">;
 
 /** What a process does to itself. ALRM ends one that hangs while it crashes. */
 const CRASH_SIGNALS = /^SIG(SEGV|BUS|ILL|FPE|ABRT|TRAP|SYS|ALRM)$/;

@@ -20,10 +20,11 @@ from tpucheck_runner.device.export import export_case
 from tpucheck_runner.device.precision_mix import modules_with_products, raised_precision
 from tpucheck_runner.device.probes import run_probe
 from tpucheck_runner.device.timing import CellTimer, time_on_cpu
+from tpucheck_runner.inputs.problems import failing_as
 from tpucheck_runner.reference.arithmetic import Arithmetic
 from tpucheck_runner.reference.draws import Recorder
 from tpucheck_runner.workloads.forward import Forward, Step, Watch
-from tpucheck_runner.workloads.loaded import DRAWS_FILE, LoadedModel, failing_as, workload_of
+from tpucheck_runner.workloads.loaded import DRAWS_FILE, LoadedModel, workload_of
 
 
 class DeviceRequests:

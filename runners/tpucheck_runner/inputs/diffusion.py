@@ -10,7 +10,7 @@ import torch
 
 from tpucheck_runner.core.subject import Batch, InputRequest, ProblemError
 from tpucheck_runner.inputs.dry_call import try_call
-from tpucheck_runner.inputs.problems import describe, is_out_of_memory
+from tpucheck_runner.inputs.problems import describe, tried
 from tpucheck_runner.inputs.signals import pictures
 from tpucheck_runner.inputs.traits import DEFAULT_LENGTH, DEFAULT_ROWS, Arguments
 
@@ -34,13 +34,8 @@ def diffusion_batches(module: Any) -> Callable[[InputRequest], Batch]:
     errors: list[Exception] = []
     for layout in ("picture", "packed", "video", "frames first", "series"):
         make_batch = partial(_batch, dict(module.config), names, layout)
-        try:
+        with tried(errors):
             try_call(module, make_batch(InputRequest(batch=1)))
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            errors.append(error)
-        else:
             return make_batch
     raise ProblemError("inputs", f"no derived inputs fit the model: {describe(errors[0])}")
 

@@ -13,7 +13,7 @@ from tpucheck_runner.inputs.declared import declared_tensor
 from tpucheck_runner.inputs.dry_call import try_call, undisturbed
 from tpucheck_runner.inputs.masks import padding_masks
 from tpucheck_runner.inputs.placeholders import Medium
-from tpucheck_runner.inputs.problems import describe, is_out_of_memory
+from tpucheck_runner.inputs.problems import describe, tried
 from tpucheck_runner.inputs.series import series_sources
 from tpucheck_runner.inputs.targets import targets
 from tpucheck_runner.inputs.text import Row, Text
@@ -104,14 +104,10 @@ def working_feed(traits: Traits) -> Feed:
     text = Text(traits)
     errors: list[Exception] = []
     for media in _combinations(traits):
-        try:
+        with tried(errors):
             with undisturbed(traits.module):
                 counted = tuple(placeholders.with_placeholders(traits, m) for m in media)
             return _proven(Feed(traits, text, counted))
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            errors.append(error)
     cause = describe(errors[0])
     raise ProblemError("inputs", f"no derived inputs fit the model: {cause}") from errors[0]
 

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 from tpucheck_runner.core.subject import ProblemError
-from tpucheck_runner.inputs.problems import reported_as
+from tpucheck_runner.inputs.problems import failing_as
 
 Texts = list[tuple[str, str | None]]
 Tensors = dict[str, torch.Tensor]
@@ -25,7 +25,7 @@ def read_inputs(file: Path) -> Texts | Tensors:
     suffix = file.suffix.lower()
     if suffix not in SIZE_LIMITS_MB:
         raise ProblemError("inputs", f"{file.name} must be one of {', '.join(SIZE_LIMITS_MB)}")
-    with reported_as("inputs", f"cannot read {file}"):
+    with failing_as("inputs", f"cannot read {file}"):
         if file.stat().st_size > SIZE_LIMITS_MB[suffix] * MEGABYTE:
             raise ProblemError("inputs", f"{file.name} is over {SIZE_LIMITS_MB[suffix]} MB")
         readers: dict[str, Callable[[Path], Texts | Tensors]] = {
@@ -51,7 +51,7 @@ def _npz(file: Path) -> Tensors:
     tensors = {}
     with np.load(file, allow_pickle=False) as archive:
         for name in archive.files:
-            with reported_as("inputs", f"{name} in {file.name} is not an array of numbers"):
+            with failing_as("inputs", f"{name} in {file.name} is not an array of numbers"):
                 array = archive[name]
                 tensors[name] = torch.from_numpy(array.astype(array.dtype.newbyteorder("=")))
     return tensors

@@ -18,10 +18,22 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def reported_as(reason: str, doing: str) -> Iterator[None]:
+def tried(errors: list[Exception]) -> Iterator[None]:
+    """Notes an error and goes on, unless memory ran out, which says nothing about the model."""
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        errors.append(error)
+
+
+@contextmanager
+def failing_as(reason: str, doing: str = "") -> Iterator[None]:
+    """Keeps our own trouble, or the model's, from being charged to the backend."""
     try:
         yield
     except ProblemError:
         raise
     except (Exception, SystemExit) as error:
-        raise ProblemError(reason, f"{doing}: {describe(error)}") from error
+        raise ProblemError(reason, ": ".join(filter(None, [doing, describe(error)]))) from error

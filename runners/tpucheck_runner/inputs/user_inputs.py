@@ -10,7 +10,7 @@ import torch
 from tpucheck_runner.core.subject import Batch, InputRequest, ProblemError, Subject
 from tpucheck_runner.inputs.input_files import Tensors, read_inputs
 from tpucheck_runner.inputs.masks import padding_masks
-from tpucheck_runner.inputs.problems import reported_as
+from tpucheck_runner.inputs.problems import failing_as
 
 TARGET_NAMES = ("labels", "start_positions", "end_positions")
 TOKEN_NAMES = ("input_ids", "decoder_input_ids")
@@ -25,7 +25,7 @@ def checked_batches(subject: Subject) -> Callable[[InputRequest], Batch]:
         for name, size in (("batch", request.batch), ("length", request.length)):
             if size is not None and size < 1:
                 raise ProblemError("inputs", f"the {name} must be at least 1, not {size}")
-        with reported_as("inputs", "cannot build the inputs"):
+        with failing_as("inputs", "cannot build the inputs"):
             if request.file is None:
                 return generate(request)
             return _from_file(subject, generate, Path(request.file), request)

@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from tpucheck_runner.core.subject import LoadRequest, ProblemError, Subject
-from tpucheck_runner.inputs.problems import reported_as
+from tpucheck_runner.inputs.problems import failing_as
 from tpucheck_runner.inputs.user_inputs import checked_batches
 from tpucheck_runner.loading.repeatable import as_float32_eval, repeatable
 from tpucheck_runner.loading.script import load_script
@@ -36,7 +36,7 @@ def preload() -> None:
 
 
 def load(request: LoadRequest) -> Subject:
-    with reported_as("load", "cannot load the model"), repeatable(request.seed):
+    with failing_as("load", "cannot load the model"), repeatable(request.seed):
         subject = _load_kind(request)
         as_float32_eval(subject.module)
     subject.make_batch = checked_batches(subject)
@@ -49,7 +49,7 @@ def load_weightless(request: LoadRequest) -> Subject:
 
     if request.kind == "script":
         raise ProblemError("not-applicable", "a .py model cannot be built without its weights")
-    with reported_as("load", "cannot build the model"):
+    with failing_as("load", "cannot build the model"):
         subject = load_on_meta(request)
     subject.make_batch = checked_batches(subject)
     return subject

@@ -10,7 +10,7 @@ from typing import Any
 from safetensors import safe_open
 
 from tpucheck_runner.core.subject import ProblemError
-from tpucheck_runner.inputs.problems import reported_as
+from tpucheck_runner.inputs.problems import failing_as
 
 PICKLE_PATTERNS = ("*model*.bin", "*.pth", "*.pt")
 FOREIGN_PATTERNS = ("*.gguf", "*.onnx", "*.h5", "*.msgpack", "*.tflite", "onnx/*.onnx")
@@ -40,7 +40,7 @@ class Checkpoint:
         sizes: Counter[str] = Counter()
         plain = [file for file in self.weights if "." not in file.stem]
         for file in plain or self.weights:
-            with reported_as("load", f"cannot read {file.name}"), safe_open(file, "pt") as tensors:
+            with failing_as("load", f"cannot read {file.name}"), safe_open(file, "pt") as tensors:
                 for part in map(tensors.get_slice, tensors.keys()):
                     if part.get_dtype() in FLOAT_DTYPES:
                         sizes[FLOAT_DTYPES[part.get_dtype()]] += math.prod(part.get_shape())
@@ -51,7 +51,7 @@ def read_config(file: Path) -> dict[str, Any]:
     if not file.is_file():
         _refuse_foreign(file.parent)
         raise ProblemError("load", f"{file.parent} has no {file.name}")
-    with reported_as("load", f"cannot read {file}"):
+    with failing_as("load", f"cannot read {file}"):
         config = json.loads(file.read_bytes())
     if not isinstance(config, dict):
         raise ProblemError("load", f"{file} must hold a JSON object")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tpucheck_runner.inputs.declared import FILLS, InputSpec
-from tpucheck_runner.inputs.problems import reported_as
+from tpucheck_runner.inputs.problems import failing_as
 
 OVERRIDES_FILE = Path(__file__).parents[3] / "models" / "overrides.json"
 FIELD_TYPES = {"reason": str, "head": str, "config": dict, "shrunk": dict, "inputs": dict}
@@ -34,10 +34,10 @@ def override_for(key: str) -> Override:
 def read_overrides(file: Path) -> dict[str, Override]:
     """An entry's name may list several models, separated by spaces."""
     overrides: dict[str, Override] = {}
-    with reported_as("load", f"cannot read {file.name}"):
+    with failing_as("load", f"cannot read {file.name}"):
         entries = json.loads(file.read_bytes()).items()
     for names, entry in entries:
-        with reported_as("load", f"{file.name}, entry {names}"):
+        with failing_as("load", f"{file.name}, entry {names}"):
             for name in names.split():
                 if name in overrides:
                     raise ValueError(f"{name} already has an entry")

@@ -12,7 +12,7 @@ import transformers
 
 from tpucheck_runner.core.subject import InputRequest, LoadRequest, ProblemError, Subject
 from tpucheck_runner.inputs.feed import Feed, untried_feed, working_feed
-from tpucheck_runner.inputs.problems import is_out_of_memory
+from tpucheck_runner.inputs.problems import tried
 from tpucheck_runner.inputs.traits import Traits, configs, setting
 from tpucheck_runner.loading import heads
 from tpucheck_runner.loading.checkpoint import main_component, read_config
@@ -33,16 +33,11 @@ def load_synthetic(request: LoadRequest) -> Subject:
     errors: list[Exception] = []
     for head in classes:
         for small in _shrunken(settings, override):
-            try:
+            with tried(errors):
                 feed = _build(head, type(config).from_dict(small), override, request)
-            except Exception as error:
-                if is_out_of_memory(error):
-                    raise
-                errors.append(error)
-                continue
-            if not feed.unfed:
-                return _finished(feed)
-            partial_feed = partial_feed or feed
+                if not feed.unfed:
+                    return _finished(feed)
+                partial_feed = partial_feed or feed
         if partial_feed:
             return _finished(partial_feed)
     raise errors[0]

@@ -81,7 +81,7 @@ class Decider:
             return op(*args, **kwargs)
         self._note_noise(choice, operand)
         tip = self._policy if isinstance(self._policy, Tip) else None
-        return _decide(op, name, args, kwargs, choice, tip)
+        return _decide(op, args, kwargs, choice, tip)
 
     def _is_choice(self, op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         if name in _KINKS or name in _POOLS:
@@ -123,14 +123,8 @@ def _outcome(name: str, result: Any) -> torch.Tensor | None:
     return outcome.clone()
 
 
-def _decide(
-    op: Any,
-    name: str,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    choice: Choice,
-    tip: Tip | None,
-) -> Any:
+def _decide(op: Any, args: Any, kwargs: Any, choice: Choice, tip: Tip | None) -> Any:
+    name = op.overloadpacket.__name__
     if tip and name in _KINKS:
         _tip_kinks(args[0], choice)
     result = op(*args, **kwargs)
@@ -142,7 +136,7 @@ def _decide(
     if choice.outcome is None:
         return result
     if name in _RANKINGS:
-        return _rank(op, name, args, kwargs, choice, tip)
+        return _rank(op, args, kwargs, choice, tip)
     if not tip:
         return choice.outcome.to(result.dtype, copy=True)
     rest = (0,) if name in _COMPARISONS else args[1:]
@@ -168,14 +162,8 @@ def _tip_kinks(activations: torch.Tensor, choice: Choice) -> None:
     activations[where] = -choice.operand[where].to(activations.dtype)
 
 
-def _rank(
-    op: Any,
-    name: str,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    choice: Choice,
-    tip: Tip | None,
-) -> Any:
+def _rank(op: Any, args: Any, kwargs: Any, choice: Choice, tip: Tip | None) -> Any:
+    name = op.overloadpacket.__name__
     given = {
         argument.name: args[i]
         if i < len(args)

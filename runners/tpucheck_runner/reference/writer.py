@@ -13,7 +13,7 @@ from tpucheck_runner.core import messages, tensors
 from tpucheck_runner.core.placement import HOST, Placement
 from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.core.tensors import Outputs
-from tpucheck_runner.inputs.problems import is_out_of_memory
+from tpucheck_runner.inputs.problems import failing_as, is_out_of_memory
 from tpucheck_runner.reference.arithmetic import Arithmetic
 from tpucheck_runner.reference.decisions import (
     Choices,
@@ -28,7 +28,7 @@ from tpucheck_runner.reference.functions import InexactFunctions
 from tpucheck_runner.reference.products import MatrixUnit
 from tpucheck_runner.reference.undefined import padded_rows, undefined_rows
 from tpucheck_runner.workloads.forward import Forward
-from tpucheck_runner.workloads.loaded import DRAWS_FILE, LoadedModel, failing_as, save_preparation
+from tpucheck_runner.workloads.loaded import DRAWS_FILE, LoadedModel, save_preparation
 
 # The error of a large output barely varies between perturbations. That of a small one does, so
 # further perturbations are run for the small outputs alone.

@@ -2,8 +2,7 @@
 
 import importlib
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -17,20 +16,10 @@ from tpucheck_runner.core.objects import tensors_within
 from tpucheck_runner.core.placement import fingerprint, tied_weights
 from tpucheck_runner.core.subject import Batch, InputRequest, LoadRequest, ProblemError
 from tpucheck_runner.core.tensors import save, signature
+from tpucheck_runner.inputs.problems import failing_as
 from tpucheck_runner.workloads.forward import Forward, Plan
 
 PREPARED_FILE, PLAN_FILE, DRAWS_FILE = "prepared.safetensors", "plan.json", "draws.safetensors"
-
-
-@contextmanager
-def failing_as(reason: str) -> Iterator[None]:
-    """Keeps our own trouble, or the model's, from being charged to the backend."""
-    try:
-        yield
-    except ProblemError:
-        raise
-    except Exception as error:
-        raise ProblemError(reason, f"{type(error).__name__}: {error}") from error
 
 
 class LoadedModel:

@@ -3,8 +3,8 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { unlessFailed } from "../../machine/failure.js";
-import type { Blame, CellResult } from "../../protocol/results.js";
-import { type Reply, type Rule, Site } from "../../protocol/runner.js";
+import { type Blame, type CellResult, Site } from "../../protocol/results.js";
+import type { Reply, Rule } from "../../protocol/runner.js";
 import { cellId, MODES, type Mode, PRECISIONS } from "../../protocol/vocabulary.js";
 import { excess, judge } from "../../verdict/judge.js";
 import { PROFILES } from "../../verdict/limit.js";
@@ -113,7 +113,7 @@ async function findCause(executor: CellExecutor, cell: CellResult, rule: Rule): 
   const tapped = await unlessFailed(
     executor.ask("tapModules", request, executor.workspace.onHost("execute")),
   );
-  if (!tapped) return { kind: "unknown", summary: "This model cannot be probed; see its log." };
+  if (!tapped) return { kind: "unknown", summary: "This model cannot be tapped; see its log." };
   const { layers, culprit } = tapped;
   if (culprit) {
     const { finding, ...site } = culprit;
@@ -130,7 +130,7 @@ async function findCause(executor: CellExecutor, cell: CellResult, rule: Rule): 
     return {
       kind: "vanished",
       layers,
-      summary: "The fault vanishes when the model is probed, or run eagerly.",
+      summary: "The fault vanishes when the modules are tapped, or run eagerly.",
     };
   }
   if (!cell.decidedBy || excess(cell.decidedBy) > MOST_ACCUMULATED_EXCESS) {

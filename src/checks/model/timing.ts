@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { fileDigest } from "../../machine/content-cache.js";
+import { hashFile } from "../../lib/hash.js";
 import { orFailure, RunnerFailure, unlessFailed } from "../../machine/failure.js";
 import type { CellTiming, ModelPerformance } from "../../protocol/performance.js";
 import type { CellResult } from "../../protocol/results.js";
@@ -94,7 +94,7 @@ export async function timeCells(
       const { peakFlops } = workspace.machine;
       if (flops && peakFlops) timing.mfu = flops / (timing.steady.medianMs / 1000) / peakFlops;
       if (profileFile) {
-        timing.profile = await fileDigest(profileFile);
+        timing.profile = await hashFile(profileFile);
         workspace.artifacts.push({
           kind: "profile",
           name: `profiles/${cellId(cell)}.json`,

@@ -1,7 +1,7 @@
 // Whether a model's graph compiles for real TPUs, and fits in their memory.
 
 import { join } from "node:path";
-import { fileDigest } from "../../machine/content-cache.js";
+import { hashFile } from "../../lib/hash.js";
 import { runtimeVariables } from "../../machine/environment.js";
 import { orFailure, RunnerFailure, unlessFailed } from "../../machine/failure.js";
 import type { RunnerGroup } from "../../machine/runner-group.js";
@@ -84,7 +84,7 @@ async function compileOnce(
   const { machine, settings, signal } = workspace;
   const { cache, conditions, toolchain } = machine;
   const compiler = [conditions.harness, conditions.packages.libtpu, runtimeVariables()];
-  const key = [compiler, await fileDigest(program), holdsFor];
+  const key = [compiler, await hashFile(program), holdsFor];
   const results = new Map<TpuTarget, TpuCompile>();
   // Compile time is a cold measurement, which no cache may serve.
   for (const target of settings.fresh || settings.performance ? [] : targets) {

@@ -1,7 +1,8 @@
 // What a model's runners imported and read, and whether all of it is still as it was.
 import { readdir, stat } from "node:fs/promises";
 import { z } from "zod";
-import { digest, fileDigest } from "../../machine/content-cache.js";
+import { hashFile } from "../../lib/hash.js";
+import { digest } from "../../machine/content-cache.js";
 import type { Reply } from "../../protocol/runner.js";
 
 /** Kept beside a cached value, which serves only while the digest holds. */
@@ -17,7 +18,7 @@ async function digestOf({ files, folders, variables }: Omit<Seal, "digest">): Pr
   const contents: unknown[] = [];
   for (const path of files) {
     const status = await stat(path).catch(() => undefined);
-    contents.push(status?.isFile() ? await fileDigest(path).catch(() => "unreadable") : !!status);
+    contents.push(status?.isFile() ? await hashFile(path).catch(() => "unreadable") : !!status);
   }
   const listings = await Promise.all(folders.map((path) => readdir(path).catch(() => null)));
   return digest([contents, listings, variables.map((name) => process.env[name])]);

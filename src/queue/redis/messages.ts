@@ -1,5 +1,5 @@
-import { createHash } from "node:crypto";
 import { z } from "zod";
+import { hashText } from "../../lib/hash.js";
 import { Conditions } from "../../protocol/conditions.js";
 import { Job } from "../../protocol/job.js";
 import { Attempt } from "../../protocol/results.js";
@@ -57,5 +57,5 @@ export function queueName(conditions: Conditions): string {
 }
 
 export function taskId(channel: string, key: string): string {
-  return `${channel}-${createHash("sha256").update(key).digest("hex").slice(0, 24)}`;
+  return `${channel}-${hashText(key).slice(0, 24)}`;
 }

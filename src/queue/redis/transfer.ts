@@ -1,14 +1,10 @@
-import { createHash } from "node:crypto";
-import { createReadStream } from "node:fs";
+import { createReadStream, statSync } from "node:fs";
+import { hashFile } from "../../lib/hash.js";
 import type { Artifacts, SavedArtifact } from "../../store/artifacts.js";
 import { CHUNK_BYTES, type Channel } from "./channel.js";
 
 /** Puts a deadline and an abort signal on a Redis command. */
 export type Guard = <T>(command: Promise<T>) => Promise<T>;
-
-function chunksOf(path: string): AsyncIterable<Buffer> {
-  return createReadStream(path, { highWaterMark: CHUNK_BYTES });
-}
 
 /** Sends a worker's file to the coordinator, unless it has that content already. */
 export async function sendArtifact(
@@ -16,17 +12,12 @@ export async function sendArtifact(
   path: string,
   guard: Guard,
 ): Promise<SavedArtifact> {
-  const hash = createHash("sha256");
-  let bytes = 0;
-  for await (const chunk of chunksOf(path)) {
-    hash.update(chunk);
-    bytes += chunk.length;
-  }
-  const sha256 = hash.digest("hex");
+  const [sha256, bytes] = [await hashFile(path), statSync(path).size];
   if (await guard(channel.hasArtifact(sha256))) return { sha256, bytes };
 
   let chunks = 0;
-  for await (const chunk of chunksOf(path)) await guard(channel.putChunk(sha256, chunks++, chunk));
+  for await (const chunk of createReadStream(path, { highWaterMark: CHUNK_BYTES }))
+    await guard(channel.putChunk(sha256, chunks++, chunk));
   await guard(channel.post({ type: "artifact", sha256, chunks }));
   return { sha256, bytes };
 }

@@ -1,5 +1,6 @@
 import { stat } from "node:fs/promises";
 import { resolve } from "node:path";
+import { hashFile } from "../../lib/hash.js";
 import { EnvironmentError, ModelProblem, messageOf } from "../../protocol/errors.js";
 import type { JobSettings, ModelSource, ModelSpec } from "../../protocol/job.js";
 import { HubClient } from "./client.js";
@@ -8,7 +9,7 @@ import { DEFAULT_CACHE_BYTES, evictDownTo } from "./eviction.js";
 import { ifPresent, ifWritable } from "./files.js";
 import { HubError } from "./hub-error.js";
 import { holdForUse, type Release } from "./leases.js";
-import { FolderFiles, hashFile } from "./model-files.js";
+import { FolderFiles } from "./model-files.js";
 import { isRepoId, isRevision } from "./names.js";
 import { pinCommit } from "./pin.js";
 import { RepoCache } from "./repo-cache.js";

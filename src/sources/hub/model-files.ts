@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { createReadStream } from "node:fs";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
+import { hashFile } from "../../lib/hash.js";
 import { ModelProblem } from "../../protocol/errors.js";
 import { sizesUnder } from "./files.js";
 
@@ -42,14 +43,6 @@ export class FolderFiles implements ModelFiles {
     }
     return hash.digest("hex");
   }
-}
-
-export async function hashFile(path: string, signal: AbortSignal): Promise<string> {
-  const hash = createHash("sha256");
-  for await (const chunk of createReadStream(path, { signal, highWaterMark: 1 << 20 })) {
-    hash.update(chunk);
-  }
-  return hash.digest("hex");
 }
 
 export type JsonObject = Record<string, unknown>;

@@ -126,7 +126,7 @@ describe("the config file", () => {
       /schedules\[0\].run.top/,
     ],
     ["[]", /expected object/],
-    ['{"seed": 1', /line 1 is not JSON/],
+    ['{"seed": 1', /line 1 is not valid JSON/],
     ['{"seed": 1, // why\n"seed": 2}', /line 2 repeats the key "seed"/],
     ['{"redis": secret}', /^Cannot read the config file(?!.*secret)/],
   ])("%s is refused", ([content, message]) => {

@@ -89,7 +89,10 @@ test("spares a blob of ours that another client has linked to", async ({ hub, di
   expect([ours, { location }].map(isCached)).toEqual([false, true]);
 });
 
-test("several processes fetch one model at once, and hold it until they die", async ({ hub }) => {
+test("several processes fetch one model at once, and hold it until they die", async ({
+  hub,
+  dir,
+}) => {
   const weights = safetensors(500_000);
   hub.add("acme/a", { "config.json": CONFIG, "model.safetensors": weights });
   const waiting = [];
@@ -108,7 +111,9 @@ test("several processes fetch one model at once, and hold it until they die", as
     process.on("message", () => {}).send(model.location);`;
   const job = JSON.stringify([specOf("acme/a"), settingsWith(NO_ROOM)]);
   const children = [1, 2, 3].map(() =>
-    spawn(process.execPath, ["--input-type=module", "-e", contents, job], { stdio: ["ignore", "inherit", "inherit", "ipc"] }),
+    spawn(process.execPath, ["--input-type=module", "-e", contents, job], {
+      stdio: ["ignore", "inherit", "inherit", "ipc"],
+    }),
   );
   const killAll = () => children.filter((child) => child.kill("SIGKILL"));
   onTestFinished(() => void killAll());

@@ -35,7 +35,8 @@ test("the Hub is reached through HTTP_PROXY, unless NO_PROXY names it", async ({
   await once(proxy.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => void proxy.close());
   const http_proxy = `http://127.0.0.1:${proxy.address().port}`;
-  const list = (no_proxy) => project().run(["run", "acme/m", "--dry-run"], { http_proxy, no_proxy });
+  const list = (no_proxy) =>
+    project().run(["run", "acme/m", "--dry-run"], { http_proxy, no_proxy });
 
   expect([(await list("127.0.0.1")).stdout, tunnels]).toEqual(["acme/m\n", []]);
   expect([(await list("")).stdout, tunnels]).toEqual(["acme/m\n", [new URL(hub.url).host]]);
