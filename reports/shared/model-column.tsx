@@ -3,7 +3,9 @@ import type { Column } from "./table.js";
 import { hrefTo } from "./url.js";
 
 /** Links each model that has a page in this report. */
-export function modelColumn<Row extends Pick<Result, "id" | "key">>(hasPage: (key: string) => boolean): Column<Row> {
+export function modelColumn<Row extends Pick<Result, "id" | "key">>(
+  hasPage: (key: string) => boolean,
+): Column<Row> {
   return {
     title: "Model",
     class: "wrap",

@@ -133,6 +133,14 @@ test("an infinite operand stays infinite at every level", async () => {
   expect(verdicts(await validate(script({ forward })))).toEqual(["pass", "pass", "pass"]);
 });
 
+test("a gradient through a saturated tanh, which magnifies its last bits, is no false alarm", async () => {
+  const gelu = script({
+    forward: "y = x * 8\nreturn y * (1 + torch.tanh(0.8 * (y + 0.045 * y**3)))",
+  });
+  const result = await validate(gelu, { workloads: ["train"], precisions: ["highest"] });
+  expect(verdicts(result)).toEqual(["pass"]);
+});
+
 test("the probes expose the fault in torch.compile's cache, and no other", async () => {
   const results = await probes();
   const notPassing = results.filter(({ status }) => status !== "pass");

@@ -14,11 +14,13 @@ from tpucheck_runner.reference.products import MatrixUnit
 SIDE = 128
 # Between float32's error and bfloat16's.
 ROUNDED_ERROR = 1e-5
+# A function counts by its worst stretch. A gradient magnifies tanh's error where it saturates.
+STRETCHES = 16
 _FUNCTIONS: dict[str, tuple[Callable[[torch.Tensor], torch.Tensor], float, float]] = {
     "exp": (torch.exp, -10, 10),
     "log": (torch.log, 2, 1000),
     "sigmoid": (torch.sigmoid, -8, 8),
-    "tanh": (torch.tanh, -4, 4),
+    "tanh": (torch.tanh, -12, 12),
     "erf": (torch.erf, -3, 3),
     "sin": (torch.sin, 0.1, 3),
     "rsqrt": (torch.rsqrt, 0.01, 100),
@@ -51,7 +53,7 @@ def run_canary(backend: str) -> dict[str, Any]:
     for name, (function, low, high) in _FUNCTIONS.items():
         points = torch.linspace(low, high, 4096)
         ratio = function(points.to(torchtpu.DEVICE)).cpu().double() / function(points.double())
-        errors[name] = float((ratio - 1).square().mean().sqrt())
+        errors[name] = float((ratio - 1).square().view(STRETCHES, -1).mean(1).sqrt().max())
     return {
         "canary": {
             "products": products,
