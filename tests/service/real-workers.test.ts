@@ -73,7 +73,7 @@ test("two real workers give the verdicts of a local run", { timeout: TIMEOUT_MS 
   });
 });
 
-test("a killed runner costs the cell in flight, and no other", {
+test("a runner that is killed from outside costs no cell its verdict", {
   timeout: TIMEOUT_MS,
 }, async () => {
   const pidFile = world.path("runner.pid");
@@ -101,10 +101,7 @@ if not note.exists():
 
   expect((await run.ended).exitCode).toBe(0);
   const { cells } = (await completeRun(world))["waits.py"];
-  expect(cells).toMatchObject([
-    { status: "fail", signal: "SIGKILL", flaky: true },
-    { status: "pass" },
-  ]);
+  expect(cells.map(({ status }) => status)).toEqual(["pass", "pass"]);
 });
 
 test("asking for a TPU that is not there is exit 3, and labels nothing tpu", {

@@ -34,7 +34,7 @@ test("a run is submitted, watched, cancelled and resumed over HTTP", async () =>
   ]);
   const home = (await served.send("/")).text;
   expect(home).toContain("1 of 2 models done");
-  expect(home).toContain("arch:gpt2 on alice: execute fuse high &#60;img");
+  expect(home).toContain("arch:gpt2 on alice: execute fuse high &lt;img");
   expect((await served.send("/metrics")).text).toContain("tpucheck_models_pending 1");
   const published = async () =>
     JSON.parse((await served.send(`/runs/${body.id}/coverage/coverage.json`)).text).run.state;

@@ -116,7 +116,7 @@ test.for([
 test("the home page links every run, and shows a selection as text", async () => {
   const { text } = await served.send("/");
   for (const id of ["run-1", "run-2", "run-3"]) expect(text).toContain(`"runs/${id}/coverage/"`);
-  expect(text).toContain("&#60;img src=x");
+  expect(text).toContain("&lt;img src=x");
   expect(text).not.toContain("<img");
 });
 

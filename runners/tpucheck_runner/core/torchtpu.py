@@ -42,6 +42,11 @@ def register_device() -> None:
     importlib.import_module("torch_tpu")._loader._init_device(DEVICE)
 
 
+def open_device() -> None:
+    """Where TorchTPU sees no chip, `torch.manual_seed` passes over the device until it is open."""
+    sys.modules["torch"].empty(0, device=DEVICE)
+
+
 def api() -> Any:
     """The `torch.tpu` module."""
     return sys.modules["torch.tpu"]

@@ -40,6 +40,7 @@ class DeviceRequests:
         self._current: tuple[messages.Case, DeviceCase] | None = None
 
     def answer(self, request: messages.Request, model: LoadedModel | None) -> Any:
+        torchtpu.open_device()
         if isinstance(request, messages.Canary):
             return run_canary(self.backend)
         if isinstance(request, messages.Probe):
