@@ -44,7 +44,7 @@ def register_device() -> None:
 
 def open_device() -> None:
     """Where TorchTPU sees no chip, `torch.manual_seed` passes over the device until it is open."""
-    sys.modules["torch"].empty(0, device=DEVICE)
+    sys.modules["torch"].ones(1).to(DEVICE)
 
 
 def api() -> Any:
