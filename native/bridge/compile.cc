@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "bounds.h"
 #include "errors.h"
 #include "journal.h"
 #include "rewriter_client.h"
@@ -41,6 +42,7 @@ class LentThread {
 };
 
 struct Reply {
+  std::string bounds;
   std::string options;
   // A rewritten program, or an executable that was compiled before.
   Frame body;
@@ -51,9 +53,12 @@ Reply Ask(RewriterConnection& rewriter, Tag request, const Args& args) {
   const RewriterWait wait;
   rewriter.Send(Tag::kOptions, {args.compile_options, args.compile_options_size});
   rewriter.Send(request, CodeOf(*args.program));
-  Frame first = rewriter.Receive();
-  if (first.tag != Tag::kOptions) return {{}, std::move(first)};
-  return {std::move(first.payload), rewriter.Receive()};
+  Reply reply{{}, {}, rewriter.Receive()};
+  while (reply.body.tag == Tag::kBounds || reply.body.tag == Tag::kOptions) {
+    (reply.body.tag == Tag::kBounds ? reply.bounds : reply.options) = std::move(reply.body.payload);
+    reply.body = rewriter.Receive();
+  }
+  return reply;
 }
 
 // Calls the plugin with the caller's own arguments, whose struct may be newer
@@ -124,6 +129,7 @@ PJRT_Error* ClientCompile(PJRT_Client_Compile_Args* args) {
     PJRT_Error* error = CompileInstead(plugin_api->PJRT_Client_Compile, args, reply);
     if (error != nullptr) return error;
     kept.Compiled();
+    NoteBounds(args->client, args->executable, reply.bounds);
     if (request == Tag::kRewriteOrRecall) {
       const RewriterWait wait;
       rewriter.Send(Tag::kExecutable, Serialize(args->executable));

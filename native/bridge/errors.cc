@@ -67,9 +67,13 @@ std::string MessageOf(PJRT_Error* error) {
 }
 
 PJRT_Error* RewriterError(const std::exception& cause) {
-  const bool invalid = dynamic_cast<const InvalidProgram*>(&cause) != nullptr;
-  Note(invalid ? "invalid-program" : "rewriter-broke", cause.what());
-  auto text = std::make_unique<std::string>(std::string("tpucheck bridge: ") + cause.what());
+  const auto* refusal = dynamic_cast<const Refusal*>(&cause);
+  Note(refusal != nullptr ? refusal->event : "rewriter-broke", cause.what());
+  return OwnError(cause.what());
+}
+
+PJRT_Error* OwnError(const std::string& message) {
+  auto text = std::make_unique<std::string>("tpucheck bridge: " + message);
   auto* error = reinterpret_cast<PJRT_Error*>(text.get());
   std::lock_guard lock(OwnErrors().mutex);
   OwnErrors().messages.emplace(error, std::move(text));

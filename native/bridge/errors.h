@@ -14,6 +14,8 @@ void InstallErrorEntries(const PJRT_Api* plugin, PJRT_Api* bridge);
 // For an exchange with the rewriter that failed. The journal is told why.
 PJRT_Error* RewriterError(const std::exception& cause);
 
+PJRT_Error* OwnError(const std::string& message);
+
 std::string MessageOf(PJRT_Error* error);
 
 // Frees an error that the bridge has handled. Returns whether there was one.

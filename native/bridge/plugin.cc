@@ -13,12 +13,14 @@
 #include <string_view>
 #include <vector>
 
+#include "bounds.h"
 #include "compile.h"
 #include "crashes.h"
 #include "errors.h"
 #include "journal.h"
 #include "pjrt_c_api.h"
 #include "rewriter_client.h"
+#include "topology.h"
 
 namespace tpucheck {
 namespace {
@@ -109,6 +111,8 @@ const PJRT_Api* MakeBridge() {
   auto* bridge = reinterpret_cast<PJRT_Api*>(table);
   InstallErrorEntries(plugin_api, bridge);
   InstallCompileEntries(plugin_api, bridge);
+  InstallBoundsEntries(plugin_api, bridge);
+  InstallTopologyExtension(bridge);
   bridge->PJRT_Executable_OutputMemoryKinds = OutputMemoryKinds;
   bridge->PJRT_Plugin_Attributes = PluginAttributes;
   return bridge;

@@ -53,7 +53,8 @@ Frame RewriterConnection::Receive() {
   Read(&size, sizeof(size));
   frame.payload.resize(size);
   Read(frame.payload.data(), size);
-  if (frame.tag == Tag::kInvalid) throw InvalidProgram(frame.payload);
+  if (frame.tag == Tag::kInvalid) throw Refusal("invalid-program", frame.payload);
+  if (frame.tag == Tag::kUntranslatable) throw Refusal("untranslatable", frame.payload);
   if (frame.tag == Tag::kFailure) throw std::runtime_error(frame.payload);
   return frame;
 }

@@ -15,7 +15,9 @@ enum class Tag : char {
   kStub = 's',
   kAnswer = 'a',
   kExecutable = 'x',
+  kBounds = 'b',
   kInvalid = 'i',
+  kUntranslatable = 'u',
   kFailure = 'f',
 };
 
@@ -24,10 +26,12 @@ struct Frame {
   std::string payload;
 };
 
-// The rewriter's finding that TorchTPU emitted a program which breaks StableHLO's rules.
-class InvalidProgram : public std::runtime_error {
+// The rewriter works, and will not take this program.
+class Refusal : public std::runtime_error {
  public:
-  using runtime_error::runtime_error;
+  Refusal(const char* event, const std::string& detail) : runtime_error(detail), event(event) {}
+  // What the journal calls it.
+  const char* const event;
 };
 
 // One exchange with the rewriter process. Every failure throws

@@ -17,6 +17,9 @@ function CellDetail({ cell }: { cell: Cell }): JSX.Element {
   const path = proof && [
     plural(proof.executions, "device execution"),
     plural(proof.compilations, "compilation"),
+    ...(proof.recompilations === undefined
+      ? []
+      : [`${proof.recompilations} of them for other sizes`]),
     ...(proof.graphs === undefined
       ? []
       : [plural(proof.graphs, "graph"), plural(proof.graphBreaks ?? 0, "graph break")]),

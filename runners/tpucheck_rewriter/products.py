@@ -11,6 +11,8 @@ from functools import cache, reduce
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
+from tpucheck_rewriter.bounds import largest_shape, statically
+
 PRODUCT_OPS = frozenset(
     {
         "stablehlo.dot_general",
@@ -34,7 +36,7 @@ PASSES = {
         ("first", "first"),
     ],
 }
-_ON_VECTOR_UNIT = [("whole", "whole")]
+_VECTOR_UNIT = "none"
 
 
 def emulate_passes(product: ir.Operation) -> None:
@@ -43,28 +45,37 @@ def emulate_passes(product: ir.Operation) -> None:
     left, right, *other_operands = product.operands
     if not (_is_split(left) or _is_split(right)):
         return
-    if not all(value.type.has_static_shape for value in (left, right)):
-        # The CPU plugin refuses such a program, in words that name the limit.
-        return
-    passes = _ON_VECTOR_UNIT if _is_vector_product(product) else PASSES[_precision(product)]
+    precision = _VECTOR_UNIT if _is_vector_product(product) else _precision(product)
     attributes = {name: product.attributes[name] for name in _attribute_names(product)}
+    results = [_widened_type(product.result.type)]
+
+    def one_pass(a: ir.Value, b: ir.Value) -> ir.Value:
+        return ir.Operation.create(
+            product.name, results, [a, b, *other_operands], attributes
+        ).result
+
     with ir.InsertionPoint(product), product.location:
-        right = _apply_window_reversal(right, attributes)
-        left_part, right_part = _parts_of(_widen(left)), _parts_of(_widen(right))
-        results = [_widened_type(product.result.type)]
-        *corrections, total = (
-            ir.Operation.create(
-                product.name, results, [left_part(a), right_part(b), *other_operands], attributes
-            ).result
-            for a, b in passes
-        )
-        if corrections:
-            # An infinite operand leaves NaN in its smaller parts. The leading product carries it.
-            total = stablehlo.add(_by_component(_finite, reduce(stablehlo.add, corrections)), total)
+        total = in_passes(one_pass, left, _apply_window_reversal(right, attributes), precision)
         if total.type != product.result.type:
             total = stablehlo.convert(product.result.type, total)
     product.result.replace_all_uses_with(total)
     product.erase()
+
+
+def in_passes(
+    one_pass: Callable[[ir.Value, ir.Value], ir.Value],
+    left: ir.Value,
+    right: ir.Value,
+    precision: str,
+) -> ir.Value:
+    if precision == _VECTOR_UNIT or not (_is_split(left) or _is_split(right)):
+        return one_pass(_widen(left), _widen(right))
+    left_part, right_part = _parts_of(_widen(left)), _parts_of(_widen(right))
+    *corrections, total = (one_pass(left_part(a), right_part(b)) for a, b in PASSES[precision])
+    if not corrections:
+        return total
+    # An infinite operand leaves NaN in its smaller parts. The leading product carries it.
+    return stablehlo.add(_by_component(_finite, reduce(stablehlo.add, corrections)), total)
 
 
 def _apply_window_reversal(kernel: ir.Value, attributes: dict[str, ir.Attribute]) -> ir.Value:
@@ -93,7 +104,7 @@ def _precision(product: ir.Operation) -> str:
 
 def _is_vector_product(product: ir.Operation) -> bool:
     """libtpu makes these a multiplication and a sum, in float32, whatever the precision."""
-    left, right = (ir.RankedTensorType(value.type).shape for value in list(product.operands)[:2])
+    left, right = (largest_shape(value.type) for value in list(product.operands)[:2])
     if product.name == "stablehlo.convolution":
         dimensions = stablehlo.ConvDimensionNumbers(product.attributes["dimension_numbers"])
         groups = ir.IntegerAttr(product.attributes["feature_group_count"]).value
@@ -154,7 +165,7 @@ def _parts_of(whole: ir.Value) -> Callable[[str], ir.Value]:
 
 def _by_component(change: Callable[[ir.Value], ir.Value], value: ir.Value) -> ir.Value:
     if not _element_name(value.type).startswith("complex"):
-        return change(value)
+        return statically(change, value)
     return stablehlo.complex(change(stablehlo.real(value)), change(stablehlo.imag(value)))
 
 

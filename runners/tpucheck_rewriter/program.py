@@ -1,7 +1,7 @@
 """Reads and writes whole StableHLO programs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -9,12 +9,16 @@ from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, func, sdy, stablehlo
 
+from tpucheck_rewriter.bounds import pad_to_static, take_as_bytes
+from tpucheck_rewriter.mosaic.grid import translate_kernel
+from tpucheck_rewriter.mosaic.kernel import is_kernel
 from tpucheck_rewriter.products import PRODUCT_OPS, emulate_passes
 from tpucheck_rewriter.sums import REDUCE_OPS, separate_sums
 from tpucheck_rewriter.validity import SORT_OPS, require_strict_order, require_verified
 
 # The newest StableHLO that the pinned xla-cpu-pjrt reads.
 PLUGIN_VERSION = "1.13.3"
+CALL_OPS = frozenset({"stablehlo.custom_call"})
 
 stablehlo.register_stablehlo_passes()
 
@@ -28,18 +32,21 @@ class Program:
     code: bytes
     # Roughly, the steps of the longest loop that XLA generates for it.
     longest_loop: int
+    # The most values that each argument may hold, where its shape is bounded.
+    bounds: Sequence[int] = ()
 
 
 def rewrite(code: bytes) -> Program:
-    with _parsed(code) as module:
+    with parsed(code) as module:
         require_verified(module)
         # The plugin is too old for composites, and their bodies say the same in plain ops.
         passmanager.PassManager.parse(
             "builtin.module(func.func(stablehlo-legalize-composite-to-call))"
         ).run(module.operation)
-        products, sorts, reductions = _find(module, PRODUCT_OPS, SORT_OPS, REDUCE_OPS)
-        signature = ir.SymbolTable(module.operation)["main"].type
-        types = [*signature.inputs, *signature.results, *(op.result.type for op in products)]
+        kinds = PRODUCT_OPS, SORT_OPS, REDUCE_OPS, CALL_OPS
+        products, sorts, reductions, calls = find(module, *kinds)
+        main = ir.SymbolTable(module.operation)["main"]
+        types = [*main.type.inputs, *main.type.results, *(op.result.type for op in products)]
         loops = [*map(_elements, types), *map(_convolution_steps, products)]
         for sort in sorts:
             require_strict_order(sort)
@@ -47,7 +54,13 @@ def rewrite(code: bytes) -> Program:
             emulate_passes(product)
         for reduction in reductions:
             separate_sums(reduction)
-        return Program(_serialize(module), max(loops, default=0))
+        for call in calls:
+            if is_kernel(call):
+                loops.append(translate_kernel(call))
+            else:
+                pad_to_static(call)
+        bounds = take_as_bytes(main)
+        return Program(_serialize(module), max(loops, default=0), bounds)
 
 
 def stub(code: bytes) -> Program:
@@ -56,7 +69,7 @@ def stub(code: bytes) -> Program:
     TorchTPU compiles whatever it lowers. When only the lowered text is wanted, this spares the
     CPU plugin a program that it may be unable to compile, such as one with Mosaic kernels.
     """
-    with _parsed(code) as module:
+    with parsed(code) as module:
         main = ir.SymbolTable(module.operation)["main"]
         for op in reversed(list(main.entry_block.operations)):
             op.erase()
@@ -87,7 +100,7 @@ def _zeros(tensor_type: ir.Type) -> ir.Value:
 
 
 @contextmanager
-def _parsed(code: bytes) -> Iterator[ir.Module]:
+def parsed(code: bytes) -> Iterator[ir.Module]:
     registry = ir.DialectRegistry()
     _jax_mlir_ext.register_dialects(registry)
     with ir.Context() as context, ir.Location.unknown():
@@ -98,7 +111,7 @@ def _parsed(code: bytes) -> Iterator[ir.Module]:
         yield stablehlo.deserialize_portable_artifact(context, code)
 
 
-def _find(module: ir.Module, *kinds: frozenset[str]) -> list[list[ir.Operation]]:
+def find(module: ir.Module, *kinds: frozenset[str]) -> list[list[ir.Operation]]:
     """The ops of each kind, in one walk, which calls back into Python for every op."""
     names = frozenset().union(*kinds)
     found: list[ir.Operation] = []

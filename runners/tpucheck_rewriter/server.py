@@ -8,8 +8,9 @@ A frame is a tag byte, a 64-bit length and a payload. The bridge sends:
     c            like `r`, but answered by `x` where the program was compiled before
     x            the executable that the last program compiled to, for the cache
 
-A program may be answered by `i`, where it is invalid, and any request by `f`, where the rewriter
-itself failed. Either fails the compilation.
+A program with bounded arguments has `b`, their bounds, before its `o`. A program may be answered by
+`i`, where it is invalid, or `u`, where a kernel cannot be translated, and any request by `f`, where
+the rewriter itself failed. Each of these fails the compilation.
 """
 
 import socketserver
@@ -19,6 +20,7 @@ from pathlib import Path
 
 from tpucheck_rewriter import program
 from tpucheck_rewriter.executables import ExecutableCache
+from tpucheck_rewriter.mosaic.kernel import UntranslatableError
 from tpucheck_rewriter.options import with_effort
 from tpucheck_rewriter.validity import InvalidProgramError
 
@@ -52,6 +54,8 @@ class Exchange(socketserver.StreamRequestHandler):
                 replies = self.answer(tag, payload)
             except InvalidProgramError as error:
                 replies = [(b"i", str(error).encode())]
+            except UntranslatableError as error:
+                replies = [(b"u", str(error).encode())]
             except Exception as error:
                 replies = [(b"f", f"cannot rewrite this program: {error}".encode())]
             for reply_tag, body in replies:
@@ -75,4 +79,9 @@ class Exchange(socketserver.StreamRequestHandler):
         transform = {b"r": program.rewrite, b"c": program.rewrite, b"s": program.stub}[tag]
         with self.server.mlir_lock:
             result = transform(payload)
-        return [(b"o", with_effort(self.options, result.longest_loop)), (b"a", result.code)]
+        replies = [(b"o", with_effort(self.options, result.longest_loop)), (b"a", result.code)]
+        if not any(result.bounds):
+            return replies
+        # A kept executable would come back without its bounds.
+        self.entry = None
+        return [(b"b", struct.pack(f"={len(result.bounds)}q", *result.bounds)), *replies]

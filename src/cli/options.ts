@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
 import { DEFAULT_SETTINGS } from "../protocol/job.js";
-import { BACKENDS, MODES, PRECISIONS, TPU_TARGETS } from "../protocol/vocabulary.js";
+import { ATTENTIONS, BACKENDS, MODES, PRECISIONS, TPU_TARGETS } from "../protocol/vocabulary.js";
 import { WORKLOADS } from "../protocol/workloads.js";
 import { ServeOptions } from "../sweep/config.js";
 import { DEFAULT_DATA, DEFAULT_OUT, DEFAULT_WAIT_SECONDS, RunOptions } from "../sweep/options.js";
@@ -93,6 +93,10 @@ function cellOptions(): Option[] {
     option("--modes <list>", `${MODES.join(", ")} (default: all)`, listOf(MODES)),
     option("--precisions <list>", `${PRECISIONS.join(", ")} (default: all)`, listOf(PRECISIONS)),
     option("--workloads <list>", `${WORKLOADS.join(", ")} (default: forward)`, listOf(WORKLOADS)),
+    option(
+      "--attention <kind>",
+      "TorchTPU's own choice of kernel, or math (default: default)",
+    ).choices(ATTENTIONS),
     option("--batch <n>", "rows in the generated inputs", numberOf(shape.batch, COUNT)),
     option(
       "--length <n>",
@@ -172,7 +176,7 @@ function placeOptions(): Option[] {
 
 /** The flags that say how one model is loaded, fed and held to a budget. */
 export function singleModelOptions(): Option[] {
-  const wanted = ["batch", "length", "seed", "inputs", "timeout", "errorBudget"];
+  const wanted = ["attention", "batch", "length", "seed", "inputs", "timeout", "errorBudget"];
   return [
     ...cellOptions().filter((each) => wanted.includes(each.attributeName())),
     ...modelOptions(),

@@ -1,7 +1,7 @@
+import { isBlocked } from "../protocol/cells.js";
 import { conditionDifferences, type Difference, verdictObstacle } from "./conditions.js";
 import {
   type CellSnapshot,
-  isBlockedCell,
   type ModelPair,
   type ModelSnapshot,
   pairModels,
@@ -67,7 +67,7 @@ export function hasVerdict(cell: CellSnapshot): boolean {
 /** A lost job, or a broken machine, is never a state of the model that a baseline could accept. */
 function hasNewTrouble(before: CellSnapshot, after: CellSnapshot): boolean {
   if (after.reason === "lost" || after.reason === "environment") return true;
-  return (after.status === "error" || isBlockedCell(after)) && after.reason !== before.reason;
+  return (after.status === "error" || isBlocked(after)) && after.reason !== before.reason;
 }
 
 export function classifyCell(

@@ -29,9 +29,9 @@ export function gateCompilations(results: Iterable<Result>): GateResult {
   for (const { id, tpuCompile } of results) {
     if (tpuCompile.length === 0)
       items.push({ id, status: "skip", message: "nothing of it was compiled" });
-    for (const { target, workload, status, reason, message } of tpuCompile) {
+    for (const { target, kernel, workload, status, reason, message } of tpuCompile) {
       items.push({
-        id: `${id} ${workload} for ${target}`,
+        id: `${id} ${kernel ?? workload} for ${target}`,
         status,
         message: `${reason}: ${message}`,
       });

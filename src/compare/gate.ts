@@ -1,5 +1,6 @@
 import { groupBy } from "../lib/group.js";
 import { firstLines, formatCount, oneLine, plural } from "../lib/text.js";
+import { isBlocked } from "../protocol/cells.js";
 import {
   type CellChange,
   type Comparison,
@@ -8,12 +9,7 @@ import {
   type ModelChange,
 } from "./compare.js";
 import { describeComparison, listCells } from "./describe.js";
-import {
-  type CellSnapshot,
-  isBlockedCell,
-  type ModelSnapshot,
-  type RunSnapshot,
-} from "./snapshot.js";
+import type { CellSnapshot, ModelSnapshot, RunSnapshot } from "./snapshot.js";
 
 export interface GateResult {
   exitCode: 0 | 1 | 3;
@@ -29,7 +25,7 @@ function failsGate(cell: CellSnapshot | undefined): boolean {
 /** A known failure must not hide a cell of the same model that could not be judged. */
 function isUnjudged(model: ModelSnapshot): boolean {
   if (model.status === "error" || model.status === "skip") return true;
-  return model.cells.some((cell) => cell.status === "error" || isBlockedCell(cell));
+  return model.cells.some((cell) => cell.status === "error" || isBlocked(cell));
 }
 
 /** The end of the last line. A cell that does not apply to its model leaves nothing unchecked. */
@@ -90,7 +86,7 @@ function gotWorse(model: ModelChange): boolean {
 function wentUnchecked({ change, before, after }: CellChange): boolean {
   if (change === "missing") return before?.status === "pass";
   if (!after || hasVerdict(after)) return false;
-  return before?.status === "pass" || after.status === "error" || isBlockedCell(after);
+  return before?.status === "pass" || after.status === "error" || isBlocked(after);
 }
 
 export function gateComparison(comparison: Comparison): GateResult {

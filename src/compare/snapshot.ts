@@ -1,5 +1,4 @@
 import { plainPath } from "../lib/text.js";
-import { isBlocked } from "../protocol/cells.js";
 import type { Conditions } from "../protocol/conditions.js";
 import type { InputSettings } from "../protocol/job.js";
 import type { CellResult, Result } from "../protocol/results.js";
@@ -11,11 +10,6 @@ export interface CellSnapshot
   /** Its `cellId`. */
   id: string;
   known?: boolean;
-}
-
-export function isBlockedCell({ id, reason }: CellSnapshot): boolean {
-  const [workload = "", variant = ""] = id.split("/");
-  return isBlocked({ reason, workload, variant });
 }
 
 export interface ModelSnapshot

@@ -13,7 +13,7 @@ export function machineMemoryBytes(): number {
 
 /** Read by PyTorch, TorchTPU, XLA or a library beneath them. */
 const READ_BY_RUNTIME =
-  /^_?(TORCH|PYTORCH|AOTI?_|ATEN|C10|CAFFE2|FX_|TPU_|LIBTPU|PJRT|XLA|TF_(XLA|CPP|ENABLE)|JAX|MLIR|OMP_|GOMP_|KMP_|MKL|ONEDNN|DNNL|OPENBLAS|NPY_|NUMPY|TRANSFORMERS|DIFFUSERS|TIMM|ACCELERATE|PYTHON|LD_|GLIBC_TUNABLES)/;
+  /^_?(TORCH|PYTORCH|AOTI?_|ATEN|C10|CAFFE2|FX_|TPU_|LIBTPU|PJRT|XLA|TF_(XLA|CPP|ENABLE)|JAX|HELION|MLIR|OMP_|GOMP_|KMP_|MKL|ONEDNN|DNNL|OPENBLAS|NPY_|NUMPY|TRANSFORMERS|DIFFUSERS|TIMM|ACCELERATE|PYTHON|LD_|GLIBC_TUNABLES)/;
 /** Of those, the ones that say where things are, or what is logged, on one host among many. */
 const OF_THIS_HOST =
   /^(TPU_|PYTHON|LD_|GLIBC|OMP_|GOMP_|KMP_|OPENBLAS|TF_CPP|TORCH_LOGS)|_(DIR|HOME|PATH|CACHE|THREADS|VERSION)$/;
@@ -52,6 +52,8 @@ export function runnerEnvironment(toolchain: Toolchain, folders: RunnerFolders):
     // Huge pages: every large tensor is fresh memory, and small pages cost many more faults.
     GLIBC_TUNABLES: "glibc.malloc.hugetlb=1",
     TPUCHECK_RUNNER_MEMORY_BYTES: String(Math.floor(machineMemoryBytes() * 0.8)),
+    // JAX only traces a model's kernels, and must not open the chip that TorchTPU holds.
+    JAX_PLATFORMS: "cpu",
     ...variablesWhere(() => true),
     LD_PRELOAD: [toolchain.opensLibrary, process.env.LD_PRELOAD].filter(Boolean).join(":"),
     // A model that names CUDA must fail in the same way on a machine that has a GPU.

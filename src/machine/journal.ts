@@ -36,6 +36,7 @@ export class Journal {
       facts: {
         rewriterBroke: details.get("rewriter-broke"),
         invalidProgram: details.get("invalid-program"),
+        untranslatable: details.get("untranslatable"),
         pluginRefused: details.get("plugin-refused"),
         pluginCrashed: details.has("plugin-crashed"),
         signalled: details.has("signalled"),

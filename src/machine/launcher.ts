@@ -108,7 +108,7 @@ export class Launcher {
       backend,
       deviceCount: 1,
       deviceKind,
-      attention: backend === "cpu" ? "math" : "default",
+      attention: "default",
       verdictRule: { version, calibrated },
       canary,
     };

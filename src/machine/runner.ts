@@ -113,7 +113,11 @@ export class Runner {
     const bridge = this.journal.read().facts;
     this.journal.turnPage();
     const reply = "value" in outcome ? Replies[type].safeParse(outcome.value) : undefined;
-    const refused = bridge.rewriterBroke ?? bridge.invalidProgram ?? bridge.pluginRefused;
+    const refused =
+      bridge.rewriterBroke ??
+      bridge.invalidProgram ??
+      bridge.untranslatable ??
+      bridge.pluginRefused;
     if (reply?.success && !refused) return reply.data as Reply<Type>;
     const answered: Incident = reply?.error ? malformed(reply.error) : { kind: "unnoticed" };
     const incident = "value" in outcome ? answered : outcome;

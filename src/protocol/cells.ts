@@ -1,7 +1,7 @@
 import type { JobSettings } from "./job.js";
 import type { Result } from "./results.js";
 import type { CellKey, Status } from "./vocabulary.js";
-import { CASES, casesOf, isOfCase } from "./workloads.js";
+import { casesOf } from "./workloads.js";
 
 export function plannedCells(
   settings: Pick<JobSettings, "workloads" | "modes" | "precisions">,
@@ -13,23 +13,15 @@ export function plannedCells(
   );
 }
 
-type CaseName = { workload: string; variant: string };
-
-export function isBounded(cell: CaseName): boolean {
-  return CASES.some((each) => each.batchBound && isOfCase(cell, each));
-}
-
-/** The CPU plugin could not run it, so nobody knows what a TPU does. A bounded one is never tried. */
-export function isBlocked(cell: CaseName & { reason?: string }): boolean {
-  return cell.reason === "backend-limit" && !isBounded(cell);
+/** The CPU plugin could not run it, so nobody knows what a TPU would do. */
+export function isBlocked(cell: Pick<Result, "reason">): boolean {
+  return cell.reason === "backend-limit";
 }
 
 type ModelVerdict = Pick<Result, "status" | "reason" | "stage" | "message">;
 
 /** A model takes the verdict of its gravest cell. A blocked one outranks a pass. */
-export function modelVerdict(
-  cells: readonly (ModelVerdict & Pick<CellKey, "workload" | "variant">)[],
-): ModelVerdict {
+export function modelVerdict(cells: readonly ModelVerdict[]): ModelVerdict {
   const first = (status: Status): ModelVerdict | undefined =>
     cells.find((cell) => cell.status === status);
   const cell =

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { Backend, Precision } from "./vocabulary.js";
+import { Attention, Backend, Precision } from "./vocabulary.js";
 
 export const Canary = z.object({
   /** Relative RMS error of one small product at each level, beside the error it should have. */
@@ -18,8 +18,8 @@ export const Conditions = z.object({
   backend: Backend,
   deviceCount: z.int().positive(),
   deviceKind: z.string(),
-  /** `math` on `cpu`, which cannot run the Mosaic attention kernel. */
-  attention: z.enum(["math", "default"]),
+  /** The run's setting. A machine offers `default`, and can do either. */
+  attention: Attention,
   harness: z.object({ version: z.string(), sha256: z.string() }),
   node: z.string(),
   python: z.string(),

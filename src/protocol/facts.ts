@@ -2,7 +2,14 @@
 // that is: src/verdict/attribute.ts does.
 import { z } from "zod";
 import type { CellResult } from "./results.js";
-import { type Backend, ERROR_REASONS, type Mode, SKIP_REASONS, type Stage } from "./vocabulary.js";
+import {
+  type Backend,
+  ERROR_REASONS,
+  type Mode,
+  Precision,
+  SKIP_REASONS,
+  type Stage,
+} from "./vocabulary.js";
 
 export const RaisedException = z.object({
   /** One line for the exception, and one for each of its causes. */
@@ -45,6 +52,8 @@ export type Incident =
 export interface BridgeFacts {
   rewriterBroke?: string;
   invalidProgram?: string;
+  /** What a Mosaic kernel uses and our translator lacks. */
+  untranslatable?: string;
   pluginRefused?: string;
   pluginCrashed?: boolean;
   /** Another process sent the fatal signal. */
@@ -67,6 +76,17 @@ export interface Breakdown {
   tpuRefusal?: string;
 }
 
+/** One of the model's own Pallas or Helion kernels, at one shape. */
+export const Kernel = z.object({
+  name: z.string(),
+  inputs: z.string(),
+  /** Of its least exact float32 product, if it has any. */
+  precision: Precision.nullable(),
+  /** Its StableHLO. */
+  file: z.string(),
+});
+export type Kernel = z.infer<typeof Kernel>;
+
 export type Judgement = Pick<
   CellResult,
   "status" | "reason" | "stage" | "message" | "error" | "limit" | "decidedBy"
@@ -76,6 +96,8 @@ export type Judgement = Pick<
 export interface Completion {
   kind: "completion";
   mode: Mode;
+  precision: Precision;
+  kernels?: Kernel[];
   judgement: Judgement;
   proof: NonNullable<CellResult["proof"]>;
   fallbackEnabled: boolean;

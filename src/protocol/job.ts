@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { Backend, Mode, Precision, TpuTarget, Workload } from "./vocabulary.js";
+import { Attention, Backend, Mode, Precision, TpuTarget, Workload } from "./vocabulary.js";
 import { DEFAULT_WORKLOAD } from "./workloads.js";
 
 export const ModelSource = z.discriminatedUnion("kind", [
@@ -52,6 +52,8 @@ export const JobSettings = z.object({
   modes: z.array(Mode).min(1),
   precisions: z.array(Precision).min(1),
   workloads: z.array(Workload).min(1),
+  /** Absent from runs that had no choice; their conditions say which they used. */
+  attention: Attention.optional(),
   inputs: InputSettings,
   timeoutSeconds: z.number().positive(),
   performance: z.boolean(),
@@ -77,6 +79,7 @@ export const DEFAULT_SETTINGS: Omit<JobSettings, "backend"> = {
   modes: [...Mode.options],
   precisions: [...Precision.options],
   workloads: [DEFAULT_WORKLOAD],
+  attention: "default",
   inputs: { seed: 0 },
   timeoutSeconds: 600,
   performance: true,

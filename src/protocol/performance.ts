@@ -67,6 +67,8 @@ export const TpuCompile = z.object({
   /** For example `too-large`, `compile-error` or `not-exportable`. */
   reason: z.string().optional(),
   message: z.string().optional(),
+  /** Set where this is one of the model's own kernels, compiled by itself. */
+  kernel: z.string().optional(),
   workload: Workload,
   shape: z.string(),
   dtype: z.string(),

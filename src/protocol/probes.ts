@@ -12,6 +12,10 @@ const TITLES = {
   "seeded-random": "Seeded random numbers repeat",
   autocast: "Autocast computes in bfloat16",
   profiler: "torch.profiler records device ops",
+  attention: "Attention is right with causal and additive masks, grouped heads and odd lengths",
+  "attention-key-padding": "Attention reads a [B, 1, 1, S] key-padding mask",
+  "attention-masked-row": "Attention averages over a row whose mask is all finfo.min",
+  "attention-shared-keys": "Attention takes keys and values that the whole batch shares",
   "compile-cache": "torch.compile's on-disk cache respects the precision",
 };
 

@@ -26,6 +26,8 @@ export const Blame = Site.partial().extend({
   /** The `cellId` of the cell that was investigated. */
   cell: z.string(),
   summary: z.string(),
+  /** Python to paste, with which the cell passed. */
+  workaround: z.string().optional(),
   /** Error against the reference after each module, in execution order. */
   layers: z
     .array(z.object({ module: z.string(), error: z.number(), limit: z.number() }))
@@ -38,7 +40,7 @@ export type Blame = z.infer<typeof Blame>;
 export const Porting = z.object({
   file: z.string(),
   line: z.int(),
-  /** `mixed-devices`, `cuda` or `cpu-only`. */
+  /** `mixed-devices`, `cuda`, `cpu-only` or `kernel-blocks`. */
   kind: z.string(),
   message: z.string(),
 });
@@ -68,6 +70,8 @@ export const CellResult = CellKey.extend({
       compilations: z.int(),
       graphs: z.int().optional(),
       graphBreaks: z.int().optional(),
+      /** With a bounded dimension: the compilations that sizes after the first needed. */
+      recompilations: z.int().optional(),
     })
     .optional(),
   /** `float64`, or else the best that the model allows. */

@@ -1,10 +1,10 @@
 // Messages to and from Python. `npm run lint -- --fix` generates Python's core/messages.py from them.
 import { z } from "zod";
 import { Canary } from "./conditions.js";
-import { Diagnosis, RaisedException } from "./facts.js";
+import { Diagnosis, Kernel, RaisedException } from "./facts.js";
 import { CellTiming } from "./performance.js";
 import { Blame, CellResult, ModelInfo, Result, Site } from "./results.js";
-import { Backend, Mode, Precision, Stage } from "./vocabulary.js";
+import { Attention, Backend, Mode, Precision, Stage } from "./vocabulary.js";
 
 export const RUNNER_PROTOCOL = 1;
 export const Version = z.literal(RUNNER_PROTOCOL);
@@ -59,6 +59,7 @@ export const RunnerCase = z.object({
     .object({ batch: z.int(), length: z.int(), needsLength: z.boolean().optional() })
     .optional(),
   batchBound: z.int().optional(),
+  attention: Attention,
   /** Holds the case's reference, and what the device needs of it, such as the tokens to force. */
   folder: z.string(),
 });
@@ -71,6 +72,8 @@ export type Rule = z.infer<typeof Rule>;
 const OfCase = z.object({ case: RunnerCase });
 const CellRequest = OfCase.extend({ mode: Mode, precision: Precision });
 export type CellRequest = z.infer<typeof CellRequest>;
+/** A folder of packages that only some models need. */
+const Libraries = z.string().optional();
 const FunctionErrors = z.record(z.string(), z.number());
 
 export const Requests = {
@@ -87,6 +90,7 @@ export const Requests = {
     batch: z.int().optional(),
     length: z.int().optional(),
     inputsFile: z.string().optional(),
+    libraries: Libraries,
   }),
   dependencies: z.object({}),
   prepare: OfCase,
@@ -127,7 +131,7 @@ export const Requests = {
     /** False where running the module again would only crash or hang. */
     lower: z.boolean(),
   }),
-  runReproducer: z.object({ folder: z.string() }),
+  runReproducer: z.object({ folder: z.string(), libraries: Libraries }),
   listModules: OfCase,
   canary: z.object({}),
   probe: z.object({ name: z.string() }),
@@ -188,10 +192,13 @@ export const Replies = {
     /** A backward pass through ReLUs or max pools, whose gradients jump. */
     kinked: z.boolean(),
     opaqueOps: z.array(z.string()),
+    /** Whether the model calls scaled_dot_product_attention. */
+    attends: z.boolean(),
   }),
   execute: z.object({
     outputs: z.array(OutputHeader),
     fallbackEnabled: z.boolean(),
+    kernels: z.array(Kernel),
     proof: CellResult.shape.proof.unwrap(),
   }),
   audit: z.object({ hostOps: z.array(z.string()), productOps: z.array(z.string()) }),

@@ -5,6 +5,8 @@ export const BACKENDS = ["cpu", "tpu"] as const;
 export const MODES = ["strict", "debug", "fuse", "compile", "export"] as const;
 export const PRECISIONS = ["medium", "high", "highest"] as const;
 export const TPU_TARGETS = ["v5e", "v6e", "v7x"] as const;
+/** TorchTPU's own choice, a Mosaic kernel wherever it can, or PyTorch's plain operators. */
+export const ATTENTIONS = ["default", "math"] as const;
 export const STATUSES = ["pass", "fail", "error", "skip"] as const;
 
 /** In the order in which a model meets them. */
@@ -66,6 +68,7 @@ export const Mode = z.enum(MODES);
 export const Precision = z.enum(PRECISIONS);
 export const Workload = z.enum(WORKLOADS);
 export const TpuTarget = z.enum(TPU_TARGETS);
+export const Attention = z.enum(ATTENTIONS);
 export const Status = z.enum(STATUSES);
 export const Stage = z.enum(STAGES);
 export const Reason = z.enum([...FAIL_REASONS, ...ERROR_REASONS, ...SKIP_REASONS]);
@@ -75,6 +78,7 @@ export type Mode = z.infer<typeof Mode>;
 export type Precision = z.infer<typeof Precision>;
 export type Workload = z.infer<typeof Workload>;
 export type TpuTarget = z.infer<typeof TpuTarget>;
+export type Attention = z.infer<typeof Attention>;
 export type Status = z.infer<typeof Status>;
 export type Stage = z.infer<typeof Stage>;
 export type Reason = z.infer<typeof Reason>;

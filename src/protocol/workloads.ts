@@ -21,6 +21,8 @@ interface Row {
   ranks?: number;
 }
 
+export const DEFAULT_VARIANT = "default";
+
 const TABLE = {
   forward: { program: "forward", compilesFrom: "config" },
   // An exported training step would hold the forward pass only, and so understate the memory.
@@ -37,12 +39,12 @@ const TABLE = {
     },
   },
   bfloat16: { program: "forward", dtype: "bfloat16", compilesFrom: "config" },
+  bounded: { program: "bounded", variants: { [DEFAULT_VARIANT]: { batchBound: 8 } } },
 } satisfies Record<string, Row>;
 
 export type Workload = keyof typeof TABLE;
 export const WORKLOADS = Object.keys(TABLE) as [Workload, ...Workload[]];
 export const DEFAULT_WORKLOAD: Workload = "forward";
-export const DEFAULT_VARIANT = "default";
 
 /** One program on one set of inputs. Its cells share a reference. */
 export interface Case extends Variant, Required<Omit<Row, "variants">> {

@@ -1,16 +1,19 @@
 import type { Run } from "../protocol/results.js";
 
-const NOT_CHECKED =
-  "A run uses one device. Collectives, sharding and the numerics of user-written Pallas kernels are not checked.";
+const NOT_CHECKED = "A run uses one device. Collectives and sharding are not checked.";
 
 const CPU_BACKEND =
-  "The cpu backend is the real TorchTPU on OpenXLA's CPU plugin, with the TPU's matmul arithmetic. It does not show a TPU's own exp, tanh or summation order, the Mosaic attention kernel, or bounded dynamic shapes.";
+  "The cpu backend is the real TorchTPU on OpenXLA's CPU plugin, with the TPU's matmul arithmetic. It does not show a TPU's own exp, tanh or summation order, or a race within a kernel.";
+
+const MATH_ATTENTION =
+  "This run used math attention, so TorchTPU's default attention kernel was not checked.";
 
 export const CPU_TIMINGS = "Timings on the cpu backend say nothing about a TPU's speed.";
 
 export function coverageNotes(run: Run): string[] {
   const notes = [NOT_CHECKED];
   if (run.backend === "cpu") notes.push(CPU_BACKEND);
+  if (run.conditions?.attention === "math") notes.push(MATH_ATTENTION);
   if (run.conditions?.verdictRule.calibrated === false) {
     notes.push(`The limits are uncalibrated for the ${run.backend} backend.`);
   }

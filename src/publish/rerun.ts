@@ -20,6 +20,7 @@ export function rerunCommand(
     workloads: settings.workloads.join() !== DEFAULT_WORKLOAD && settings.workloads.join(),
     modes: settings.modes.length < ALL_MODES && settings.modes.join(),
     precisions: settings.precisions.length < ALL_PRECISIONS && settings.precisions.join(),
+    attention: settings.attention !== "default" && "math",
     seed: inputs.seed || undefined,
     batch: inputs.batch,
     length: inputs.length,

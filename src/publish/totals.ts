@@ -1,3 +1,4 @@
+import { groupBy } from "../lib/group.js";
 import {
   MODES,
   PRECISIONS,
@@ -33,6 +34,12 @@ export function failsOnlyAsKnown(model: Pick<CoverageModel, "status" | "cells">)
 }
 
 /** Counts a run one model at a time. */
+/** A model counts once for a target, however many of its graphs and kernels were compiled. */
+function gravestStatus(compiled: readonly { status: Status }[]): Status {
+  const order = ["fail", "error", "skip"] as const;
+  return order.find((each) => compiled.some(({ status }) => status === each)) ?? "pass";
+}
+
 export class TotalsCounter {
   private readonly main = new Tallies();
   private readonly architectures = new Tallies();
@@ -49,7 +56,8 @@ export class TotalsCounter {
     if (status !== "pass") this.stages.of(model.stage ?? "execute")[status] += 1;
     if (model.noResult) this.noResult += 1;
     if (failsOnlyAsKnown(model)) this.knownFailures += 1;
-    for (const target of model.tpuCompile) this.main.of(target.target)[target.status] += 1;
+    for (const compiled of groupBy(model.tpuCompile, ({ target }) => target))
+      this.main.of(compiled[0].target)[gravestStatus(compiled)] += 1;
     for (const cell of model.cells) {
       this.main.of("cells")[cell.status] += 1;
       this.main.of(`${cell.mode} ${cell.precision}`)[cell.status] += 1;

@@ -10,7 +10,6 @@ function identity(conditions: Conditions): Map<string, string> {
   const parts: [string, string][] = [
     ["backend", conditions.backend],
     ["device", conditions.deviceKind],
-    ["attention", conditions.attention],
     ["tpucheck", describe(conditions.harness)],
     ["verdict rule", String(conditions.verdictRule.version)],
     ...Object.entries(conditions.environment),

@@ -55,7 +55,7 @@ export function createRun(store: Store, plan: RunPlan, conditions: Conditions): 
     ...description,
     plannedModels: models.length,
     settings: { ...settings, backend },
-    conditions,
+    conditions: { ...conditions, attention: settings.attention ?? conditions.attention },
     probes: [],
   };
   store.createRun(run, [...models, ...(plan.probesPlanned ? PROBES : [])]);

@@ -1,6 +1,13 @@
 import { z } from "zod";
 import { UsageError } from "../protocol/errors.js";
-import { BACKENDS, Mode, Precision, TpuTarget, Workload } from "../protocol/vocabulary.js";
+import {
+  Attention,
+  BACKENDS,
+  Mode,
+  Precision,
+  TpuTarget,
+  Workload,
+} from "../protocol/vocabulary.js";
 
 export const DEFAULT_DATA = ".tpucheck";
 export const DEFAULT_OUT = "tpucheck-report";
@@ -38,6 +45,7 @@ export const RunRequest = z
     modes: z.array(Mode).min(1),
     precisions: z.array(Precision).min(1),
     workloads: z.array(Workload).min(1),
+    attention: Attention,
     batch: Count,
     length: Count,
     seed: z.int().nonnegative(),

@@ -31,6 +31,7 @@ export async function settingsOf(options: RunOptions): Promise<RunPlan["settings
     modes: ordered(MODES, options.modes ?? defaults.modes),
     precisions: ordered(PRECISIONS, options.precisions ?? defaults.precisions),
     workloads: ordered(WORKLOADS, options.workloads ?? defaults.workloads),
+    attention: options.attention ?? defaults.attention,
     inputs: {
       seed: options.seed ?? defaults.inputs.seed,
       batch: options.batch,

@@ -53,6 +53,16 @@ export function ensureCompleted(user: Interpreter, log: Log): Promise<string> {
   return ensureOverlay(user, { title, key: missing, install }, log);
 }
 
+/** The folder of jax and Helion, to be searched after `base`'s own packages. */
+export async function ensureKernelLibraries(base: Interpreter, log: Log): Promise<string> {
+  const overlay: Overlay = {
+    title: "jax and Helion",
+    key: pins("requirements-kernels"),
+    install: (python) => pipInstall(python, ["-r", pinFile("requirements-kernels")], log),
+  };
+  return (await describePython(await ensureOverlay(base, overlay, log))).installDir;
+}
+
 /** `base`, plus pytest and the linters. */
 export function ensureDevelopmentTools(base: Interpreter, log: Log): Promise<string> {
   const files = ["-r", pinFile("requirements-dev"), "-c", pinFile("constraints")];

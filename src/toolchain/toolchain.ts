@@ -11,7 +11,7 @@ import {
   ensureStatisticsAddon,
   ensureTpuClient,
 } from "./native-build.js";
-import { ensureCompleted } from "./overlay.js";
+import { ensureCompleted, ensureKernelLibraries } from "./overlay.js";
 import { cacheHome, PACKAGE_ROOT } from "./paths.js";
 import { ensurePinnedPython } from "./pinned-environment.js";
 import { ensureReplaced, parseReplacement } from "./replacements.js";
@@ -37,6 +37,8 @@ export interface Toolchain {
   libtpu: string;
   /** The addon through which `compileForTpu` drives libtpu. */
   tpuClient: string;
+  /** Installs jax and Helion if need be, and gives their folder. */
+  kernelLibraries(): Promise<string>;
 }
 
 /** Nightly builds of these differ under one version number. */
@@ -91,6 +93,7 @@ async function assemble({ log, ...options }: ToolchainOptions): Promise<Toolchai
     opensLibrary: await ensureOpensLibrary(log),
     installationStamp: changeStamp(interpreter.packageDirs),
     tpuClient: await ensureTpuClient(dirname(pjrtHeader), log),
+    kernelLibraries: () => ensureKernelLibraries(interpreter, log),
     packages: await identifyPackages(interpreter),
     harness: await identifyHarness(),
   };

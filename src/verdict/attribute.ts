@@ -10,6 +10,7 @@ import {
 import type { CellResult } from "../protocol/results.js";
 import { isTraced, type Reason, type Stage, statusOf } from "../protocol/vocabulary.js";
 import { describeLimit, limitNamedBy } from "./backend-limits.js";
+import { coarseKernel, inPlainWords } from "./kernels.js";
 import { portingEvidence } from "./porting.js";
 
 export type Attribution = Pick<CellResult, "status" | "reason" | "stage" | "message" | "porting">;
@@ -21,8 +22,8 @@ const HOST_EXHAUSTED =
 const DEVICE_EXHAUSTED = /RESOURCE_EXHAUSTED|OutOfMemoryError|[Oo]ut of memory/;
 const MISSING_OPERATOR = /not implemented for TPU|Could not run '\S+' with arguments from the/;
 const NOT_COMPILED = /failed to compile|BackendCompilerFailed/;
-/** XLA's words for a question that the plugin has no entry for. */
-const NOT_IN_PLUGIN = /not supported by the PJRT C API/;
+/** XLA's words for a question that the plugin has no entry for, or a bounded result that it cannot pass on. */
+const NOT_IN_PLUGIN = /not supported by the PJRT C API|got buffer with incompatible size/;
 const UNREADABLE = /Failed to parse using StableHLO|Failed to deserialize StableHLO/i;
 /** Running out of VMEM is a failure to compile, which a chip with more HBM would not cure. */
 const OUT_OF_HBM = /HbmOom|memory space hbm|would exceed memory.*space=hbm/is;
@@ -114,6 +115,10 @@ function ofBridge(facts: Breakdown): Attribution | undefined {
     const message = `TorchTPU emitted an invalid program: ${bridge.invalidProgram}.`;
     return because("compile-error", "compile", message);
   }
+  if (bridge.untranslatable) {
+    const message = `A kernel uses ${bridge.untranslatable}, which we cannot run on a CPU (mosaic-kernel).`;
+    return because("backend-limit", "compile", message);
+  }
   const exception =
     backend === "cpu" && incident.kind === "raised" ? incident.exception : undefined;
   const refusal = bridge.pluginRefused ?? link(exception, NOT_IN_PLUGIN);
@@ -164,6 +169,10 @@ function ofCompletion(facts: Completion): Attribution {
     return because("not-compiled", "compile", "Dynamo captured no graph, so nothing was compiled.");
   }
   if (status !== "pass") return { status, reason, stage, message };
+  if (proof.recompilations) {
+    const message = `The program was not reused: other sizes took ${proof.recompilations} more compilations.`;
+    return because("not-compiled", "compile", message);
+  }
   const onHost =
     (proof.executions === 0 && "The device executed nothing.") ||
     (facts.fallbackEnabled && "The model switches TorchTPU's CPU fallback on.") ||
@@ -183,6 +192,8 @@ function doubtAboutMismatch(facts: Completion): Attribution | undefined {
     const message = `The reference may not have had this cell's random numbers: ${judgement.message}`;
     return because("unstable-reference", "compare", message);
   }
+  const coarse = coarseKernel(facts);
+  if (coarse) return because("needs-porting", "compare", coarse);
   if (unseenProducts.length === 0) return undefined;
   const cause = `The yardstick cannot see the products in ${unseenProducts.join(", ")}`;
   return because(
@@ -207,7 +218,7 @@ function ofCompiler({ incident }: CompilerEnd): Attribution {
     return {
       status: "fail",
       reason: OUT_OF_HBM.test(message) ? "too-large" : "compile-error",
-      message,
+      message: inPlainWords(message),
     };
   }
   const crashed =

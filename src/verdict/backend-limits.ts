@@ -4,15 +4,6 @@
  */
 export const BACKEND_LIMITS = {
   "lu-decomposition": { lacks: "LU decomposition", refusal: /\bLuDecomposition\b/ },
-  // A Pallas kernel first asks how many chips there are.
-  "mosaic-kernel": {
-    lacks: "Mosaic kernels",
-    refusal: /\btpu_custom_call\b|ChipCount is not supported/,
-  },
-  "bounded-shapes": {
-    lacks: "bounded dynamic shapes",
-    refusal: /\bPad\w*ToStatic\b|\bSliceToDynamic\b/,
-  },
 };
 
 export type BackendLimit = keyof typeof BACKEND_LIMITS;

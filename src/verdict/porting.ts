@@ -1,6 +1,7 @@
 // Evidence that a model would fail on any accelerator, and where.
 import type { Diagnosis, RaisedException } from "../protocol/facts.js";
 import type { Porting } from "../protocol/results.js";
+import { MISALIGNED } from "./kernels.js";
 
 const NEEDS_CUDA =
   /NVIDIA driver|not compiled with CUDA|No CUDA GPUs|on a CUDA device but|Cannot initialize CUDA/;
@@ -34,6 +35,8 @@ export function portingEvidence(
   ) {
     return evidence("cuda", "The model needs CUDA", raised);
   }
+  if (/last two dimensions of your block shape/.test(words))
+    return evidence("kernel-blocks", MISALIGNED, raised);
   if (refused?.why === "cpu-only") {
     return evidence("cpu-only", `${refused.op} has a kernel for the CPU alone`, raised);
   }

@@ -82,7 +82,7 @@ class Investigation:
     def record(self) -> Record:
         if self._record is None:
             taps = Taps()
-            with device_settings(self.device.backend, "strict", "highest"):
+            with device_settings("strict", "highest", "math"):
                 self._weight_gradients = self.run(self.case.placed(HOST, self._call), taps.around)
             self._record = taps.record
         return self._record
@@ -114,7 +114,8 @@ class Investigation:
         # A fused layer calls no children on the device, so neither may the yardstick force them.
         honest = Taps(self.record, only=device.called)
         arithmetic = Arithmetic(
-            matrix_unit=MatrixUnit(request.precision, 0, request.rounds_vector_products)
+            matrix_unit=MatrixUnit(request.precision, 0, request.rounds_vector_products),
+            attention=self.device.attention,
         )
         self.read(honest, self.case.placed(HOST, self._call), arithmetic.applied())
 
@@ -205,7 +206,7 @@ class Investigation:
             tensors.to_host(tensors.flatten(output))
             return output
 
-        settings = device_settings(self.device.backend, request.mode, request.precision)
+        settings = device_settings(request.mode, request.precision, self.device.attention)
         with settings, wrapped_calls(self.case.module, around):
             outputs = self.case.observe(DEVICE)
         tensors.save(outputs, Path(request.file))

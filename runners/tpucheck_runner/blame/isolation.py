@@ -27,7 +27,7 @@ class IsolatedCall:
     @contextmanager
     def on_host(self) -> Iterator[Any]:
         with (
-            device_settings(self.device.backend, "strict", "highest"),
+            device_settings("strict", "highest", "math"),
             self.device.case.installed(HOST),
         ):
             yield repro.map_tensors(self.inputs, lambda _, tensor: tensor.detach().clone())
@@ -52,7 +52,10 @@ class IsolatedCall:
         with self.on_host() as inputs:
             expected = self.results(inputs)
         # The looser of the two ways that TPUs multiply by a vector, so that it serves on any.
-        arithmetic = Arithmetic(matrix_unit=MatrixUnit(precision, 0, rounds_vectors=True))
+        arithmetic = Arithmetic(
+            matrix_unit=MatrixUnit(precision, 0, rounds_vectors=True),
+            attention=self.device.attention,
+        )
         with self.on_host() as inputs, arithmetic.applied():
             yardstick = self.results(inputs)
         expected = {path: t for path, t in expected.items() if repro.is_inexact(t) and t.numel()}

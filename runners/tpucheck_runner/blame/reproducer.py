@@ -27,10 +27,11 @@ def write_reproducer(
         "mode": request.mode,
         "precision": request.precision,
         "bfloat16": isolated.device.case.bfloat16,
-        "mathAttention": isolated.device.backend == "cpu",
+        "mathAttention": isolated.device.attention == "math",
     }
     saved: dict[str, Any]
-    if op is not None and op.expected is not None:
+    # Any other operator exists only once the model's own code has run.
+    if op is not None and op.expected is not None and op.op.namespace == "aten":
         case["op"] = str(op.op)
         limits = dict.fromkeys(op.expected, (op.allowance, repro.WHOLLY_WRONG))
         saved = {"inputs": op.inputs, "gradients": {}, "expected": op.expected, "limits": limits}

@@ -10,6 +10,9 @@ from typing_extensions import TypeAliasType
 Version = TypeAliasType("Version", Literal[1])
 
 
+Attention = TypeAliasType("Attention", Literal["default", "math"])
+
+
 Mode = TypeAliasType("Mode", Literal["strict", "debug", "fuse", "compile", "export"])
 
 
@@ -44,6 +47,7 @@ class Case(BaseModel):
     dtype: Literal["float32", "bfloat16"]
     size: Size | None = None
     batch_bound: Annotated[int | None, Field(alias="batchBound")] = None
+    attention: Attention
     folder: str
 
 
@@ -100,6 +104,7 @@ class Load(BaseModel):
     batch: int | None = None
     length: int | None = None
     inputs_file: Annotated[str | None, Field(alias="inputsFile")] = None
+    libraries: str | None = None
     type: Literal["load"]
 
 
@@ -295,6 +300,7 @@ class RunReproducer(BaseModel):
         frozen=True,
     )
     folder: str
+    libraries: str | None = None
     type: Literal["runReproducer"]
 
 

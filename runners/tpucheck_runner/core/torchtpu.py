@@ -7,9 +7,10 @@ choose that first.
 import importlib.util
 import runpy
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 DEVICE = "tpu"
@@ -50,6 +51,37 @@ def open_device() -> None:
 def api() -> Any:
     """The `torch.tpu` module."""
     return sys.modules["torch.tpu"]
+
+
+def name_chip(name: str) -> None:
+    hardware: Any = importlib.import_module("torch_tpu._internal.utils.hardware")
+    hardware.get_tpu_device_name = lambda: name
+
+
+def _kernel_registry() -> Any:
+    return importlib.import_module("torch_tpu._internal.pallas.tpu_torch_pallas")
+
+
+def on_kernel(note: Callable[[str, bytes], object]) -> None:
+    """Hears of each Pallas or Helion kernel's name and StableHLO, before it first runs."""
+    register = _kernel_registry().register_custom_kernel
+
+    def noted(name: str, key: str, serialized_mlir_module: bytes) -> None:
+        note(name, bytes(serialized_mlir_module))
+        register(name, key, serialized_mlir_module=serialized_mlir_module)
+
+    _kernel_registry().register_custom_kernel = noted
+
+
+def offer_pallas_alone() -> None:
+    """In a runner that must not open the device, a kernel can be defined, and cannot be run."""
+
+    def refuse(name: str, *args: object, **kwargs: object) -> None:
+        raise RuntimeError(f"the kernel {name} needs a plain PyTorch branch for the CPU")
+
+    _kernel_registry().register_custom_kernel = refuse
+    pallas = importlib.import_module("torch_tpu._internal.pallas")
+    vars(sys.modules["torch"])["tpu"] = SimpleNamespace(pallas=pallas, is_available=lambda: False)
 
 
 def _execution_mode() -> Any:

@@ -36,7 +36,7 @@ def run_canary(backend: str) -> dict[str, Any]:
     exact = left.double() @ right.double()
     products = []
     for precision in PRECISIONS:
-        with device_settings(backend, "strict", precision):
+        with device_settings("strict", precision):
             result = (left.to(torchtpu.DEVICE) @ right.to(torchtpu.DEVICE)).cpu()
         expected = MatrixUnit(precision, 0).multiply(torch.mm, left, right)
         products.append(
@@ -46,7 +46,7 @@ def run_canary(backend: str) -> dict[str, Any]:
                 "expected": relative_error(expected, exact),
             }
         )
-    with device_settings(backend, "strict", "medium"):
+    with device_settings("strict", "medium"):
         row = (left[:1].to(torchtpu.DEVICE) @ right.to(torchtpu.DEVICE)).cpu()
     rounds_vectors = relative_error(row, exact[:1]) > ROUNDED_ERROR
     errors = {}

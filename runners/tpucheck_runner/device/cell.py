@@ -1,8 +1,8 @@
 """Runs one case on the device, in any mode at any precision."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tpucheck_runner.core import tensors, torchtpu
 from tpucheck_runner.core.exceptions import UntraceableError
-from tpucheck_runner.core.messages import Mode, Precision
+from tpucheck_runner.core.messages import Attention, Mode, Precision
 from tpucheck_runner.core.placement import HOST, Placement
 from tpucheck_runner.device.export import Exported, export_case
 from tpucheck_runner.workloads.forward import Forward, Model, Step
@@ -20,15 +20,17 @@ from tpucheck_runner.workloads.forward import Forward, Model, Step
 DEVICE = Placement(torchtpu.DEVICE)
 
 
+def attention_scope(attention: Attention) -> AbstractContextManager[Any]:
+    return sdpa_kernel(SDPBackend.MATH) if attention == "math" else nullcontext()
+
+
 @contextmanager
-def device_settings(backend: str, mode: Mode, precision: Precision) -> Iterator[None]:
+def device_settings(
+    mode: Mode, precision: Precision, attention: Attention = "default"
+) -> Iterator[None]:
     torchtpu.forbid_cpu_fallback()
     torch.set_float32_matmul_precision(precision)
-    with ExitStack() as scopes:
-        scopes.enter_context(torchtpu.eager_mode(mode))
-        # The default attention is a Mosaic kernel, which only a TPU can run.
-        if backend == "cpu":
-            scopes.enter_context(sdpa_kernel(SDPBackend.MATH))
+    with torchtpu.eager_mode(mode), attention_scope(attention):
         yield
 
 
@@ -61,10 +63,11 @@ class CountingBackend:
 
 
 class DeviceCase:
-    def __init__(self, case: Forward, backend: str, batch_bound: int | None = None) -> None:
+    def __init__(self, case: Forward, backend: str, attention: Attention) -> None:
         self.case = case
         self.backend = backend
-        self.batch_bound = batch_bound
+        self.attention = attention
+        self._compilations_by_call: list[int] = []
         self.compiler = CountingBackend()
         # The module as the latest step calls it, compiled or not.
         self.model: Model = case.module
@@ -75,7 +78,7 @@ class DeviceCase:
         self, mode: Mode, precision: Precision, call: int = 0
     ) -> Iterator[list[torch.Tensor]]:
         with (
-            device_settings(self.backend, mode, precision),
+            device_settings(mode, precision, self.attention),
             self.case.placed(DEVICE, call) as inputs,
         ):
             yield inputs
@@ -100,17 +103,19 @@ class DeviceCase:
         module = self.case.module
         with self._checked_on_cpu(mode):
             self.model = self.compiler.compile(module) if mode == "compile" else module
-        return self.case.step(self.model)
+        self._compilations_by_call = []
+        return self.case.step(self._counted_call if self.case.batch_bound else self.model)
+
+    def _counted_call(self, *args: Any, **kwargs: Any) -> Any:
+        before = self._counts()["compilations"]
+        result = self.model(*args, **kwargs)
+        self._compilations_by_call.append(self._counts()["compilations"] - before)
+        return result
 
     def execute(
         self, mode: Mode, precision: Precision, step: Step
     ) -> tuple[tensors.Outputs, dict[str, Any]]:
         proof: Counter[str] = Counter()
-
-        def counted(inputs: Sequence[torch.Tensor]) -> dict[str, Any]:
-            if self.batch_bound:
-                _mark_batch_dynamic(inputs, self.batch_bound)
-            return step(inputs)
 
         @contextmanager
         def counting(call: int) -> Iterator[None]:
@@ -118,13 +123,15 @@ class DeviceCase:
             yield
             proof.update(self._counts())
 
-        with self._checked_on_cpu(mode), device_settings(self.backend, mode, precision):
-            outputs = self.case.observe(DEVICE, counted, counting)
+        with self._checked_on_cpu(mode), device_settings(mode, precision, self.attention):
+            outputs = self.case.observe(DEVICE, step, counting)
             fallback_enabled = torchtpu.cpu_fallback_enabled()
         if mode == "compile":
             proof.update(
                 graphs=self.compiler.graphs, graphBreaks=sum(counters["graph_break"].values())
             )
+        if self.case.batch_bound:
+            proof["recompilations"] = sum(self._compilations_by_call[1:])
         return outputs, {"proof": proof, "fallbackEnabled": fallback_enabled}
 
     def _counts(self) -> dict[str, int]:
@@ -157,9 +164,3 @@ class DeviceCase:
             except Exception as on_cpu:
                 raise UntraceableError(mode, on_cpu) from error
             raise
-
-
-def _mark_batch_dynamic(inputs: Sequence[torch.Tensor], bound: int) -> None:
-    for tensor in inputs:
-        if tensor.ndim and tensor.shape[0] == inputs[0].shape[0]:
-            torch._dynamo.mark_dynamic(tensor, 0, min=2, max=bound)

@@ -69,7 +69,7 @@ def _on_host(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def diagnose(device: DeviceCase, precision: Precision) -> dict[str, Any]:
     case, onward = device.case, _Onward()
     found: dict[str, Any] = {}
-    with device_settings(device.backend, "debug", precision):
+    with device_settings("debug", precision, device.attention):
         try:
             case.observe(DEVICE, watch=lambda _: onward)
         except Exception as error:

@@ -11,6 +11,7 @@ from torch.nn import functional
 from tpucheck_runner.core import torchtpu
 from tpucheck_runner.core.messages import Mode
 from tpucheck_runner.core.vocabulary import MODES, PRECISIONS
+from tpucheck_runner.device.attention_probes import ATTENTION_PROBES
 from tpucheck_runner.device.canary import relative_error
 from tpucheck_runner.device.cell import device_settings
 
@@ -27,7 +28,7 @@ def _seeded(*shape: int, seed: int = 0) -> torch.Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
-def views(backend: str) -> Finding:
+def views() -> Finding:
     def update(base: torch.Tensor) -> torch.Tensor:
         row, transposed = base[1], base.t()
         row.add_(10)
@@ -39,7 +40,7 @@ def views(backend: str) -> Finding:
     start = torch.arange(16.0).reshape(4, 4)
     wrong = []
     for mode in EAGER_MODES:
-        with device_settings(backend, mode, "highest"):
+        with device_settings(mode, "highest"):
             if not torch.equal(update(start.to(DEVICE)).cpu(), update(start.clone())):
                 wrong.append(mode)
     return (
@@ -48,11 +49,11 @@ def views(backend: str) -> Finding:
     )
 
 
-def eager_modes(backend: str) -> Finding:
+def eager_modes() -> Finding:
     x, w = _seeded(32, 64), _seeded(64, 64, seed=1) / 8
     answers = []
     for mode in EAGER_MODES:
-        with device_settings(backend, mode, "highest"):
+        with device_settings(mode, "highest"):
             hidden = functional.gelu(x.to(DEVICE) @ w.to(DEVICE))
             answers.append(functional.layer_norm(hidden, [64]).softmax(-1).cpu())
     spread = max(relative_error(answer, answers[0].double()) for answer in answers)
@@ -69,7 +70,6 @@ class _Function(torch.nn.Module):
 
 
 def _errors_by_precision(
-    backend: str,
     mode: Mode,
     function: Callable[..., torch.Tensor],
     shape: tuple[int, ...],
@@ -93,7 +93,7 @@ def _errors_by_precision(
     for precision in PRECISIONS:
         torch._dynamo.reset()
         call = torch.compile(function, backend="tpu") if mode == "compile" else function
-        with device_settings(backend, mode, precision):
+        with device_settings(mode, precision):
             errors.append(relative_error(result(call, lambda tensor: tensor.to(DEVICE)), exact))
     return errors
 
@@ -111,10 +111,10 @@ def _listed(errors: list[float]) -> str:
 
 def _precision_probe(
     function: Callable[..., torch.Tensor], shape: tuple[int, ...], backward: bool = False
-) -> Callable[[str], Finding]:
-    def probe(backend: str) -> Finding:
+) -> Callable[[], Finding]:
+    def probe() -> Finding:
         for mode in MODES:
-            errors = _errors_by_precision(backend, mode, function, shape, backward)
+            errors = _errors_by_precision(mode, function, shape, backward)
             if not _falls(errors):
                 return False, f"In {mode} mode the error does not fall: {_listed(errors)}."
         return True, f"The error falls in all five modes; in {mode}: {_listed(errors)}."
@@ -130,23 +130,23 @@ def _convolution(image: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     return functional.conv2d(image, weight, padding=1)
 
 
-def compile_cache(backend: str) -> Finding:
+def compile_cache() -> Finding:
     """Cells switch this cache off. Here it is as users have it, in an empty folder."""
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
         with torch._functorch.config.patch(enable_autograd_cache=True):
-            errors = _errors_by_precision(backend, "compile", _product, (128, 128), backward=False)
+            errors = _errors_by_precision("compile", _product, (128, 128), backward=False)
     verdict = (
         "" if _falls(errors) else "The on-disk cache serves the program of another precision: "
     )
     return _falls(errors), f"{verdict}{_listed(errors)}."
 
 
-def cache_reuse(backend: str) -> Finding:
+def cache_reuse() -> Finding:
     counts = []
     for seed in range(2):
         before = torchtpu.compilations()
-        with device_settings(backend, "strict", "medium"):
+        with device_settings("strict", "medium"):
             (_seeded(7, 13, seed=seed).to(DEVICE).tanh() * 3).sum(0).cpu()
         counts.append(torchtpu.compilations() - before)
     return counts[0] > 0 and counts[
@@ -154,7 +154,7 @@ def cache_reuse(backend: str) -> Finding:
     ] == 0, f"{counts[0]} compilations, then {counts[1]} for the same shape."
 
 
-def seeded_random(backend: str) -> Finding:
+def seeded_random() -> Finding:
     def draw(seed: int) -> torch.Tensor:
         torch.manual_seed(seed)
         return torch.stack([torch.randn(4096, device=DEVICE).cpu() for _ in range(2)])
@@ -170,10 +170,10 @@ def seeded_random(backend: str) -> Finding:
     return not broken, f"{'Not true' if broken else 'True'}: {'; '.join(broken or facts)}."
 
 
-def autocast(backend: str) -> Finding:
+def autocast() -> Finding:
     x, w = _seeded(64, 64), _seeded(64, 64, seed=1)
     with (
-        device_settings(backend, "strict", "highest"),
+        device_settings("strict", "highest"),
         torch.autocast(DEVICE, dtype=torch.bfloat16),
     ):
         output = x.to(DEVICE) @ w.to(DEVICE)
@@ -184,7 +184,7 @@ def autocast(backend: str) -> Finding:
     )
 
 
-def profiler(backend: str) -> Finding:
+def profiler() -> Finding:
     x = _seeded(64, 64).to(DEVICE)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as trace:
         (x @ x).cpu()
@@ -197,7 +197,7 @@ def profiler(backend: str) -> Finding:
 
 
 # src/protocol/probes.ts gives each its title.
-PROBES: dict[str, Callable[[str], Finding]] = {
+PROBES: dict[str, Callable[[], Finding]] = {
     "views": views,
     "eager-modes": eager_modes,
     "precision-matmul": _precision_probe(_product, (128, 128)),
@@ -208,9 +208,10 @@ PROBES: dict[str, Callable[[str], Finding]] = {
     "seeded-random": seeded_random,
     "autocast": autocast,
     "profiler": profiler,
+    **ATTENTION_PROBES,
 }
 
 
-def run_probe(name: str, backend: str) -> dict[str, Any]:
-    passed, message = PROBES[name](backend)
+def run_probe(name: str) -> dict[str, Any]:
+    passed, message = PROBES[name]()
     return {"passed": passed, "message": message}

@@ -14,9 +14,10 @@ from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.device import bridge
 from tpucheck_runner.device.audit import Audit, on_device
 from tpucheck_runner.device.canary import run_canary
-from tpucheck_runner.device.cell import DEVICE, DeviceCase, device_settings
+from tpucheck_runner.device.cell import DEVICE, DeviceCase, attention_scope, device_settings
 from tpucheck_runner.device.diagnosis import diagnose
 from tpucheck_runner.device.export import export_case
+from tpucheck_runner.device.kernels import Kernels
 from tpucheck_runner.device.precision_mix import modules_with_products, raised_precision
 from tpucheck_runner.device.probes import run_probe
 from tpucheck_runner.device.timing import CellTimer, time_on_cpu
@@ -35,6 +36,7 @@ class DeviceRequests:
         torchtpu.register_device()
         # This cache ignores the precision, and would serve one level's program to another.
         torch._functorch.config.enable_autograd_cache = False
+        self.kernels = Kernels(backend)
         self.backend = backend
         self.enter_stage = enter_stage
         self._current: tuple[messages.Case, DeviceCase] | None = None
@@ -44,7 +46,7 @@ class DeviceRequests:
         if isinstance(request, messages.Canary):
             return run_canary(self.backend)
         if isinstance(request, messages.Probe):
-            return run_probe(request.name, self.backend)
+            return run_probe(request.name)
         if isinstance(request, messages.RunReproducer):
             with failing_as("load"):
                 loaded = repro.load(Path(request.folder))
@@ -80,7 +82,7 @@ class DeviceRequests:
             # Frees the last case's weights before the next are placed.
             self._current = None
             case = model.prepared_case(key)
-            self._current = key, DeviceCase(case, self.backend, key.batch_bound)
+            self._current = key, DeviceCase(case, self.backend, key.attention)
         return self._current[1]
 
     def execute(self, device: DeviceCase, request: messages.Execute) -> dict[str, Any]:
@@ -93,7 +95,8 @@ class DeviceRequests:
             outputs, evidence = device.execute(mode, precision, step)
         with failing_as("environment"):
             tensors.save(outputs, Path(request.file))
-        return {"outputs": tensors.describe(outputs), **evidence}
+            kernels = self.kernels.described(Path(request.file).parent)
+        return {"outputs": tensors.describe(outputs), "kernels": kernels, **evidence}
 
     def audit(self, device: DeviceCase, request: messages.Audit) -> dict[str, Any]:
         case, audit = device.case, Audit(request.suspects, request.precision)
@@ -106,7 +109,7 @@ class DeviceRequests:
 
     def record_draws(self, device: DeviceCase, request: messages.RecordDraws) -> dict[str, Any]:
         recorder = Recorder()
-        with device_settings(self.backend, request.mode, request.precision):
+        with device_settings(request.mode, request.precision, device.attention):
             device.case.observe(DEVICE, watch=lambda _: recorder)
         with failing_as("environment"):
             tensors.save(recorder.draws, Path(request.case.folder, DRAWS_FILE))
@@ -114,7 +117,7 @@ class DeviceRequests:
 
     def trace_on_cpu(self, device: DeviceCase, request: messages.TraceOnCpu) -> dict[str, Any]:
         """How far PyTorch's own tracing moves one output, with no TorchTPU in either run."""
-        with device_settings(self.backend, "strict", "highest"):
+        with device_settings("strict", "highest", device.attention):
             # Tracing may take PyTorch's fused kernels or its plain ones.
             watches: list[Watch] = [lambda _: nullcontext(), lambda _: Arithmetic().applied()]
             eager = [device.case.observe(HOST, watch=watch)[request.output] for watch in watches]
@@ -135,10 +138,9 @@ class DeviceRequests:
             "graph": exported.describe(),
             "inputs": ", ".join(map(tensors.signature, case.inputs())),
         }
-        # Lowered as for a TPU, with its default attention, which the CPU plugin must not see.
         torch.set_float32_matmul_precision(request.precision)
         try:
-            with self.bridge.treating(bridge.STUB):
+            with self.bridge.treating(bridge.STUB), attention_scope(request.case.attention):
                 text = exported.stablehlo()
         except Exception as error:
             return {**reply, "notLowered": exception_facts(error)}

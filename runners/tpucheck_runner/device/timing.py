@@ -78,7 +78,7 @@ class CellTimer:
         _reset_peak_memory(device.backend)
         step = device.step(request.mode, request.precision)
         with (
-            device_settings(device.backend, request.mode, request.precision),
+            device_settings(request.mode, request.precision, device.attention),
             _stepping(device.case, DEVICE) as step_ms,
         ):
             return self._measure(step, step_ms, resized)

@@ -14,6 +14,7 @@ from tpucheck_runner.core import messages
 from tpucheck_runner.core.exceptions import exception_facts
 from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.core.vocabulary import VERSION
+from tpucheck_runner.device.kernels import offer_libraries
 from tpucheck_runner.device.requests import DeviceRequests
 from tpucheck_runner.process.backend import Backend
 from tpucheck_runner.process.chips import take_chip
@@ -65,8 +66,13 @@ class Runner:
             return {} if isinstance(request, messages.Reserve) else self.answer(request)
 
     def answer(self, request: messages.Request) -> Any:
+        is_script = isinstance(request, messages.Load) and request.kind == "script"
+        if isinstance(request, messages.RunReproducer | messages.Load) and (
+            is_script or request.libraries
+        ):
+            offer_libraries(request.libraries, on_device=self.device is not None)
         if isinstance(request, messages.Load):
-            self.dependencies.watch(request.kind == "script")
+            self.dependencies.watch(is_script)
             self.model = LoadedModel(request, self.enter_stage)
             return self.model.describe()
         if isinstance(request, messages.Dependencies):

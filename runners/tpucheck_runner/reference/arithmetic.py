@@ -10,8 +10,10 @@ from torch.utils import _pytree as pytree
 
 from tpucheck_runner.core.dispatch import OperatorWatch
 from tpucheck_runner.core.kernels import has_kernel
+from tpucheck_runner.core.messages import Attention
 from tpucheck_runner.core.placement import WIDER
 from tpucheck_runner.core.vocabulary import PRECISIONS
+from tpucheck_runner.reference.attention import BACKWARD, FORWARD, FusedAttention
 from tpucheck_runner.reference.decisions import Decider
 from tpucheck_runner.reference.functions import InexactFunctions
 from tpucheck_runner.reference.products import MatrixUnit, is_product
@@ -28,17 +30,25 @@ class Arithmetic(OperatorWatch):
         matrix_unit: MatrixUnit | None = None,
         functions: InexactFunctions | None = None,
         widen: bool = False,
+        attention: Attention = "math",
     ) -> None:
         super().__init__()
         self._decider = decider
         self._matrix_unit = matrix_unit
         self._functions = functions
         self._widen = widen
+        fuses = attention == "default" and matrix_unit is not None
+        self._attention = [SDPBackend.FLASH_ATTENTION] * fuses + [SDPBackend.MATH]
         self.products = 0
         self.elements = 0
         # Operators that ran whole. A product inside one of them would have gone unseen.
         self.opaque_ops: set[str] = set()
         self.narrowest_bits = 64
+
+    @property
+    def attends(self) -> bool:
+        """Whether the run called scaled_dot_product_attention, whose softmax this is."""
+        return "aten::_safe_softmax" in self.opaque_ops
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -46,7 +56,7 @@ class Arithmetic(OperatorWatch):
         torch.backends.mha.set_fastpath_enabled(False)
         try:
             # Without oneDNN, recurrent layers run as plain products.
-            with _onednn(False), sdpa_kernel(SDPBackend.MATH), self:
+            with _onednn(False), sdpa_kernel(self._attention), self:
                 yield
         finally:
             torch.backends.mha.set_fastpath_enabled(fast_path)
@@ -69,7 +79,7 @@ class Arithmetic(OperatorWatch):
         return result
 
     def _run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if is_product(op):
+        if is_product(op) or op in (FORWARD, BACKWARD):
             self.products += 1
             self.elements += sum(a.numel() for a in args if isinstance(a, torch.Tensor))
             return self._product(op, args, kwargs)
@@ -84,7 +94,13 @@ class Arithmetic(OperatorWatch):
         try:
             if (unit := self._matrix_unit) is None:
                 return op(*args, **kwargs)
-            return unit.at(min(unit.precision, asked, key=PRECISIONS.index)).run(op, args, kwargs)
+            unit = unit.at(min(unit.precision, asked, key=PRECISIONS.index))
+            if is_product(op):
+                return unit.run(op, args, kwargs)
+            if args[0].dtype == torch.float64:
+                return op(*args, **kwargs)
+            fused = FusedAttention(unit, self._functions, op, args, kwargs)
+            return fused.forward() if op is FORWARD else fused.backward()
         finally:
             torch.set_float32_matmul_precision(asked)
 

@@ -70,7 +70,8 @@ class ReferenceWriter:
         folder = Path(request.case.folder)
         self.draws = load_file(folder / DRAWS_FILE) if request.device_draws else None
         self.implausible_draws: list[str] = []
-        self.plain = self.run(Arithmetic(self.decider("record")))
+        recording = Arithmetic(self.decider("record"))
+        self.plain, self.attends = self.run(recording), recording.attends
 
     def write(self) -> dict[str, Any]:
         plain, implausible_draws = self.plain, sorted(set(self.implausible_draws))
@@ -92,14 +93,21 @@ class ReferenceWriter:
             "tpuFunctions": self.with_tpu_functions(),
             "kinked": has_kinks(self.choices),
             "opaqueOps": sorted(self.opaque_ops),
+            "attends": self.attends,
             "implausibleDraws": implausible_draws,
         }
 
     def decider(self, policy: Policy | Tip) -> Decider:
         return Decider(self.choices, policy, self.case.training)
 
-    def matrix_unit(self, precision: messages.Precision, seed: int = 0) -> MatrixUnit:
-        return MatrixUnit(precision, seed, self.request.rounds_vector_products)
+    def yardstick(
+        self, policy: Policy | Tip, precision: messages.Precision, seed: int = 0
+    ) -> Arithmetic:
+        """Seed 0 has exact functions, so that its noise shows which choices a product feeds."""
+        request = self.request
+        unit = MatrixUnit(precision, seed, request.rounds_vector_products)
+        functions = InexactFunctions(request.function_errors, seed) if seed else None
+        return Arithmetic(self.decider(policy), unit, functions, attention=request.case.attention)
 
     def run(self, arithmetic: Arithmetic | None, placement: Placement = HOST) -> Outputs:
         """With no arithmetic, PyTorch runs as it does for anyone, with its fused kernels."""
@@ -160,8 +168,7 @@ class ReferenceWriter:
         )
 
     def yardsticks(self, precision: messages.Precision) -> dict[str, Any]:
-        # The first has exact functions, so its noise shows which choices a product feeds.
-        first = Arithmetic(self.decider("measure"), self.matrix_unit(precision))
+        first = self.yardstick("measure", precision)
         exact = _aligned(self.run(first), self.plain)
         self.opaque_ops |= first.opaque_ops
         elements = first.elements // self.case.calls
@@ -185,8 +192,7 @@ class ReferenceWriter:
     def perturbed(
         self, precision: messages.Precision, seed: int, only: Collection[str] | None = None
     ) -> str:
-        functions = InexactFunctions(self.request.function_errors, seed)
-        arithmetic = Arithmetic(self.decider("widen"), self.matrix_unit(precision, seed), functions)
+        arithmetic = self.yardstick("widen", precision, seed)
         return self.save(_aligned(self.run(arithmetic), self.plain), f"{precision}-{seed}", only)
 
     def ties(self, precision: messages.Precision, exact: Outputs, costly: bool) -> dict[str, Any]:
@@ -214,7 +220,7 @@ class ReferenceWriter:
 
     def tipped(self, precision: messages.Precision, untipped: Outputs, tip: Tip) -> Outputs:
         try:
-            outputs = self.run(Arithmetic(self.decider(tip), self.matrix_unit(precision)))
+            outputs = self.run(self.yardstick(tip, precision))
         except Exception as error:
             # Tipped choices can contradict each other. Without this run nothing is excused.
             _unless_out_of_memory(error)

@@ -20,7 +20,10 @@ Step = Callable[[Sequence[torch.Tensor]], dict[str, Any]]
 # Entered around each call, with the call's number.
 Watch = Callable[[int], AbstractContextManager[Any]]
 
+# Dynamo compiles a batch of one by itself.
+SMALLEST_BATCH = 2
 ARGUMENT = "argument:"
+PADDING_MASK = "attention_mask"
 # What the names of each call's tensors start with. src/protocol/statistics.ts knows the second.
 CALL_PREFIXES = ("", "second:")
 
@@ -43,6 +46,8 @@ class Forward:
     training = False
     # Whether it can run on a batch of another size with no reference of its own.
     resizable = True
+    # Set where one compiled program is to serve every batch up to this size.
+    batch_bound: int | None = None
 
     def __init__(self, subject: Subject, batch: Batch, seed: int, bfloat16: bool = False) -> None:
         self.subject = subject
@@ -69,7 +74,16 @@ class Forward:
         given = list(self.arguments.tensors.values())
         if call and self.plan.variation is not None:
             given = other_values(given, self.plan.variation)
+            given = [
+                self._other_side(tensor) if name == PADDING_MASK else tensor
+                for name, tensor in zip(self.arguments.tensors, given, strict=True)
+            ]
         return converted([*given, *self.further_inputs()], self._cast)
+
+    def batched(self) -> list[int]:
+        """The positions of the inputs that have a row for each item."""
+        rows = {i: len(t) for i, t in enumerate(self.arguments.tensors.values()) if t.ndim}
+        return [position for position, count in rows.items() if count == rows[min(rows)]]
 
     def further_inputs(self) -> list[torch.Tensor]:
         return []
@@ -78,7 +92,13 @@ class Forward:
         """Those of the call that gave this output."""
         if not _call_of(output) or self.plan.variation is None:
             return self._masks
-        return other_values(self._masks, self.plan.variation)
+        return [self._other_side(mask) for mask in other_values(self._masks, self.plan.variation)]
+
+    def _other_side(self, mask: torch.Tensor) -> torch.Tensor:
+        """The boldest second call is padded on the left where the first is on the right."""
+        given = self.arguments.tensors.get(PADDING_MASK)
+        is_padding = given is not None and mask.ndim == 2 and mask.shape == given.shape
+        return mask.flip(-1) if is_padding and self._masks and self.plan.variation == 0 else mask
 
     def _cast(self, tensor: torch.Tensor) -> torch.Tensor:
         narrow = self.bfloat16 and tensor.dtype == torch.float32
@@ -96,6 +116,10 @@ class Forward:
 
     def compute(self, model: Model, tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
         """The part of the workload that can be exported as one graph."""
+        for position in self.batched() if self.batch_bound else ():
+            torch._dynamo.mark_dynamic(
+                tensors[position], 0, min=SMALLEST_BATCH, max=self.batch_bound
+            )
         named = self.arguments.rebuilt(tensors)
         held = tensors_within(named)
         args, kwargs = self.arguments.split(named)

@@ -68,7 +68,9 @@ class LoadedModel:
                 raise ProblemError("not-applicable", "This model's inputs have no length to vary.")
             batch = batch or (self.resized(key.size.batch, key.size.length) if key.size else None)
             bfloat16 = key.dtype == "bfloat16"
-            return workload_of(key)(self.subject, batch or self.batch, self.inputs.seed, bfloat16)
+            case = workload_of(key)(self.subject, batch or self.batch, self.inputs.seed, bfloat16)
+        case.batch_bound = key.batch_bound
+        return case
 
     def prepared_case(self, key: messages.Case) -> Forward:
         case = self.new_case(key)

@@ -9,6 +9,7 @@ import { type Case, casesOf, DEFAULT_WORKLOAD } from "../../protocol/workloads.j
 import { materialize } from "../../sources/hub/materialize.js";
 import { errorOnTpu } from "../../verdict/advice.js";
 import { CellExecutor } from "./cell-executor.js";
+import { withKernelLibraries } from "./kernel-libraries.js";
 import { consultOracle } from "./oracle.js";
 import { Workspace } from "./workspace.js";
 
@@ -103,13 +104,19 @@ export async function advise(
   signal: AbortSignal,
 ): Promise<Advice> {
   const model = await materialize(job.subject, job.settings, { signal, onProgress: () => {} });
-  const workspace = await Workspace.open(machine, job, model, signal);
-  try {
+  const attempt = async (libraries?: string): Promise<Advice | Error> => {
+    const workspace = await Workspace.open(machine, job, { ...model, libraries }, signal);
     const [which] = casesOf([DEFAULT_WORKLOAD]) as [Case];
-    const oracle = await consultOracle(workspace, which, () => {});
-    return await search(new CellExecutor(workspace, oracle), job.settings.errorBudget);
-  } finally {
-    await workspace.close();
-    await model.release();
-  }
+    return consultOracle(workspace, which, () => {})
+      .then((oracle) => search(new CellExecutor(workspace, oracle), job.settings.errorBudget))
+      .catch((error: Error) => error)
+      .finally(() => workspace.close());
+  };
+  const errorsOf = (outcome: Advice | Error): Error[] =>
+    outcome instanceof Error ? [outcome] : [];
+  const outcome = await withKernelLibraries(machine, attempt, errorsOf).finally(() =>
+    model.release(),
+  );
+  if (outcome instanceof Error) throw outcome;
+  return outcome;
 }

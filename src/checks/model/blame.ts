@@ -23,6 +23,9 @@ const MOST_ACCUMULATED_EXCESS = 3;
 const LIKE_ERROR_RATIO = 4;
 const MOST_INVESTIGATIONS = 4;
 
+const MATH_ATTENTION = `with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+    outputs = model(*inputs)`;
+
 const FINDINGS: Record<Culprit["finding"], (op?: string) => string> = {
   wrong: (op) => `${op} is wrong even when its inputs are right`,
   "ignores-precision": (op) => `${op} ignores the precision: its products are emitted without it`,
@@ -79,7 +82,7 @@ async function blameCell(
   const { factor, floor } = PROFILES[executor.workspace.settings.backend];
   const rule = { factor, floor: floor * FLOOR_MULTIPLE };
   const started = performance.now();
-  const finding = await findCause(executor, cell, rule);
+  const finding = await withAttentionTried(executor, cell, await findCause(executor, cell, rule));
   const durationMs = Math.round(performance.now() - started);
   const onlyModes = modesThatFail(cell, results);
   const summary = onlyModes
@@ -88,6 +91,24 @@ async function blameCell(
   const blame = { ...finding, summary, onlyModes, cell: cellId(cell), durationMs };
   if (withReproducer) await keepReproducer(executor, cell, blame, rule);
   return blame;
+}
+
+/** A failure that math attention cures lies in TorchTPU's attention kernel. */
+async function withAttentionTried(
+  executor: CellExecutor,
+  { mode, precision }: CellResult,
+  found: Finding,
+): Promise<Finding> {
+  const { manifest, forRunner } = executor.oracle;
+  if (!manifest.attends || forRunner.attention === "math" || found.kind === "vanished")
+    return found;
+  const { status } = await executor.run({ mode, precision, attention: "math" });
+  if (status !== "pass") return found;
+  const { module = "", pass = "forward", layers } = found;
+  const source = found.op?.includes("attention") ? found.source : undefined;
+  const site = { module, pass, source, op: "aten::scaled_dot_product_attention" };
+  const what = `${site.op} fails with TorchTPU's default kernel, and the cell passes with --attention math`;
+  return { kind: "op", ...site, layers, summary: describe(site, what), workaround: MATH_ATTENTION };
 }
 
 function modesThatFail({ precision }: CellResult, results: CellResult[]): Mode[] | undefined {

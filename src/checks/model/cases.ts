@@ -2,19 +2,18 @@
 
 import { rm } from "node:fs/promises";
 import { orFailure, RunnerFailure } from "../../machine/failure.js";
-import { isBounded, plannedCells } from "../../protocol/cells.js";
+import { plannedCells } from "../../protocol/cells.js";
 import type { JobProgress } from "../../protocol/checker.js";
 import { messageOf } from "../../protocol/errors.js";
 import type { CellResult, Result } from "../../protocol/results.js";
 import { type CellKey, cellId } from "../../protocol/vocabulary.js";
-import { type Case, casesOf, isOfCase } from "../../protocol/workloads.js";
-import { describeLimit } from "../../verdict/backend-limits.js";
+import { CASES, type Case, casesOf, isOfCase } from "../../protocol/workloads.js";
 import { type CellOutcome, outcomeOf } from "../shared/outcome.js";
 import { investigate } from "./blame.js";
 import { CellExecutor } from "./cell-executor.js";
 import { consultOracle, type Oracle } from "./oracle.js";
 import { cellsToTime, timeCells } from "./timing.js";
-import { compileLowered, compileWeightless, lower } from "./tpu-fit.js";
+import { compileKernel, compileLowered, compileWeightless, lower } from "./tpu-fit.js";
 import type { Workspace } from "./workspace.js";
 
 export type Findings = Pick<
@@ -26,6 +25,18 @@ export type Findings = Pick<
 };
 
 const CALLED_ONCE = "a second call fails on PyTorch's own CPU, so only the first is checked";
+
+const NOT_APPLICABLE: CellOutcome = {
+  status: "skip",
+  reason: "not-applicable",
+  stage: "compile",
+  message: "Only torch.compile takes bounded dynamic shapes.",
+  outputs: [],
+};
+
+function applies({ batchBound }: Case, { mode }: CellKey): boolean {
+  return !batchBound || mode === "compile";
+}
 
 export class Cases {
   readonly findings: Findings = { tpuCompile: [], cells: [] };
@@ -40,7 +51,7 @@ export class Cases {
     let unreached: CellOutcome | undefined;
     try {
       for (const which of casesOf(this.workspace.settings.workloads)) {
-        const runnable = planned.filter((cell) => isOfCase(cell, which) && !this.skipReason(cell));
+        const runnable = planned.filter((cell) => isOfCase(cell, which) && applies(which, cell));
         if (runnable.length > 0) await this.checkCase(which, runnable);
       }
       if (this.wantsTpuCompile && this.workspace.model.kind === "config") {
@@ -63,9 +74,9 @@ export class Cases {
       this.workspace.artifacts.length = 0;
     }
     const results = new Map(this.findings.cells.map((cell) => [cellId(cell), cell]));
-    this.findings.cells = planned.flatMap((cell) => {
-      const unrun = this.skipReason(cell) ?? unreached;
-      return results.get(cellId(cell)) ?? (unrun ? { ...cell, ...unrun } : []);
+    this.findings.cells = planned.map((cell) => {
+      const isDue = CASES.some((which) => isOfCase(cell, which) && applies(which, cell));
+      return results.get(cellId(cell)) ?? { ...cell, ...((isDue && unreached) || NOT_APPLICABLE) };
     });
   }
 
@@ -81,24 +92,6 @@ export class Cases {
 
   private get wantsTpuCompile(): boolean {
     return this.workspace.settings.tpuTargets.length > 0;
-  }
-
-  private skipReason(cell: CellKey): CellOutcome | undefined {
-    if (!isBounded(cell)) return undefined;
-    const skip = { status: "skip", stage: "compile", outputs: [] } satisfies CellOutcome;
-    if (cell.mode !== "compile") {
-      return {
-        ...skip,
-        reason: "not-applicable",
-        message: "Only torch.compile takes bounded dynamic shapes.",
-      };
-    }
-    if (this.workspace.settings.backend === "tpu") return undefined;
-    return {
-      ...skip,
-      reason: "backend-limit",
-      message: describeLimit("bounded-shapes"),
-    };
   }
 
   private progress(stage: JobProgress["stage"], detail: string): void {
@@ -139,6 +132,12 @@ export class Cases {
     this.findings.functionError ??= await oracle.functionError();
     chargeExport(results);
     await this.captureGraph(executor, results);
+    for (const kernel of executor.kernels.values()) {
+      const note = `the precision of the kernel ${kernel.name} stops at ${kernel.precision}`;
+      if (kernel.precision && kernel.precision !== "highest" && !info?.notes.includes(note))
+        info?.notes.push(note);
+      this.findings.tpuCompile.push(...(await compileKernel(this.workspace, which, kernel)));
+    }
     await this.followUp(oracle, results);
     if (this.workspace.settings.performance) await this.time(oracle, results);
     // A training step's references take gigabytes.

@@ -2,10 +2,10 @@ import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { orFailure, RunnerFailure } from "../../machine/failure.js";
 import type { RunnerGroup } from "../../machine/runner-group.js";
-import type { Completion, Diagnosis } from "../../protocol/facts.js";
+import type { Completion, Diagnosis, Kernel } from "../../protocol/facts.js";
 import type { CellRequest, Reply, Requests } from "../../protocol/runner.js";
 import type { OutputStatistics } from "../../protocol/statistics.js";
-import { isTraced, type Mode, type Precision } from "../../protocol/vocabulary.js";
+import { type Attention, isTraced, type Mode, type Precision } from "../../protocol/vocabulary.js";
 import { InvalidReference } from "../../tensors/output-meter.js";
 import { attribute } from "../../verdict/attribute.js";
 import { isWithinRounding, judge } from "../../verdict/judge.js";
@@ -17,6 +17,8 @@ import type { Workspace } from "./workspace.js";
 export interface Cell {
   mode: Mode;
   precision: Precision;
+  /** In place of the run's. */
+  attention?: Attention;
 }
 
 /** Below this, two ways to compute one thing in float32 differ by rounding alone. */
@@ -26,6 +28,8 @@ const SMALLEST_TRACING_CHANGE = 1e-5;
 export class CellExecutor {
   /** All that the model lacks, as far as its failures have shown. */
   readonly missingOperators = new Set<string>();
+  /** The model's own kernels that have run, by file. */
+  readonly kernels = new Map<string, Kernel>();
   private current?: RunnerGroup;
   private readonly answers = new Map<string, unknown>();
 
@@ -73,8 +77,8 @@ export class CellExecutor {
     }
   }
 
-  request({ mode, precision }: Cell): CellRequest {
-    return { case: this.oracle.forRunner, mode, precision };
+  request({ mode, precision, attention = this.oracle.forRunner.attention }: Cell): CellRequest {
+    return { case: { ...this.oracle.forRunner, attention }, mode, precision };
   }
 
   /** Trouble of ours, or of the machine's, gets one more try in a new process. */
@@ -131,14 +135,17 @@ export class CellExecutor {
 
   private async judged(
     cell: Cell,
-    { proof, fallbackEnabled }: Reply<"execute">,
+    { proof, fallbackEnabled, kernels }: Reply<"execute">,
     outputs: OutputStatistics[],
   ): Promise<CellOutcome> {
     const { draws, manifest } = this.oracle.written;
+    for (const kernel of kernels) this.kernels.set(kernel.file, kernel);
     const judgement = judge(outputs, this.workspace.settings.backend);
     const facts: Completion = {
       kind: "completion",
       mode: cell.mode,
+      precision: cell.precision,
+      kernels,
       judgement,
       proof,
       fallbackEnabled,

@@ -18,6 +18,7 @@ import {
 } from "../../sources/hub/materialize.js";
 import { adviseOnPrecision } from "../../verdict/advice.js";
 import { Cases } from "./cases.js";
+import { withKernelLibraries } from "./kernel-libraries.js";
 import { keepResult, type Recalled, recallResult } from "./result-cache.js";
 import { compileWeightless } from "./tpu-fit.js";
 import { Workspace } from "./workspace.js";
@@ -48,7 +49,12 @@ class ModelJob {
     try {
       return await this.withModel(
         (context) => downloads.take(this.job, context),
-        (model) => this.check(model),
+        (model) =>
+          withKernelLibraries(
+            this.machine,
+            (libraries) => this.check({ ...model, libraries }),
+            ({ cells }) => cells,
+          ),
       );
     } catch (error) {
       this.context.signal.throwIfAborted();

@@ -5,7 +5,7 @@ import { runtimeVariables } from "../../machine/environment.js";
 import { unlessFailed } from "../../machine/failure.js";
 import type { Completion } from "../../protocol/facts.js";
 import type { ModelInfo } from "../../protocol/results.js";
-import { type OutputHeader, Replies, type Reply, RunnerCase } from "../../protocol/runner.js";
+import { type OutputHeader, Replies, type Reply, type RunnerCase } from "../../protocol/runner.js";
 import type { OutputStatistics } from "../../protocol/statistics.js";
 import type { Backend, Mode, Precision } from "../../protocol/vocabulary.js";
 import { type Case, DEFAULT_WORKLOAD } from "../../protocol/workloads.js";
@@ -29,18 +29,18 @@ const OUTSIDE_THE_GRAPH = /^(second:)?(attribute|global):/;
 /** The reference and yardsticks of one case, and the means to measure a cell against them. */
 export class Oracle {
   readonly case: Case;
-  readonly forRunner: RunnerCase;
+  readonly folder: string;
   readonly manifest: Reply<"reference">;
   private readonly meters = new Map<Precision, Promise<OutputMeter[]>>();
 
   constructor(
     which: Case,
-    readonly folder: string,
+    readonly forRunner: RunnerCase,
     readonly written: Written,
     private readonly backend: Backend,
   ) {
     this.case = which;
-    this.forRunner = RunnerCase.parse({ ...which, folder });
+    this.folder = forRunner.folder;
     this.manifest = written.manifest;
   }
 
@@ -166,7 +166,7 @@ export async function consultOracle(
     [conditions.harness, conditions.python, conditions.machine.cpu, packages],
     [toolchain.installationStamp, runtimeVariables()],
     [workspace.job.subject.key, model.kind, model.revision, which, arithmetic],
-    [inputs, allowRemoteCode, allowPickle],
+    [inputs, settings.attention, allowRemoteCode, allowPickle],
   ];
   // A script's revision does not cover what it imports or reads, and it is being edited.
   const cacheable = model.kind !== "script";
@@ -175,10 +175,10 @@ export async function consultOracle(
     const { written, seal } = known.value;
     workspace.dependencies.add({ ...seal, modules: [], inherited: [] });
     onLoaded(written.info);
-    return new Oracle(which, known.folder, written, backend);
+    return new Oracle(which, workspace.runnerCase(which, known.folder), written, backend);
   }
 
-  const key = RunnerCase.parse({ ...which, folder: await workspace.newFolder() });
+  const key = workspace.runnerCase(which, await workspace.newFolder());
   const options = workspace.onHost("reference");
   const written: Written = await workspace.using({ role: "host" }, async ({ group, loaded }) => {
     onLoaded(loaded.info);
@@ -193,7 +193,7 @@ export async function consultOracle(
     const files = (await readdir(key.folder)).map((name) => [name, join(key.folder, name)]);
     await cache.put("references", cacheKey, { written, seal }, Object.fromEntries(files));
   }
-  return new Oracle(which, key.folder, written, backend);
+  return new Oracle(which, key, written, backend);
 }
 
 /** Where the device cannot finish, the reference draws its own, and each cell meets the cause. */

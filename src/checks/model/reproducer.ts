@@ -8,6 +8,7 @@ import type { Blame, CellResult } from "../../protocol/results.js";
 import type { Reply, Rule } from "../../protocol/runner.js";
 import { outcomeOf } from "../shared/outcome.js";
 import type { CellExecutor } from "./cell-executor.js";
+import { withKernelLibraries } from "./kernel-libraries.js";
 import type { Workspace } from "./workspace.js";
 
 /** A folder to attach to a bug report: the op or module, its inputs, the versions and a command. */
@@ -54,6 +55,7 @@ function readme(
     workloads: cell.workload,
     modes: cell.mode,
     precisions: cell.precision,
+    attention: job.settings.attention === "math" && "math",
     seed,
     batch,
     length,
@@ -70,6 +72,7 @@ function readme(
     `${job.subject.id} fails with ${cell.reason} in ${blame.cell}.`,
     cell.message,
     blame.summary,
+    ...(blame.workaround ? [blame.workaround] : []),
     "",
     ...(isolated ? alone : []),
     "The whole model:",
@@ -85,9 +88,15 @@ export async function runReproducer(
   timeoutSeconds: number,
   signal: AbortSignal,
 ): Promise<Reply<"runReproducer">> {
-  const group = await machine.launcher.launch({ role: "device" }, signal);
   const options = { stage: "execute", timeoutSeconds } as const;
-  const reply = await orFailure(group.requestAndStop("runReproducer", { folder }, options));
+  const reply = await withKernelLibraries(
+    machine,
+    async (libraries) => {
+      const group = await machine.launcher.launch({ role: "device" }, signal);
+      return orFailure(group.requestAndStop("runReproducer", { folder, libraries }, options));
+    },
+    (reply) => [reply],
+  );
   if (!(reply instanceof RunnerFailure)) return reply;
   if (outcomeOf(reply, "device").status !== "fail") throw reply;
   return { passed: false, message: reply.message };

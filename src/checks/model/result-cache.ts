@@ -30,7 +30,7 @@ function keyOf(machine: Machine, { subject, settings }: Job, model: LocalModel):
   const place = model.kind === "script" ? [model.location, process.cwd()] : "";
   return [
     [machine.conditions, machine.toolchain.installationStamp, runtimeVariables()],
-    [subject.key, model.kind, model.revision, place],
+    [subject.key, model.kind, model.revision, model.libraries, place],
     { ...deciding, hubCacheBytes: undefined },
   ];
 }

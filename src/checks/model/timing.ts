@@ -10,10 +10,11 @@ import { CellExecutor } from "./cell-executor.js";
 import type { Oracle } from "./oracle.js";
 import type { Workspace } from "./workspace.js";
 
-/** The ladder of modes at the cheapest level, and the other levels in the fastest mode. */
+/** The ladder of modes at the cheapest level, and the other levels in the fastest mode. A bounded cell is several steps. */
 export function cellsToTime(cells: CellResult[]): CellKey[] {
   const passed = cells.filter(
-    ({ status, variant }) => status === "pass" && variant === DEFAULT_VARIANT,
+    ({ status, variant, proof }) =>
+      status === "pass" && variant === DEFAULT_VARIANT && proof?.recompilations === undefined,
   );
   const ladder = (["strict", "fuse", "compile"] as const).filter((m) =>
     passed.some((c) => c.mode === m),

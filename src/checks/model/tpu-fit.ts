@@ -5,8 +5,9 @@ import { hashFile } from "../../lib/hash.js";
 import { runtimeVariables } from "../../machine/environment.js";
 import { orFailure, RunnerFailure, unlessFailed } from "../../machine/failure.js";
 import type { RunnerGroup } from "../../machine/runner-group.js";
+import type { Kernel } from "../../protocol/facts.js";
 import { TpuCompile } from "../../protocol/performance.js";
-import { type Reply, RunnerCase } from "../../protocol/runner.js";
+import type { Reply } from "../../protocol/runner.js";
 import type { TpuTarget } from "../../protocol/vocabulary.js";
 import { type Case, casesOf, DEFAULT_WORKLOAD } from "../../protocol/workloads.js";
 import { CHIPS } from "../../tpu-compiler/chips.js";
@@ -31,7 +32,7 @@ export async function lower(
 ): Promise<Lowered> {
   const file = join(await workspace.newFolder(), "graph.mlir");
   const [precision = "medium"] = workspace.settings.precisions;
-  const request = { case: RunnerCase.parse({ ...which, folder }), precision, file };
+  const request = { case: workspace.runnerCase(which, folder), precision, file };
   const asking = group.then((each) => each.request("graph", request, workspace.onHost("export")));
   return { which, file, reply: await orFailure(asking) };
 }
@@ -73,6 +74,17 @@ export async function compileLowered(
     ...outcome,
     hbmCapacityBytes: CHIPS[target].hbmBytes,
   }));
+}
+
+/** By itself, since a model that calls it may not be exportable, and a refusal then has a name. */
+export async function compileKernel(
+  workspace: Workspace,
+  { workload, dtype }: Case,
+  { name, inputs, file }: Kernel,
+): Promise<TpuCompile[]> {
+  const holdsFor = { workload, dtype, shape: inputs };
+  const results = await compileOnce(workspace, file, workspace.settings.tpuTargets, holdsFor);
+  return results.map(({ hbmBytes, estimates, ...result }) => ({ ...result, kernel: name }));
 }
 
 async function compileOnce(

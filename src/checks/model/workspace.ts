@@ -6,8 +6,9 @@ import type { RequestOptions } from "../../machine/runner.js";
 import type { RunnerGroup } from "../../machine/runner-group.js";
 import type { Job, JobSettings, ModelSpec } from "../../protocol/job.js";
 import type { Artifact } from "../../protocol/results.js";
-import type { Reply, Requests } from "../../protocol/runner.js";
+import { type Reply, type Requests, RunnerCase } from "../../protocol/runner.js";
 import type { Stage } from "../../protocol/vocabulary.js";
+import type { Case } from "../../protocol/workloads.js";
 import type { LocalModel } from "../../sources/hub/materialize.js";
 import { Dependencies } from "../shared/dependencies.js";
 
@@ -60,6 +61,11 @@ export class Workspace {
 
   get log(): string {
     return join(this.folder, "runner.log");
+  }
+
+  /** A case as a runner is told of it. */
+  runnerCase(which: Case, folder: string): RunnerCase {
+    return RunnerCase.parse({ ...which, folder, attention: this.settings.attention ?? "default" });
   }
 
   onDevice(stage: Stage): RequestOptions {
@@ -125,10 +131,10 @@ export class Workspace {
   }
 
   private loadRequest(): Requests["load"] {
-    const { kind, location, baseLocation } = this.model;
+    const { kind, location, baseLocation, libraries } = this.model;
     const { allowRemoteCode, allowPickle, inputs } = this.settings;
     const { file, ...sizes } = inputs;
-    const source = { kind, location, baseLocation, key: this.job.subject.key };
+    const source = { kind, location, baseLocation, libraries, key: this.job.subject.key };
     return { ...source, ...sizes, allowRemoteCode, allowPickle, inputsFile: file?.path };
   }
 }

@@ -17,6 +17,8 @@ import { Snapshot } from "./snapshot.js";
 import { type Plan, skip, triage } from "./triage.js";
 
 export interface LocalModel {
+  /** A folder of packages that it needs beyond the toolchain's. */
+  libraries?: string;
   /** `config`: a folder with no weights, to be shrunk and seeded. */
   kind: "folder" | "script" | "arch" | "config";
   /** An absolute path, or the architecture's type. */

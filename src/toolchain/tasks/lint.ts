@@ -23,8 +23,8 @@ export async function main(args: string[]): Promise<number> {
     ["dependency-cruiser", npmTool("depcruise"), "src", "reports"],
     ["Python's messages", pythonTool("datamodel-codegen"), ...generatorArguments(), ...check],
     ["import-linter", "env", "PYTHONPATH=runners", pythonTool("lint-imports"), "--no-cache"],
-    ["ruff check", pythonTool("ruff"), "check", ...(fix ? ["--fix"] : [])],
     ["ruff format", pythonTool("ruff"), "format", ...check],
+    ["ruff check", pythonTool("ruff"), "check", ...(fix ? ["--fix"] : [])],
     ["mypy", python, "-m", "mypy"],
     ["clang-format", pythonTool("clang-format"), ...clangFlags, ...nativeSources()],
   ]);

@@ -2,7 +2,7 @@ import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
 import { ForkServerCommand, Requests, Rule, RunnerCase, Version } from "../../protocol/runner.js";
-import { Mode, Precision } from "../../protocol/vocabulary.js";
+import { Attention, Mode, Precision } from "../../protocol/vocabulary.js";
 import { STATE_DIR } from "../bootstrap/base.js";
 
 const HEADER =
@@ -23,7 +23,15 @@ export function generatorArguments(): string[] {
     named((body as z.ZodObject).extend({ type: z.literal(type) }), type),
   );
   for (const command of ForkServerCommand.options) named(command, command.shape.type.value);
-  const parts = { Version, Mode, Precision, Rule, Case: RunnerCase, Command: ForkServerCommand };
+  const parts = {
+    Version,
+    Attention,
+    Mode,
+    Precision,
+    Rule,
+    Case: RunnerCase,
+    Command: ForkServerCommand,
+  };
   const Envelope = z.object({ version: Version, request: named(z.union(requests), "Request") });
   const all = Object.entries({ ...parts, Envelope });
   const root = z.tuple(all.map(([name, schema]) => named(schema, name)) as [z.ZodType]);

@@ -1,0 +1,71 @@
+"""Attention with the roundings of a fused kernel, which differ from those of plain operators.
+
+Such a kernel multiplies on the matrix unit even for one query, rounds the weights before they are
+normalised, and takes the softmax's gradient from its own rounded output.
+"""
+
+import math
+from typing import Any
+
+import torch
+
+from tpucheck_runner.reference.functions import InexactFunctions
+from tpucheck_runner.reference.products import MatrixUnit
+
+aten = torch.ops.aten
+FORWARD = aten._scaled_dot_product_flash_attention_for_cpu.default
+BACKWARD = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+
+
+class FusedAttention:
+    def __init__(
+        self, unit: MatrixUnit, functions: InexactFunctions | None, op: Any, args: Any, kwargs: Any
+    ) -> None:
+        self._unit, self._functions = unit, functions
+        defaults = {a.name: a.default_value for a in op._schema.arguments}
+        self._given = defaults | dict(zip(defaults, args, strict=False)) | kwargs
+        self._query = self._given["query"]
+        self._groups = self._query.shape[1] // self._given["key"].shape[1]
+        self._key, self._value = (
+            self._given[name].repeat_interleave(self._groups, 1) for name in ("key", "value")
+        )
+        scale = self._given["scale"]
+        self._scale = 1 / math.sqrt(self._query.shape[-1]) if scale is None else scale
+
+    def _product(self, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+        return self._unit.multiply(torch.matmul, left.to(right.dtype), right)
+
+    def _weights(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Before they are normalised, and their sums."""
+        scores = self._product(self._query * (self._scale / math.log(2)), self._key.mT) * math.log(
+            2
+        )
+        if self._given["attn_mask"] is not None:
+            scores += self._given["attn_mask"]
+        if self._given["is_causal"]:
+            scores.masked_fill_(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -math.inf)
+        weights = scores.sub_(
+            scores.amax(-1, keepdim=True).nan_to_num(math.nan, math.inf, 0)
+        ).exp_()
+        if self._functions:
+            self._functions.disturb(aten.exp.default, {}, weights)
+        sums = weights.sum(-1, keepdim=True)
+        return weights, sums.masked_fill(sums == 0, 1)
+
+    def forward(self) -> tuple[torch.Tensor, torch.Tensor]:
+        weights, sums = self._weights()
+        output = (self._product(weights, self._value) / sums).to(self._query.dtype)
+        # Laid out as PyTorch's own kernel does, since a model may take a view of it. Only
+        # `backward` would read the second result, and it works the weights out again.
+        return torch.empty_like(self._query).copy_(output), sums.squeeze(-1)
+
+    def backward(self) -> tuple[torch.Tensor, ...]:
+        gradient = self._given["grad_out"]
+        weights = torch.div(*self._weights())
+        mean = (gradient.float() * self._given["out"]).sum(-1, keepdim=True)
+        of_scores = weights * (self._product(gradient, self._value.mT) - mean)
+        of_query = self._product(of_scores, self._key) * self._scale
+        of_key = self._product(of_scores.mT, self._query) * self._scale
+        of_value = self._product(weights.mT, gradient)
+        shared = (each.unflatten(1, (-1, self._groups)).sum(2) for each in (of_key, of_value))
+        return tuple(each.to(gradient.dtype) for each in (of_query, *shared))
