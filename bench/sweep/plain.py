@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import torch
 import torch_tpu
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 from tpucheck_runner import loading
 from tpucheck_runner.core.subject import InputRequest, LoadRequest
@@ -49,16 +48,15 @@ def check(folder: str) -> None:
     eager = torch.tpu.EagerMode
     eager_modes = {"debug": eager.DEFER_NEVER_AND_LAUNCH_BLOCKING, "fuse": eager.DEFER_AND_FUSE}
     runnable = {"compile": torch.compile(model, backend="tpu", dynamic=False)}
-    with sdpa_kernel(SDPBackend.MATH):
-        runnable["export"] = torch.export.export(model, *inputs, strict=False).module()
-        for mode in ("strict", "debug", "fuse", "compile", "export"):
-            for precision, limit in LIMITS.items():
-                torch._dynamo.reset()
-                torch.set_float32_matmul_precision(precision)
-                with torch.tpu.set_eager_mode(eager_modes.get(mode, eager.DEFER_NEVER)):
-                    error = relative_error(call(runnable.get(mode, model), inputs), expected)
-                if not error < limit:
-                    sys.exit(f"{mode} at {precision} is off by {error:.1e}")
+    runnable["export"] = torch.export.export(model, *inputs, strict=False).module()
+    for mode in ("strict", "debug", "fuse", "compile", "export"):
+        for precision, limit in LIMITS.items():
+            torch._dynamo.reset()
+            torch.set_float32_matmul_precision(precision)
+            with torch.tpu.set_eager_mode(eager_modes.get(mode, eager.DEFER_NEVER)):
+                error = relative_error(call(runnable.get(mode, model), inputs), expected)
+            if not error < limit:
+                sys.exit(f"{mode} at {precision} is off by {error:.1e}")
 
 
 rewriter = [os.environ["TPUCHECK_REWRITER_SOCKET"], os.environ["TPUCHECK_PROGRAMS"]]

@@ -18,6 +18,17 @@ def matmul(left, right):
     return result
 
 
+# torch.export cannot look into a Helion kernel, so it gets an operator around it.
+@torch.library.custom_op("example::matmul", mutates_args=())
+def product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    return matmul(left, right)
+
+
+@product.register_fake
+def _(left, right):
+    return left.new_empty(len(left), right.shape[1], dtype=torch.float32)
+
+
 class Projection(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -27,7 +38,7 @@ class Projection(torch.nn.Module):
         # Helion's products take one pass at every level, which loses nothing in bfloat16.
         left, right = x.bfloat16(), self.weight.bfloat16()
         # The plain branch says what the kernel should compute.
-        return matmul(left, right) if x.device.type == "tpu" else left.float() @ right.float()
+        return product(left, right) if x.device.type == "tpu" else left.float() @ right.float()
 
 
 def build():

@@ -9,7 +9,7 @@ import {
   printable,
 } from "../../src/lib/text.js";
 import type { CoverageModel } from "../../src/publish/formats.js";
-import { Badge, Card, Definitions, FileLinks, formatDate } from "../shared/parts.js";
+import { Badge, Card, Command, Definitions, FileLinks, formatDate } from "../shared/parts.js";
 import { type Column, Table } from "../shared/table.js";
 import { Support } from "./causes.js";
 
@@ -38,6 +38,12 @@ export function BlameCard({ model: { blame, artifacts } }: Props): JSX.Element |
               ["Blamed cell", cellLabel(blame.cell)],
             ]}
           />
+          {blame.workaround && (
+            <>
+              <p>The cell passes with this workaround:</p>
+              <Command text={blame.workaround} />
+            </>
+          )}
         </>
       )}
       {reproducer.length > 0 && (
@@ -111,7 +117,7 @@ const COMPILE_COLUMNS: Column<CoverageModel["tpuCompile"][number]>[] = [
   {
     title: "Holds for",
     class: "wrap",
-    cell: (each) => `${each.workload}, ${each.shape}, ${each.dtype}`,
+    cell: (each) => `${each.kernel ?? each.workload}, ${each.shape}, ${each.dtype}`,
   },
 ];
 

@@ -24,9 +24,13 @@ def _dynamic_axes(value: ir.Value) -> list[int]:
 
 
 def _at_its_bounds(value: ir.Value) -> ir.Value:
-    for axis in _dynamic_axes(value):
-        bound = values.scalar(largest_shape(value.type)[axis])
-        value = stablehlo.set_dimension_size(value, bound, axis)
+    axes, shape = _dynamic_axes(value), largest_shape(value.type)
+    static = ir.RankedTensorType.get(shape, value.type.element_type)
+    for axis in axes:
+        results = [static] if axis == axes[-1] else None
+        value = stablehlo.set_dimension_size(
+            value, values.scalar(shape[axis]), axis, results=results
+        )
     return value
 
 

@@ -22,7 +22,7 @@ from tpucheck_rewriter import program
 from tpucheck_rewriter.executables import ExecutableCache
 from tpucheck_rewriter.mosaic.kernel import UntranslatableError
 from tpucheck_rewriter.options import with_effort
-from tpucheck_rewriter.validity import InvalidProgramError
+from tpucheck_rewriter.validity import InvalidProgramError, without_places
 
 HEADER = struct.Struct("=cQ")
 
@@ -57,7 +57,7 @@ class Exchange(socketserver.StreamRequestHandler):
             except UntranslatableError as error:
                 replies = [(b"u", str(error).encode())]
             except Exception as error:
-                replies = [(b"f", f"cannot rewrite this program: {error}".encode())]
+                replies = [(b"f", f"cannot rewrite this program: {without_places(error)}".encode())]
             for reply_tag, body in replies:
                 self.wfile.write(HEADER.pack(reply_tag, len(body)) + body)
 

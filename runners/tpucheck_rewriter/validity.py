@@ -11,11 +11,17 @@ class InvalidProgramError(Exception):
     pass
 
 
+def without_places(error: Exception) -> str:
+    """TorchTPU gives each operation a whole Python stack as its place, which buries the cause."""
+    diagnostics = error.error_diagnostics if isinstance(error, ir.MLIRError) else []
+    return "; ".join(each.message for each in diagnostics) or str(error)
+
+
 def require_verified(module: ir.Module) -> None:
     try:
         module.operation.verify()
     except ir.MLIRError as error:
-        raise InvalidProgramError(str(error)) from error
+        raise InvalidProgramError(without_places(error)) from error
 
 
 def require_strict_order(sort: ir.Operation) -> None:

@@ -55,6 +55,8 @@ export function runnerEnvironment(toolchain: Toolchain, folders: RunnerFolders):
     // JAX only traces a model's kernels, and must not open the chip that TorchTPU holds.
     JAX_PLATFORMS: "cpu",
     ...variablesWhere(() => true),
+    // JAX's own frames show that it, and not TorchTPU, refused a kernel.
+    JAX_TRACEBACK_FILTERING: "off",
     LD_PRELOAD: [toolchain.opensLibrary, process.env.LD_PRELOAD].filter(Boolean).join(":"),
     // A model that names CUDA must fail in the same way on a machine that has a GPU.
     CUDA_VISIBLE_DEVICES: "",

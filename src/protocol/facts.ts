@@ -18,6 +18,8 @@ export const RaisedException = z.object({
   site: z.object({ file: z.string(), line: z.int(), code: z.string() }).optional(),
   /** The step before the device that could not be done. A runner cannot name a failure. */
   declined: z.enum([...ERROR_REASONS, ...SKIP_REASONS]).optional(),
+  /** The library that refused to build one of the model's own kernels. */
+  kernelLibrary: z.enum(["Pallas", "Helion"]).optional(),
   /** PyTorch cannot trace the model in this mode on its own CPU either. */
   untraceable: z.enum(["export", "compile"]).optional(),
 });

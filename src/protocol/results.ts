@@ -40,7 +40,7 @@ export type Blame = z.infer<typeof Blame>;
 export const Porting = z.object({
   file: z.string(),
   line: z.int(),
-  /** `mixed-devices`, `cuda`, `cpu-only` or `kernel-blocks`. */
+  /** `mixed-devices`, `cuda`, `cpu-only` or `kernel`. */
   kind: z.string(),
   message: z.string(),
 });

@@ -1,5 +1,5 @@
 import { type PlannedResult, plannedResults } from "../compare/views.js";
-import { formatCount, formatError, oneLine } from "../lib/text.js";
+import { formatCount, formatError, oneLine, printable } from "../lib/text.js";
 import { modelVerdict } from "../protocol/cells.js";
 import type { Precision, Status } from "../protocol/vocabulary.js";
 import type { Store } from "../store/store.js";
@@ -34,6 +34,10 @@ function precisionEntry(result: PlannedResult, precision: Precision): Entry {
   return { text: [word, detail, share].filter(Boolean).join(" "), status };
 }
 
+function indented(code: string): string[] {
+  return code.split("\n").map((line) => `    ${printable(line)}`);
+}
+
 function rowOf(result: PlannedResult, precisions: readonly Precision[]): Row {
   const labels = [
     result.reused && "reused",
@@ -46,12 +50,18 @@ function rowOf(result: PlannedResult, precisions: readonly Precision[]): Row {
     result.status === "fail" && result.blame && `blame: ${result.blame.summary}`,
     ...result.tpuCompile
       .filter((compile) => compile.status === "fail")
-      .map((compile) => `for ${compile.target}: ${compile.reason}`),
+      .map(({ target, kernel, reason, message }) =>
+        kernel ? `${kernel} for ${target}: ${message}` : `for ${target}: ${reason}`,
+      ),
   ];
+  const workaround = result.status === "fail" ? result.blame?.workaround : undefined;
   return {
     status: result.status,
     entries: [{ text: name }, ...precisions.map((each) => precisionEntry(result, each))],
-    notes: notes.flatMap((note) => (note ? [`  ${oneLine(note, 300)}`] : [])),
+    notes: [
+      ...notes.flatMap((note) => (note ? [`  ${oneLine(note, 300)}`] : [])),
+      ...(workaround ? ["  workaround:", ...indented(workaround)] : []),
+    ],
   };
 }
 

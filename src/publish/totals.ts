@@ -33,13 +33,13 @@ export function failsOnlyAsKnown(model: Pick<CoverageModel, "status" | "cells">)
   );
 }
 
-/** Counts a run one model at a time. */
 /** A model counts once for a target, however many of its graphs and kernels were compiled. */
 function gravestStatus(compiled: readonly { status: Status }[]): Status {
   const order = ["fail", "error", "skip"] as const;
   return order.find((each) => compiled.some(({ status }) => status === each)) ?? "pass";
 }
 
+/** Counts a run one model at a time. */
 export class TotalsCounter {
   private readonly main = new Tallies();
   private readonly architectures = new Tallies();

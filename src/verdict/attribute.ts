@@ -56,6 +56,10 @@ function ofBreakdown(facts: Breakdown): Attribution {
   if (step === "audit") return because("environment", stage, `Our audit broke: ${message}`);
 
   const exception = incident.kind === "raised" ? incident.exception : undefined;
+  if (stage === "export" && exception?.kernelLibrary === "Helion" && !facts.diagnosis?.eager) {
+    const lead = "Helion cannot be traced for export; wrap the kernel in torch.library.custom_op";
+    return because("not-exportable", stage, `${lead}: ${message}`);
+  }
   const unported = exception && ofUnportedCode(exception, facts);
   if (unported) return unported;
   if (exception?.declined) return because(exception.declined, stage, message);

@@ -50,9 +50,12 @@ function checks(output: OutputStatistics, backend: Backend): Check[] {
   }));
 }
 
-/** Whether this output would have failed, had the device returned zeros. */
+/** Whether this output met a limit that zeros would have missed: its own, or else half of that. */
 function isConclusive(output: OutputStatistics, backend: Backend): boolean {
-  const catches = (m: Measurement): boolean => m.zeroValue > limitFor(m, backend);
+  const catches = (m: Measurement): boolean =>
+    [limitFor(m, backend), limitFor(m, backend) / 2].some(
+      (limit) => m.value <= limit && limit < m.zeroValue,
+    );
   const ties = output.measurements.find(({ measure }) => measure === "ties");
   if ((output.looseShare ?? output.tiedShare ?? 0) > MOST_TIED_SHARE)
     return ties !== undefined && catches(ties);

@@ -36,7 +36,9 @@ export function portingEvidence(
     return evidence("cuda", "The model needs CUDA", raised);
   }
   if (/last two dimensions of your block shape/.test(words))
-    return evidence("kernel-blocks", MISALIGNED, raised);
+    return evidence("kernel", MISALIGNED, raised);
+  if (raised.kernelLibrary)
+    return evidence("kernel", `${raised.kernelLibrary} cannot build a kernel for a TPU`, raised);
   if (refused?.why === "cpu-only") {
     return evidence("cpu-only", `${refused.op} has a kernel for the CPU alone`, raised);
   }

@@ -92,7 +92,9 @@ def _compare_floats(op: Any, a: ir.Value, b: ir.Value) -> ir.Value:
     if test % _ORDERED not in _ORDERED_TESTS or not 0 < test < _UNORDERED:
         raise UntranslatableError(f"arith.cmpf with predicate {test}")
     holds = values.compare(a, _ORDERED_TESTS[test % _ORDERED], b)
-    return stablehlo.select(unordered, values.filled(holds.type, int(test > _ORDERED)), holds)
+    # For the ordered NE, which is Pallas's !=, libtpu emits the instruction that is true of a NaN.
+    beside_nan = test > _ORDERED or _ORDERED_TESTS[test] == "NE"
+    return stablehlo.select(unordered, values.filled(holds.type, int(beside_nan)), holds)
 
 
 def convert(op: Any, value: ir.Value) -> ir.Value:

@@ -9,6 +9,8 @@ from tpucheck_runner.core.subject import ProblemError
 
 MESSAGE_CHARACTERS = 600
 LONGEST_CHAIN = 8
+# JAX repeats an exception as its own cause, to add a stack.
+JAX_ECHO = "JaxStackTraceBeforeTransformation"
 
 
 class UntraceableError(Exception):
@@ -41,11 +43,22 @@ def site_of(error: BaseException) -> dict[str, Any] | None:
     return None
 
 
+def _kernel_library(error: BaseException) -> str | None:
+    """Helion has exceptions of its own. JAX raises Python's, so it is known by the last frame."""
+    links = list(_chain(error))
+    if any(type(link).__module__.startswith("helion.") for link in links):
+        return "Helion"
+    lasts = [list(traceback.walk_tb(link.__traceback__))[-1:] for link in links]
+    modules = [frame.f_globals.get("__name__", "") for last in lasts for frame, _ in last]
+    return "Pallas" if any(module.startswith("jax.") for module in modules) else None
+
+
 def exception_facts(error: BaseException) -> dict[str, Any]:
     facts = {
-        "chain": [summarize(link) for link in _chain(error)],
+        "chain": [summarize(link) for link in _chain(error) if type(link).__name__ != JAX_ECHO],
         "site": site_of(error),
         "declined": error.reason if isinstance(error, ProblemError) else None,
+        "kernelLibrary": _kernel_library(error),
         "untraceable": error.mode if isinstance(error, UntraceableError) else None,
     }
     return {name: value for name, value in facts.items() if value is not None}

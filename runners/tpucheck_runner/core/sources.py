@@ -12,6 +12,7 @@ import torch
 _OURS = str(Path(__file__).parents[1])
 _TORCH = f"{Path(torch.__file__).parent}/"
 _LAYERS = str(Path(torch.nn.modules.__file__).parent)
+_RUNTIME = ("torch_tpu", "site-packages/jax", "site-packages/jaxlib", "site-packages/helion")
 _STANDARD = sysconfig.get_path("stdlib")
 
 Frames = Iterable[tuple[str, int | None]]
@@ -30,7 +31,8 @@ def is_installed(file: str) -> bool:
 
 def _is_machinery(file: str) -> bool:
     is_standard = file.startswith(_STANDARD) and "-packages/" not in file
-    return is_standard or "/torch_tpu/" in file or file.startswith((_TORCH, _OURS, "<"))
+    is_runtime = any(f"/{name}/" in file for name in _RUNTIME)
+    return is_standard or is_runtime or file.startswith((_TORCH, _OURS, "<"))
 
 
 def _short(file: str) -> str:

@@ -29,7 +29,10 @@ const MATH_ATTENTION = `with torch.nn.attention.sdpa_kernel(torch.nn.attention.S
 const FINDINGS: Record<Culprit["finding"], (op?: string) => string> = {
   wrong: (op) => `${op} is wrong even when its inputs are right`,
   "ignores-precision": (op) => `${op} ignores the precision: its products are emitted without it`,
-  extra: (op) => `the device runs ${op} where the CPU does not`,
+  extra: (op) =>
+    op?.startsWith("aten::")
+      ? `the device runs ${op} where the CPU does not`
+      : `${op} gives other values than the model's branch for the CPU`,
   skipped: (op) => `the device skips ${op}, which the CPU runs`,
   "module-only": () => "its result is wrong even when it is fed the reference's inputs",
 };
