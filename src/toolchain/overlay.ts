@@ -4,6 +4,7 @@ import type { Log } from "./bootstrap/base.js";
 import { describePython, type Interpreter } from "./interpreter.js";
 import { pipInstall } from "./pip.js";
 import { nameOf, pinFile, pins } from "./requirements.js";
+import { installRuntime } from "./tpu-library.js";
 import { createVenv, ensureVenv, pythonIn } from "./venv.js";
 
 /** What a user of `--python` came to test. Nothing that we lend may displace these. */
@@ -47,7 +48,7 @@ export function ensureCompleted(user: Interpreter, log: Log): Promise<string> {
     if (missing.length === 0) return;
     const constraints = join(folder, "constraints.txt");
     await writeFile(constraints, kept.map((name) => `${name}==${user.versions[name]}\n`).join(""));
-    await pipInstall(python, [...missing, "-c", constraints], log);
+    await installRuntime(python, missing, constraints, log);
   };
   const title = missing.map(nameOf).join(", ") || "a link to your environment";
   return ensureOverlay(user, { title, key: missing, install }, log);

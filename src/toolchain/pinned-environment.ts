@@ -3,8 +3,8 @@ import { z } from "zod";
 import type { Log } from "./bootstrap/base.js";
 import { runCommand } from "./bootstrap/command.js";
 import { describePython, findSystemPython } from "./interpreter.js";
-import { pipInstall } from "./pip.js";
 import { nameOf, pinFile, pins } from "./requirements.js";
+import { installRuntime } from "./tpu-library.js";
 import { completeVenvs, createVenv, ensureVenv, pythonIn } from "./venv.js";
 
 const PinnedKey = z.object({ requirements: z.array(z.string()), constraints: z.array(z.string()) });
@@ -43,8 +43,7 @@ export function ensurePinnedPython(log: Log): Promise<string> {
       log(`Installing PyTorch and TorchTPU into ${folder} (once; a few minutes)`);
       await createVenv(system, folder, ["--clear"]);
     }
-    const files = ["-r", pinFile("requirements"), "-c", pinFile("constraints")];
-    await pipInstall(pythonIn(folder), files, log);
+    await installRuntime(pythonIn(folder), key.requirements, pinFile("constraints"), log);
   };
   return ensureVenv({ kind: "pinned", key, build }, log);
 }

@@ -34,7 +34,8 @@ export interface Toolchain {
   bridgeLibrary: string;
   opensLibrary: string;
   cpuPlugin: string;
-  libtpu: string;
+  /** Absent where the package index did not offer it. */
+  libtpu?: string;
   /** The addon through which `compileForTpu` drives libtpu. */
   tpuClient: string;
   /** Installs jax and Helion if need be, and gives their folder. */
@@ -44,6 +45,10 @@ export interface Toolchain {
 /** Nightly builds of these differ under one version number. */
 const HASHED_MODULES = ["torch", "torch_tpu", "libtpu"];
 const HARNESS_PARTS = ["src", "runners", "native", "models/overrides.json"];
+
+function hasModule(interpreter: Interpreter, module: string): boolean {
+  return Boolean(interpreter.modules[module]?.length);
+}
 
 function fileIn(interpreter: Interpreter, module: string, name: string): string {
   const path = interpreter.modules[module]?.map((folder) => join(folder, name)).find(existsSync);
@@ -64,7 +69,9 @@ async function identifyPackages(interpreter: Interpreter): Promise<Conditions["p
     // A wheel keeps the shared libraries that it bundles in a sibling folder.
     const folders = (interpreter.modules[module] ?? []).flatMap((path) => [path, `${path}.libs`]);
     const version = interpreter.versions[name] ?? "unknown";
-    packages[name] = { version, sha256: await contentHash(folders) };
+    packages[name] = hasModule(interpreter, module)
+      ? { version, sha256: await contentHash(folders) }
+      : { version: "absent" };
   }
   return packages;
 }
@@ -88,7 +95,9 @@ async function assemble({ log, ...options }: ToolchainOptions): Promise<Toolchai
     python,
     pythonVersion: interpreter.version,
     cpuPlugin: fileIn(interpreter, "xla_plugins.xla_cpu_pjrt", "xla_cpu_pjrt.so"),
-    libtpu: fileIn(interpreter, "libtpu", "libtpu.so"),
+    libtpu: hasModule(interpreter, "libtpu")
+      ? fileIn(interpreter, "libtpu", "libtpu.so")
+      : undefined,
     bridgeLibrary: await ensureBridge(dirname(pjrtHeader), log),
     opensLibrary: await ensureOpensLibrary(log),
     installationStamp: changeStamp(interpreter.packageDirs),

@@ -7,6 +7,7 @@ import type { TpuCompile } from "../protocol/performance.js";
 import type { TpuTarget } from "../protocol/vocabulary.js";
 import { type Finished, runCommand } from "../toolchain/bootstrap/command.js";
 import { PACKAGE_ROOT } from "../toolchain/paths.js";
+import { withoutLibtpu } from "../toolchain/tpu-library.js";
 import type { ChildRequest } from "./child.js";
 import { CHIPS } from "./chips.js";
 import { ChildReply, type Outcome, outcomeOfEnd } from "./outcome.js";
@@ -15,7 +16,7 @@ export interface TpuCompileOptions extends Pick<TpuCompile, "workload" | "shape"
   /** A file of StableHLO, as text or as a portable artifact. */
   program: string;
   targets: readonly TpuTarget[];
-  libtpu: string;
+  libtpu: string | undefined;
   /** `Toolchain.tpuClient`. */
   client: string;
   signal: AbortSignal;
@@ -47,6 +48,7 @@ async function runChild(
   target: TpuTarget,
   signal: AbortSignal,
 ): Promise<Outcome> {
+  if (!libtpu) throw new Error(withoutLibtpu("nothing can be compiled for a TPU"));
   const scratch = await mkdtemp(join(tmpdir(), "tpucheck-libtpu-"));
   const startedFile = join(scratch, "started");
   const outcomeFile = join(scratch, "outcome.json");

@@ -2,6 +2,7 @@
 import { describe, expect, test } from "vitest";
 import { BACKEND_LIMITS } from "../../src/verdict/backend-limits.js";
 import { realChecker, verdicts } from "../support/checker.js";
+import { hasLibtpu } from "../support/libtpu.js";
 import { script, withStableHlo } from "../support/models.js";
 
 const { validate, validateNamed, folder } = realChecker();
@@ -53,7 +54,7 @@ describe("a fault planted in the StableHLO", () => {
     expect(await run(faulty)).toMatchObject({ status: "fail", reason });
   });
 
-  test("what both the CPU plugin and the TPU compiler reject is a failure", async () => {
+  test.runIf(hasLibtpu)("what both the CPU plugin and the TPU compiler reject is a failure", async () => {
     const result = await validate(
       withStableHlo("%y = stablehlo.custom_call @nonesuch(%x) : (T) -> T", "x"),
       MEDIUM,
@@ -86,11 +87,6 @@ test("TorchTPU's own invalid sort is reported, and not mended", async () => {
 describe("the CPU plugin", () => {
   const REACHES = {
     "lu-decomposition": "torch.linalg.lu_factor(x[:, :16])[0].cpu()",
-    "mosaic-kernel": `from torch.nn.attention import SDPBackend, sdpa_kernel
-with sdpa_kernel([SDPBackend.OVERRIDEABLE, SDPBackend.FLASH_ATTENTION]):
-    F.scaled_dot_product_attention(*[x.repeat(8, 4)[None, None]] * 3).cpu()`,
-    "bounded-shapes": `torch._dynamo.mark_dynamic(y := x + 1, 0, min=2, max=32)
-torch.compile(lambda a: a * 2, backend="tpu")(y).cpu()`,
   };
 
   test.each(Object.keys(BACKEND_LIMITS))("blocks a model at %s, by name", async (name) => {

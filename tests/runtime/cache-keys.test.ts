@@ -77,6 +77,7 @@ test("each thing that a .py model depends on ends the reuse when it changes", as
   }
   for (const settings of [
     { inputs: { seed: 1 } },
+    { attention: "math" },
     { modes: ["fuse"] },
     { precisions: ["high"] },
     { workloads: ["train"] },

@@ -141,10 +141,20 @@ test("a gradient through a saturated tanh, which magnifies its last bits, is no 
   expect(verdicts(result)).toEqual(["pass"]);
 });
 
-test("the probes expose the fault in torch.compile's cache, and no other", async () => {
+test("the probes expose the faults in torch.compile's cache and in attention, and no other", async () => {
   const results = await probes();
-  const notPassing = results.filter(({ status }) => status !== "pass");
-  expect(notPassing).toMatchObject([{ name: "compile-cache", status: "fail" }]);
-  expect(notPassing[0].message).toContain("serves the program of another precision");
-  expect(results).toHaveLength(10);
+  const notPassing = Object.fromEntries(
+    results.filter(({ status }) => status !== "pass").map((each) => [each.name, each]),
+  );
+  expect(notPassing).toEqual({
+    "compile-cache": failure("serves the program of another precision"),
+    "attention-key-padding": failure("with that mask"),
+    "attention-masked-row": failure("padded on the left"),
+    "attention-shared-keys": failure(""),
+  });
+  expect(results).toHaveLength(14);
 });
+
+function failure(words) {
+  return expect.objectContaining({ status: "fail", message: expect.stringContaining(words) });
+}

@@ -44,7 +44,16 @@ test("a model goes from pass to regressed to fixed, and every output agrees", as
   });
 });
 
-test("a compilation or a probe that fails stops the gate only when it is asked to", async () => {
+test("a probe that fails stops the gate only when it is asked to", async () => {
+  const user = project({ "m.py": script({}) });
+  const gated = await user.run([...CHECK, "--gate-probes"]);
+  expect(gated.exitCode).toBe(1);
+  expect(gated.stdout).toMatch(/^FAIL compile-cache: /m);
+  expect(gated.stdout).toMatch(/^Failed: 4 of 14 probes.\n$/m);
+  expect(await user.run([...CHECK, "--probes"])).toMatchObject({ exitCode: 0 });
+});
+
+test.runIf(hasLibtpu)("so does a compilation", async () => {
   // Too large for a v5e, and only in the graph that is lowered for one.
   const forward = `
     y = self.linear(x)
@@ -52,10 +61,9 @@ test("a compilation or a probe that fails stops the gate only when it is asked t
   const user = project({ "m.py": script({ forward }) });
   const check = [...CHECK, "--tpu-targets", "v5e"];
   expect(await user.run(check)).toMatchObject({ exitCode: 0 });
-  const gated = await user.run([...check, "--gate-compile", "--gate-probes"]);
+  const gated = await user.run([...check, "--gate-compile"]);
   expect(gated.exitCode).toBe(1);
   expect(gated.stdout).toMatch(/^FAIL m.py forward for v5e: too-large/m);
-  expect(gated.stdout).toMatch(/^FAIL compile-cache: .*\nFailed: 1 of 10 probes.\n$/m);
 });
 
 test("advise raises only the module that needs it", async () => {

@@ -114,6 +114,17 @@ test("released runs and reports serve as baselines, with the released exit codes
   expect(codes).toEqual([0, 0, 1, 2, 3]);
 });
 
+test("a released baseline, which used math attention, gates a run with the default kernel", async () => {
+  const user = released();
+  const { coverage } = user.reports("report");
+  coverage.run.conditions.attention = "default";
+  Object.assign(coverage.models[0].cells[0], { status: "fail", reason: "mismatch" });
+  user.write("today.json", JSON.stringify(coverage));
+  const { exitCode, stdout } = await user.run(["diff", "report", "today.json"]);
+  expect(exitCode).toBe(1);
+  expect(stdout).toMatch(/attention.*math.*default/);
+});
+
 test("`serve` answers from a released store", async () => {
   const user = released();
   const { run, models } = user.reports("report").coverage;

@@ -28,10 +28,12 @@ async function ensureSystemPackages(): Promise<void> {
 
 /** `npm test`. Arguments go to the one tool whose folder they name, or else to Vitest. */
 export async function main(args: string[]): Promise<number> {
-  const [, python] = await Promise.all([
+  const [, { libtpu }] = await Promise.all([
     ensureSystemPackages(),
-    ensureToolchain({ log: logToStderr }).then(developmentPython),
+    ensureToolchain({ log: logToStderr }),
   ]);
+  const python = await developmentPython();
+  if (!libtpu) logToStderr("Warning: without libtpu, the tests of the TPU compiler are skipped.");
   const vitest: Step = ["Vitest", npmTool("vitest"), "run", ...args];
   const pytest: Step = ["pytest", python, "-m", "pytest", ...args];
   const playwright: Step = ["Playwright Test", npmTool("playwright"), "test", ...args];

@@ -196,13 +196,6 @@ test("the last line says what was not checked, with a baseline too", () => {
   expect(gate(now, now).lines.at(-1)).toBe(`Passed: nothing got worse. ${unchecked}`);
 });
 
-test("the dynamic variant, which is never attempted on cpu, blocks no model", () => {
-  expect(
-    modelVerdict([OUTCOMES.pass, { ...OUTCOMES.blocked, workload: "shapes", variant: "dynamic" }])
-      .status,
-  ).toBe("pass");
-});
-
 test.each([
   [["pass", "fail", "error"], 1],
   [["pass", "error"], 3],

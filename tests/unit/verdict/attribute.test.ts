@@ -141,9 +141,19 @@ test.each([
   ],
   ["it crashes", { ...died("SIGSEGV"), bridge: { pluginCrashed: true } }, "error inconclusive"],
   [
-    "it cannot count chips for a Pallas kernel",
-    raised("ChipCount is not supported by the PJRT C API."),
+    "a kernel has an operation that we cannot translate",
+    { ...NOT_COMPILED, bridge: { untranslatable: "tpu.prng_seed" } },
     "skip backend-limit",
+  ],
+  [
+    "Pallas refuses the model's kernel",
+    raised("ValueError: no", { kernelLibrary: "Pallas" }),
+    "error needs-porting",
+  ],
+  [
+    "Helion cannot be exported",
+    { ...raised("TypeError: no", { kernelLibrary: "Helion" }), stage: "export" },
+    "skip not-exportable",
   ],
   [
     "it cannot answer another question",
@@ -191,6 +201,11 @@ test.each([
 const mismatch = (measure = "rms") => ({
   judgement: { status: "fail", reason: "mismatch", decidedBy: { output: "y", measure } },
 });
+const withKernel = (precision, error, limit = 1e-6) => ({
+  precision: "highest",
+  kernels: [{ name: "k", precision }],
+  judgement: { ...mismatch().judgement, error, decidedBy: { limit } },
+});
 const NO_GRAPH = { proof: { executions: 5, graphs: 0 } };
 
 test.each([
@@ -199,6 +214,15 @@ test.each([
   ["is blind", { judgement: { status: "error", reason: "inconclusive" } }, "error inconclusive"],
   ["is right, and was not compiled", NO_GRAPH, "skip not-compiled"],
   ["is wrong, and was not compiled", { ...mismatch(), ...NO_GRAPH }, "fail mismatch"],
+  [
+    "compiles again for another size",
+    { proof: { executions: 5, recompilations: 1 } },
+    "skip not-compiled",
+  ],
+  ["has a kernel that rounds at medium", withKernel("medium", 3e-3), "error needs-porting"],
+  ["has one that is further off than that", withKernel("medium", 0.3), "fail mismatch"],
+  ["has one that gives NaN", withKernel("medium", 3e-3, 0), "fail mismatch"],
+  ["has an exact kernel, and is off as much", withKernel("highest", 3e-3), "fail mismatch"],
   ["never used the device", { proof: { executions: 0 } }, "fail cpu-fallback"],
   ["allowed the fallback", { fallbackEnabled: true }, "fail cpu-fallback"],
   ["used the host", { hostOps: ["aten::tanh"] }, "fail cpu-fallback"],
@@ -233,6 +257,7 @@ test.each([
   const usual = {
     kind: "completion",
     mode: "strict",
+    precision: "medium",
     judgement: { status: "pass" },
     proof: { executions: 5 },
     fallbackEnabled: false,
