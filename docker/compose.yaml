@@ -35,6 +35,8 @@ services:
       - ${REDIS_PASSWORD:?choose a password for Redis}
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD}
+    # For the TPU worker, which is on the host's network.
+    ports: ["127.0.0.1:16379:6379"]
     volumes: ["redis:/data"]
     healthcheck:
       test: ["CMD-SHELL", "redis-cli ping | grep -q PONG"]
@@ -66,6 +68,11 @@ services:
     profiles: [tpu]
     # Named, so that a container that cannot see its chips stops and does not serve `cpu`.
     command: [worker, --backend, tpu, --data, /data, --heartbeat-file, /tmp/heartbeat]
+    # libtpu cannot start a TPU from behind Docker's own network.
+    network_mode: host
+    environment:
+      TPUCHECK_REDIS_URL: redis://:${REDIS_PASSWORD}@127.0.0.1:16379
+      HF_TOKEN: ${HF_TOKEN:-}
     devices: ["/dev/vfio:/dev/vfio"]
     ulimits: { memlock: -1 }
     volumes: ["worker-tpu:/data", "hub:/hub"]

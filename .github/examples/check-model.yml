@@ -2,7 +2,11 @@
 # TPUCHECK_REPOSITORY to the owner/name under which you keep tpucheck.
 name: Check on TorchTPU
 
-on: pull_request
+# A pull request can read only the caches of its own branch and of the default one.
+on:
+  pull_request:
+  push:
+    branches: [main]
 
 permissions:
   contents: read
@@ -20,12 +24,23 @@ jobs:
         with:
           node-version: 20
       - uses: actions/setup-python@v6
+        id: python
         with:
           python-version: "3.11"
-      - uses: actions/cache@v4
+      # A key's content never changes, so the key names all that set-up depends on.
+      - uses: actions/cache/restore@v4
+        id: cache
         with:
           path: ~/.cache/tpucheck
-          key: tpucheck-${{ hashFiles('tpucheck/runners/requirements*.txt') }}
+          key: tpucheck-${{ steps.python.outputs.python-version }}-${{ hashFiles('tpucheck/runners/*.txt', 'tpucheck/native/**', 'tpucheck/package-lock.json') }}
+      - if: ${{ steps.cache.outputs.cache-hit != 'true' }}
+        run: node tpucheck/bin/tpucheck.js doctor
+      # Before the check, which may fail. From main alone, or each branch would add its own gigabytes.
+      - if: ${{ steps.cache.outputs.cache-hit != 'true' && github.event_name == 'push' }}
+        uses: actions/cache/save@v4
+        with:
+          path: ~/.cache/tpucheck
+          key: ${{ steps.cache.outputs.cache-primary-key }}
       - run: node tpucheck/bin/tpucheck.js check model.py
       - if: ${{ !cancelled() && hashFiles('tpucheck-report/coverage/summary.md') != '' }}
         run: cat tpucheck-report/coverage/summary.md >> "$GITHUB_STEP_SUMMARY"

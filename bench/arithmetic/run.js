@@ -31,6 +31,7 @@ async function machineCode(target, [batch, rows, depth, columns], precision) {
     program,
     targets: [target],
     libtpu,
+    folder,
     client,
     signal,
     timeoutMs: 600_000,

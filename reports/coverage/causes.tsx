@@ -16,14 +16,14 @@ function countColumn<Row>(
 }
 
 export function FixNext({ params }: { params: Params }): JSX.Element {
-  const fixes = page.fixNext.map((fix, position) => ({ ...fix, position }));
+  const fixes = page.fixNext;
   type Fix = (typeof fixes)[number];
   const downloads = (count: number): string => formatUnits(count, "");
   const columns: Column<Fix>[] = [
     {
       title: "Cause",
       class: "name",
-      cell: (fix) => <a href={hrefTo({ fix: String(fix.position) })}>{fix.title}</a>,
+      cell: (fix) => <a href={hrefTo({ fix: fix.title })}>{fix.title}</a>,
     },
     countColumn("Models unblocked", (fix) => fix.unblocks),
     countColumn("Downloads unblocked", (fix) => fix.unblocksDownloads, downloads),
@@ -56,7 +56,11 @@ const OPERATOR_COLUMNS: Column<OperatorUse>[] = [
   {
     title: "Operator",
     class: "name",
-    cell: (use) => <code>{use.op}</code>,
+    cell: (use) => (
+      <a href={hrefTo({ op: use.op })}>
+        <code>{use.op}</code>
+      </a>
+    ),
     sortBy: (use) => use.op,
   },
   {
@@ -80,7 +84,7 @@ export function Operators({ params }: { params: Params }): JSX.Element {
     (kind) => `${operators.filter((use) => use.support === kind).length} ${kind}`,
   );
   const exercised = operators.filter((use) => use.passingModels > 0).length;
-  const hint = `The exported graphs use ${plural(operators.length, "operator")}: ${counts.join(", ")}. A passing model exercises ${exercised} of them. A decomposed operator runs as simpler ones.`;
+  const hint = `The exported graphs use ${plural(operators.length, "operator")}: ${counts.join(", ")}. A passing model exercises ${exercised} of them. A decomposed operator runs as simpler ones. Each name leads to its models.`;
   return (
     <>
       <h1>Operator coverage</h1>

@@ -14,6 +14,7 @@ import {
 } from "../../src/compare/describe.js";
 import { firstLines, plural } from "../../src/lib/text.js";
 import type { Status } from "../../src/protocol/vocabulary.js";
+import type { CoverageRow } from "../../src/publish/page-data.js";
 import { arrows } from "../shared/cells.js";
 import { ChangeList } from "../shared/change-list.js";
 import { Loaded, loadData } from "../shared/data.js";
@@ -25,6 +26,7 @@ import { hrefTo, type Params } from "../shared/url.js";
 import { findRow, page } from "./page.js";
 
 function toneOf(model: ModelChange): Status {
+  if (model.noResult) return "skip";
   if (model.change === "fixed") return "pass";
   if (hasNewFailure(model) || model.change === "regressed" || model.change.includes("failing"))
     return "fail";
@@ -55,13 +57,34 @@ function Differences({ comparison }: { comparison: Comparison }): JSX.Element {
   const lines = comparison.differences.map((each) => arrows(describeDifference(each)));
   return (
     <p class="hint">
-      {describeCounts(comparison.cellCounts)}{" "}
+      {describeCounts(comparison)}{" "}
       {lines.length > 0 ? (
         <strong>Changed: {lines.join("; ")}.</strong>
       ) : (
         "No recorded version or setting changed."
       )}
     </p>
+  );
+}
+
+/** On a model's own page. */
+export function ModelChanges({ row }: { row: CoverageRow }): JSX.Element | null {
+  const { comparison, runs, run } = page;
+  const file = runs.find(({ id }) => id === run.id)?.file;
+  if (!comparison || !file || !row.change) return null;
+  const before = { id: comparison.before.id, file: comparison.file };
+  return (
+    <Card title={`Since run ${before.id}`} wide>
+      <Loaded name={before.id} load={() => compare(before, { id: run.id, file })}>
+        {({ models }) => (
+          <Table
+            rows={models.filter(({ key }) => key === row.key)}
+            columns={columns(false).filter(({ title }) => title !== "Model")}
+            class="tight stacked"
+          />
+        )}
+      </Loaded>
+    </Card>
   );
 }
 

@@ -31,17 +31,19 @@ function TallyBar({ tally }: { tally: Tally }): JSX.Element {
   );
 }
 
-export function tallyColumns<Row>(tallyOf: (row: Row) => Tally): Column<Row>[] {
-  const share = (tally: Tally): string => formatShare(tally.pass, judgedOf(tally));
+export function tallyColumns<Row>(
+  tallyOf: (row: Row) => Tally,
+  wholeOf = (row: Row): number => judgedOf(tallyOf(row)),
+): Column<Row>[] {
   return [
     {
       title: "Pass / judged",
       class: "number",
       cell: (row) => {
-        const tally = tallyOf(row);
+        const [tally, whole] = [tallyOf(row), wholeOf(row)];
         return (
           <>
-            <strong>{share(tally)}</strong> {compact(tally.pass)}/{compact(judgedOf(tally))}
+            <strong>{formatShare(tally.pass, whole)}</strong> {compact(tally.pass)}/{compact(whole)}
             <TallyBar tally={tally} />
           </>
         );

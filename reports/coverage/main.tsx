@@ -42,4 +42,4 @@ function View({ params }: { params: Params }): JSX.Element {
   }
 }
 
-mount({ kind: "coverage", run: page.run, notes: page.notes, files: FILES, views: VIEWS, View });
+mount({ kind: "coverage", ...page, files: FILES, views: VIEWS, View });

@@ -1,10 +1,11 @@
 import type { JSX } from "preact";
 import { cellLabel } from "../../src/compare/describe.js";
 import { formatError, plural, printable } from "../../src/lib/text.js";
+import { rerunCommand } from "../../src/protocol/rerun.js";
 import type { CoverageModel } from "../../src/publish/formats.js";
 import { idOf, lineOf } from "../shared/cells.js";
 import { MODES } from "../shared/guide.js";
-import { Badge, Card, Definitions, MARKS } from "../shared/parts.js";
+import { Badge, Card, Command, Definitions, MARKS } from "../shared/parts.js";
 import { type Column, Table } from "../shared/table.js";
 import { setParams } from "../shared/url.js";
 import { Outputs } from "./model-outputs.js";
@@ -12,7 +13,7 @@ import { page } from "./page.js";
 
 type Cell = CoverageModel["cells"][number];
 
-function CellDetail({ cell }: { cell: Cell }): JSX.Element {
+function CellDetail({ model, cell }: { model: CoverageModel; cell: Cell }): JSX.Element {
   const { decidedBy: by, proof, confirmation } = cell;
   const path = proof && [
     plural(proof.executions, "device execution"),
@@ -50,6 +51,8 @@ function CellDetail({ cell }: { cell: Cell }): JSX.Element {
         ]}
       />
       {cell.outputs.length > 0 && <Outputs outputs={cell.outputs} />}
+      <h3>Run this cell again</h3>
+      <Command text={rerunCommand(model, page.run, cell)} />
       {cell.logTail && (
         <>
           <h3>End of the log</h3>
@@ -108,7 +111,7 @@ export function Cells({
       wide
     >
       <Table rows={lines} columns={columns} class="tight tiles" />
-      {chosen && <CellDetail cell={chosen} />}
+      {chosen && <CellDetail model={model} cell={chosen} />}
     </Card>
   );
 }

@@ -1,5 +1,6 @@
 import type { JSX } from "preact";
 import { cellLabel } from "../../src/compare/describe.js";
+import { groupBy } from "../../src/lib/group.js";
 import {
   firstLines,
   formatCount,
@@ -9,6 +10,7 @@ import {
   printable,
 } from "../../src/lib/text.js";
 import type { CoverageModel } from "../../src/publish/formats.js";
+import { lineOf } from "../shared/cells.js";
 import { Badge, Card, Command, Definitions, FileLinks, formatDate } from "../shared/parts.js";
 import { type Column, Table } from "../shared/table.js";
 import { Support } from "./causes.js";
@@ -19,9 +21,9 @@ function code(text: string | undefined): JSX.Element | undefined {
   return text ? <code>{text}</code> : undefined;
 }
 
-export function BlameCard({ model: { blame, artifacts } }: Props): JSX.Element | null {
-  const reproducer = artifacts.filter((artifact) => artifact.kind === "reproducer");
-  if (!blame && reproducer.length === 0) return null;
+export function BlameCard({ model: { blame, artifacts, reproducer } }: Props): JSX.Element | null {
+  const files = artifacts.filter((artifact) => artifact.kind === "reproducer");
+  if (!blame && files.length === 0) return null;
   return (
     <Card title="Blame" wide>
       {blame && (
@@ -46,20 +48,40 @@ export function BlameCard({ model: { blame, artifacts } }: Props): JSX.Element |
           )}
         </>
       )}
-      {reproducer.length > 0 && (
+      {reproducer && (
+        <p>
+          <a href={reproducer} download="reproducer.tar.gz">
+            Download the reproducer
+          </a>{" "}
+          to attach to a bug report. Its README.txt says how to run it.
+        </p>
+      )}
+      {files.length > 0 && (
         <details>
-          <summary>
-            Reproducer: {plural(reproducer.length, "file")} to attach to a bug report
-          </summary>
-          <FileLinks files={reproducer} />
+          <summary>Reproducer: {plural(files.length, "file")}</summary>
+          <FileLinks files={files} />
         </details>
       )}
     </Card>
   );
 }
 
-export function Advice({ model: { advice } }: Props): JSX.Element | null {
+/** Advice weighs only the levels at which the forward pass is right, so the others need a word. */
+function levelsLeftOut(cells: CoverageModel["cells"]): string[] {
+  const notPassing = cells.filter(({ status }) => status === "fail" || status === "error");
+  return groupBy(notPassing, ({ precision }) => precision).map((group) => {
+    const { precision, status, reason } = group.find((cell) => cell.status === "fail") ?? group[0];
+    const modes = group
+      .filter((cell) => cell.status === status)
+      .map((cell) => cellLabel(lineOf(cell)));
+    const outcome = status === "fail" ? "fails" : "could not be judged";
+    return `At ${precision} it ${outcome}, with ${reason}, in ${modes.join(", ")}.`;
+  });
+}
+
+export function Advice({ model: { advice, cells } }: Props): JSX.Element | null {
   if (!advice) return null;
+  const unadvised = levelsLeftOut(cells);
   const budget = `your error budget of ${formatError(advice.budget)}`;
   const columns: Column<(typeof advice.levels)[number]>[] = [
     { title: "Precision", cell: (level) => level.precision },
@@ -81,6 +103,11 @@ export function Advice({ model: { advice } }: Props): JSX.Element | null {
           `No precision here is within ${budget}.`
         )}
       </p>
+      {unadvised.map((line) => (
+        <p key={line} class="banner fail">
+          {line}
+        </p>
+      ))}
       <Table rows={advice.levels} columns={columns} class="tight" />
       {advice.functionError !== undefined && (
         <p class="message">
@@ -126,7 +153,7 @@ export function TpuCompiles({ model }: Props): JSX.Element | null {
   return (
     <Card
       title="The real TPU compiler"
-      hint="Compiled by libtpu, not run. It changes no model's status."
+      hint="Compiled by libtpu, not run. HBM is the chip's memory: the program's peak, of what the chip leaves to programs. It changes no model's status."
     >
       <Table rows={model.tpuCompile} columns={COMPILE_COLUMNS} class="tight" />
     </Card>

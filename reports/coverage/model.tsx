@@ -1,18 +1,28 @@
 import type { JSX } from "preact";
 import { printable } from "../../src/lib/text.js";
+import { rerunCommand } from "../../src/protocol/rerun.js";
 import type { CoverageModel } from "../../src/publish/formats.js";
-import { rerunCommand } from "../../src/publish/rerun.js";
+import type { CoverageRow } from "../../src/publish/page-data.js";
 import { Loaded, loadModel } from "../shared/data.js";
 import { Badge, Card, Command, Labels } from "../shared/parts.js";
 import { RunLine } from "../shared/shell.js";
 import { hrefTo, hrefWith, type Params } from "../shared/url.js";
+import { ModelChanges } from "./changes.js";
 import { Cells } from "./model-cells.js";
 import { ErrorChart, LayerChart } from "./model-charts.js";
 import { About, Advice, BlameCard, Graph, TpuCompiles } from "./model-details.js";
 import { ModelHistory } from "./model-history.js";
 import { findRow, page } from "./page.js";
 
-function Details({ model, params }: { model: CoverageModel; params: Params }): JSX.Element {
+function Details({
+  model,
+  row,
+  params,
+}: {
+  model: CoverageModel;
+  row: CoverageRow;
+  params: Params;
+}): JSX.Element {
   return (
     <>
       {model.status !== "pass" && (
@@ -21,6 +31,7 @@ function Details({ model, params }: { model: CoverageModel; params: Params }): J
         </p>
       )}
       <div class="cards">
+        <ModelChanges row={row} />
         <BlameCard model={model} />
         <ErrorChart model={model} />
         <LayerChart blame={model.blame} />
@@ -30,8 +41,12 @@ function Details({ model, params }: { model: CoverageModel; params: Params }): J
         <ModelHistory modelKey={model.key} />
         <Graph model={model} />
         <About model={model} />
-        <Card title="Run it again" wide>
-          <Command text={rerunCommand(model, page.run.settings)} />
+        <Card
+          title="Run it again"
+          hint="All its cells. Give it in the folder where this run was started."
+          wide
+        >
+          <Command text={rerunCommand(model, page.run)} />
         </Card>
       </div>
     </>
@@ -67,7 +82,7 @@ export function ModelPage({ modelKey, params }: { modelKey: string; params: Para
       </div>
       <RunLine run={page.run} />
       <Loaded name={row.key} load={() => loadModel<CoverageModel>(page.run.id, row)}>
-        {(model) => <Details model={model} params={params} />}
+        {(model) => <Details model={model} row={row} params={params} />}
       </Loaded>
     </>
   );

@@ -4,19 +4,15 @@ import { cellLabel } from "../../src/compare/describe.js";
 import { formatUnits, threeDigits } from "../../src/lib/text.js";
 import type { Status } from "../../src/protocol/vocabulary.js";
 import type { CoverageRow } from "../../src/publish/page-data.js";
-import { Choice, distinct, matcher, Search } from "../shared/filters.js";
+import { matcher } from "../shared/filters.js";
 import { Badge, Card, Labels, MARKS, STATUSES } from "../shared/parts.js";
 import { type Column, List } from "../shared/table.js";
 import { hrefTo, hrefWith, type Params } from "../shared/url.js";
+import { CELLS, FILTERS, Filters, modelFilter } from "./model-filters.js";
 import { page } from "./page.js";
 
-const FILTERS = ["status", "reason", "change", "label", "stage", "fix", "mode", "precision"];
 const GRAVITY: Record<Status, number> = { fail: 1, error: 2, skip: 3, pass: 4 };
 
-const CELLS = page.cells.map((id, index) => {
-  const [workload, variant, mode, precision] = id.split("/");
-  return { id, index, mode, precision, group: `${workload}/${variant}` };
-});
 const GROUPS = [...new Set(CELLS.map((cell) => cell.group))];
 
 function gravity(row: CoverageRow): number {
@@ -32,31 +28,8 @@ const ENTRIES = page.rows
       .toLowerCase(),
   }));
 
-const OPTIONS = {
-  reason: distinct(page.rows.map((row) => row.reason)),
-  change: distinct(page.rows.map((row) => row.change)),
-  label: distinct(page.rows.flatMap((row) => row.labels)),
-};
-
-/** With a mode or precision chosen, the status filter looks at those cells alone. */
 function select(params: Params): CoverageRow[] {
-  const { status, reason, change, label, stage, fix, mode, precision } = params;
-  const matches = matcher(params.q);
-  const cells = CELLS.filter(
-    (cell) => (mode ?? cell.mode) === cell.mode && (precision ?? cell.precision) === cell.precision,
-  );
-  const hasStatus = (row: CoverageRow): boolean => {
-    if (!status) return true;
-    if (!mode && !precision) return row.status === status;
-    return cells.some((cell) => row.cells[cell.index] === status[0]);
-  };
-  const selects = (row: CoverageRow): boolean | undefined =>
-    hasStatus(row) &&
-    (!reason || row.reason === reason) &&
-    (!change || row.change === change) &&
-    (!stage || row.stage === stage) &&
-    (!label || row.labels.includes(label)) &&
-    (!fix || row.fixes?.includes(Number(fix)));
+  const [selects, matches] = [modelFilter(params), matcher(params.q)];
   return ENTRIES.filter(({ row, text }) => selects(row) && matches(text)).map(({ row }) => row);
 }
 
@@ -132,32 +105,6 @@ const COLUMNS: Column<CoverageRow>[] = [
   },
   ...(page.rows.some((row) => row.downloads !== undefined) ? [DOWNLOADS] : []),
 ];
-
-function Filters({ params }: { params: Params }): JSX.Element {
-  const { modes, precisions } = page.run.settings;
-  const fixTitle = page.fixNext[Number(params.fix)]?.title;
-  return (
-    <div class="filters">
-      <Search params={params} hint="Search" />
-      <Choice label="Status" name="status" value={params.status} options={STATUSES} />
-      <Choice label="in mode" name="mode" value={params.mode} options={modes} />
-      <Choice label="at" name="precision" value={params.precision} options={precisions} />
-      <Choice label="Reason" name="reason" value={params.reason} options={OPTIONS.reason} />
-      <Choice label="Change" name="change" value={params.change} options={OPTIONS.change} />
-      <Choice label="Label" name="label" value={params.label} options={OPTIONS.label} />
-      <Choice label="Stage" name="stage" value={params.stage} options={[]} />
-      <Choice
-        label="Cause"
-        name="fix"
-        value={params.fix}
-        options={fixTitle ? [[String(params.fix), fixTitle]] : []}
-      />
-      {["q", ...FILTERS].some((name) => params[name]) && (
-        <a href={hrefTo({ sort: params.sort })}>Clear filters</a>
-      )}
-    </div>
-  );
-}
 
 export function Models({ params }: { params: Params }): JSX.Element {
   const filters = JSON.stringify(FILTERS.map((name) => params[name]));

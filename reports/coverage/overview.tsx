@@ -37,8 +37,7 @@ function Summary(): JSX.Element {
       </div>
       <RunLine run={run} />
       {totals.noResult > 0 && (
-        <p class="banner">
-          <strong>{run.state === "running" ? "Still running." : "Partial run."}</strong>{" "}
+        <p>
           <a href={hrefTo({ label: "no result" })}>
             No result for {formatCount(totals.noResult)} of{" "}
             {plural(sumOf(totals.models), "planned model")}

@@ -1,8 +1,11 @@
 import { barX, ruleX, text } from "@observablehq/plot";
 import type { JSX } from "preact";
+import { groupBy } from "../../src/lib/group.js";
 import { Chart, INK } from "../shared/chart.js";
 
 export interface Bar {
+  /** The heading that it stands under. */
+  group: string;
   name: string;
   value: number;
   /** Printed at the bar's end. */
@@ -11,11 +14,26 @@ export interface Bar {
   quiet?: boolean;
 }
 
-const CHARACTER_WIDTH = 7;
+const CHARACTER_WIDTH = 7.5;
+
+type Props = { label: string; bars: readonly Bar[] };
+
+export function Bars({ label, bars }: Props): JSX.Element {
+  if (bars.length === 0) return <p class="empty">Not measured.</p>;
+  return (
+    <>
+      {groupBy([...bars], ({ group }) => group).map((same) => (
+        <div key={same[0].group}>
+          <h3>{same[0].group}</h3>
+          <BarChart label={`${label}, ${same[0].group}`} bars={same} />
+        </div>
+      ))}
+    </>
+  );
+}
 
 /** Bars from zero, each with its figure, so they need no axis. */
-export function Bars({ label, bars }: { label: string; bars: readonly Bar[] }): JSX.Element {
-  if (bars.length === 0) return <p class="empty">Not measured.</p>;
+function BarChart({ label, bars }: Props): JSX.Element {
   const room = (texts: string[]): number =>
     12 + CHARACTER_WIDTH * Math.max(...texts.map((each) => each.length));
   const described = `${label}: ${bars.map((bar) => `${bar.name} ${bar.text}`).join("; ")}`;

@@ -79,12 +79,38 @@ function Conclusion({ result }: { result: Compared }): JSX.Element {
   );
 }
 
-export function LatestChanges(): JSX.Element | null {
+/** Against the run before this one, if the report holds it. */
+function latest(): { before: PickedRun; load(): Promise<Compared> } | undefined {
   const [before, after] = [page.previousRun, page.run.id].map((id) =>
     page.runs.find((run) => run.id === id),
+  ) as PickedRun[];
+  return before?.file && after?.file ? { before, load: () => compare(before, after) } : undefined;
+}
+
+/** On a model's own page. */
+export function ModelChanges({ modelKey }: { modelKey: string }): JSX.Element | null {
+  const { before, load } = latest() ?? {};
+  if (!before || !load) return null;
+  return (
+    <Loaded name={before.id} load={load}>
+      {({ changes }) => {
+        const own = changes.filter(({ key }) => key === modelKey);
+        const shown = columns(false).filter(({ title }) => title !== "Model");
+        return (
+          own.length > 0 && (
+            <Card title={`Since run ${before.id}`} wide>
+              <Table rows={own} columns={shown} class="tight stacked" />
+            </Card>
+          )
+        );
+      }}
+    </Loaded>
   );
-  if (!before?.file || !after?.file) return null;
-  const load = () => compare(before as PickedRun, after as PickedRun);
+}
+
+export function LatestChanges(): JSX.Element | null {
+  const { before, load } = latest() ?? {};
+  if (!before || !load) return null;
   return (
     <Card title={`Since run ${before.id}`} wide>
       {page.rows.length <= MAX_MODELS_UNASKED && (

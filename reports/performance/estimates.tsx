@@ -3,7 +3,8 @@ import type { JSX } from "preact";
 import { formatCount, formatMs, formatShare, formatUnits } from "../../src/lib/text.js";
 import type { CompilerEstimates, TpuCompile } from "../../src/protocol/performance.js";
 import { Chart, decades, INK } from "../shared/chart.js";
-import { Card } from "../shared/parts.js";
+import { MEMORY } from "../shared/guide.js";
+import { Card, Definitions } from "../shared/parts.js";
 import { type Column, Table } from "../shared/table.js";
 
 type Props = { targets: readonly TpuCompile[] };
@@ -57,8 +58,12 @@ export function Memory({ targets }: Props): JSX.Element {
     bytes("Padding", "paddingBytes"),
   ];
   return (
-    <Card title="Memory against each chip's capacity" hint={holdsFor(targets)}>
-      <Table rows={targets} columns={columns} class="tight" />
+    <Card
+      title="Memory against each chip's capacity"
+      hint={`HBM is the chip's own memory. ${holdsFor(targets)}`}
+    >
+      <Table rows={targets} columns={columns} class="tight stacked" />
+      <Definitions entries={Object.entries(MEMORY)} />
     </Card>
   );
 }
@@ -152,7 +157,7 @@ export function CompilerDetail({ targets }: Props): JSX.Element | null {
   ];
   return (
     <Card title="What the TPU compiler made" hint={holdsFor(rows)} wide>
-      <Table rows={rows} columns={columns} class="tight" />
+      <Table rows={rows} columns={columns} class="tight stacked" />
     </Card>
   );
 }

@@ -1,7 +1,7 @@
 import { dot, line, ruleX, ruleY } from "@observablehq/plot";
 import type { JSX } from "preact";
 import { timingObstacle } from "../../src/compare/conditions.js";
-import { cellLabel } from "../../src/compare/describe.js";
+import { timingLabel } from "../../src/compare/describe-performance.js";
 import type { CellTimings, RunTimings } from "../../src/compare/timings.js";
 import { formatMs } from "../../src/lib/text.js";
 import type { PerformanceModel } from "../../src/publish/formats.js";
@@ -15,7 +15,7 @@ import { conditionsOf } from "./timings.js";
 
 type Point = CellTimings & { runId: string };
 
-/** Oldest first, from runs under like conditions. A reused timing would be a second copy. */
+/** Oldest first, from runs under like conditions. */
 async function loadHistory(key: string): Promise<Point[]> {
   const runs = await Promise.all(
     historyRuns(page.runs, page.run).map((run) => loadData<RunTimings>(run.file)),
@@ -26,8 +26,7 @@ async function loadHistory(key: string): Promise<Point[]> {
   const [own, ...earlier] = found;
   if (!own) return [];
   const alike = earlier.filter(
-    ({ run, model }) =>
-      !model.reused && model.input === own.model.input && !timingObstacle(run, own.run),
+    ({ run, model }) => model.input === own.model.input && !timingObstacle(run, own.run),
   );
   return [own, ...alike]
     .reverse()
@@ -93,7 +92,7 @@ export function History({
         label="Cell"
         name="cell"
         value={chosen}
-        options={ids.map((id) => [id, cellLabel(id)] as const)}
+        options={ids.map((id) => [id, timingLabel(id)] as const)}
         required
       />
       <Loaded name={model.key} load={() => loadHistory(model.key)}>

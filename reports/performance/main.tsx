@@ -16,4 +16,4 @@ function View({ params }: { params: Params }): JSX.Element {
   return params.view === "guide" ? <Guide /> : <Overview params={params} />;
 }
 
-mount({ kind: "performance", run: page.run, notes: page.notes, files: FILES, views: VIEWS, View });
+mount({ kind: "performance", ...page, files: FILES, views: VIEWS, View });

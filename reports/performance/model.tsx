@@ -4,6 +4,7 @@ import { Loaded, loadModel } from "../shared/data.js";
 import { Card, FileLinks, Labels } from "../shared/parts.js";
 import { RunLine } from "../shared/shell.js";
 import { hrefTo, hrefWith, type Params } from "../shared/url.js";
+import { ModelChanges } from "./changes.js";
 import { CompilerDetail, Memory, Roofline } from "./estimates.js";
 import { History } from "./history.js";
 import { CpuWarning } from "./overview.js";
@@ -14,6 +15,7 @@ function Details({ model, params }: { model: PerformanceModel; params: Params })
   const timed = model.cells.length > 0;
   return (
     <div class="cards">
+      <ModelChanges modelKey={model.key} />
       {timed ? (
         <>
           <ThreeCosts model={model} />

@@ -1,6 +1,7 @@
 import type { JSX } from "preact";
 import { useMemo } from "preact/hooks";
-import { cellLabel } from "../../src/compare/describe.js";
+import { timingLabel, workloadLabel } from "../../src/compare/describe-performance.js";
+import { groupBy } from "../../src/lib/group.js";
 import { formatCount, formatMs, formatUnits, plural } from "../../src/lib/text.js";
 import type { PerformanceTotals } from "../../src/publish/formats.js";
 import { CPU_TIMINGS } from "../../src/publish/notes.js";
@@ -22,12 +23,16 @@ export function CpuWarning(): JSX.Element | null {
 }
 
 function ratioBars(base: string, means: PerformanceTotals["costOverMedium"]): Bar[] {
-  const bars = means.map(({ mode, precision, cells, geometricMean }) => ({
+  const bars = means.map(({ workload = "", mode, precision, cells, geometricMean }) => ({
+    group: workloadLabel(workload),
     name: `${mode} ${precision}`,
     value: geometricMean,
     text: `${times(geometricMean)} (${plural(cells, "cell")})`,
   }));
-  return bars.length > 0 ? [{ name: base, value: 1, text: times(1), quiet: true }, ...bars] : [];
+  return groupBy(bars, ({ group }) => group).flatMap((same) => [
+    { group: same[0].group, name: base, value: 1, text: times(1), quiet: true },
+    ...same,
+  ]);
 }
 
 function NotMeasured(): JSX.Element | null {
@@ -36,7 +41,7 @@ function NotMeasured(): JSX.Element | null {
   const counts = Object.entries({
     ...notMeasured,
     error: notMeasured.error - noResult,
-    "no result": noResult,
+    [page.state === "running" ? "waiting" : "no result"]: noResult,
   });
   const parts = counts
     .filter(([, count]) => count > 0)
@@ -88,13 +93,15 @@ const TARGETS = [...new Set(page.rows.flatMap((row) => row.hbm.map(([target]) =>
 const DEFAULT_CELL =
   page.cells.find((id) => id === "forward/default/compile/medium") ?? page.cells[0];
 
-function Name({ row }: { row: PerformanceRow }): JSX.Element {
+function Name({ row, workload }: { row: PerformanceRow; workload: string }): JSX.Element {
   return (
     <>
       <a href={hrefWith({ model: row.key })}>{row.id}</a>{" "}
       <span class="muted">{row.architecture}</span>
       <Labels labels={row.labels} />
-      <small>{row.input}</small>
+      <small>
+        {row.shapes[workload] && `${workloadLabel(workload)} · ${row.shapes[workload]}`}
+      </small>
     </>
   );
 }
@@ -104,13 +111,13 @@ function columns(cell: number): Column<PerformanceRow>[] {
     const sortBy = (row: PerformanceRow): number | undefined =>
       row.cells[cell]?.[part] ?? undefined;
     const show = (row: PerformanceRow): JSX.Element | string => {
-      const [ms, spreadMs] = [sortBy(row), row.cells[cell]?.[2] ?? 0];
+      const [ms, plusMinusMs] = [sortBy(row), row.cells[cell]?.[2] ?? 0];
       return ms === undefined ? (
         "–"
       ) : (
         <>
           {formatMs(ms)}
-          {part === 1 && <small>± {formatMs(spreadMs / 2)}</small>}
+          {part === 1 && <small>± {formatMs(plusMinusMs)}</small>}
         </>
       );
     };
@@ -141,7 +148,7 @@ function columns(cell: number): Column<PerformanceRow>[] {
     {
       title: "Model",
       class: "name",
-      cell: (row) => <Name row={row} />,
+      cell: (row) => <Name row={row} workload={page.cells[cell]?.split("/")[0] ?? ""} />,
       sortBy: (row) => row.id.toLowerCase(),
     },
     timing("First execution", 0),
@@ -160,14 +167,17 @@ function Models({ params }: { params: Params }): JSX.Element {
     );
   }, [params.q]);
   return (
-    <Card title="Models" hint={`Timings: ${measuredOn()} HBM is the TPU compiler's estimate.`}>
+    <Card
+      title="Models"
+      hint={`Timings: ${measuredOn()} HBM is the TPU compiler's estimate of the peak in the chip's own memory.`}
+    >
       <div class="filters">
         <Search params={params} hint="Search models" />
         <Choice
           label="Cell"
           name="cell"
           value={cell}
-          options={page.cells.map((id) => [id, cellLabel(id)] as const)}
+          options={page.cells.map((id) => [id, timingLabel(id)] as const)}
           required
         />
       </div>

@@ -1,6 +1,7 @@
 import { dot, line, ruleY, text } from "@observablehq/plot";
 import type { JSX } from "preact";
-import { cellLabel } from "../../src/compare/describe.js";
+import { timingLabel, workloadLabel } from "../../src/compare/describe-performance.js";
+import { groupBy } from "../../src/lib/group.js";
 import {
   formatCount,
   formatError,
@@ -16,23 +17,36 @@ import { Chart, decades, INK, onLogAxis } from "../shared/chart.js";
 import { Card } from "../shared/parts.js";
 import { type Column, Table } from "../shared/table.js";
 import { type Bar, Bars, times } from "./bars.js";
-import { measuredOn } from "./page.js";
+import { measuredOn, page } from "./page.js";
 
 type Props = { model: PerformanceModel };
 
 export function conditionsOf(model: PerformanceModel): string {
-  return measuredOn(`${model.shape} ${model.dtype}`);
+  const inputs = groupBy(model.cells, ({ workload }) => workload).map(
+    ([{ workload, shape = model.shape }]) => `${workloadLabel(workload)} on ${shape}`,
+  );
+  return measuredOn(inputs.join("; "));
 }
 
 export function ThreeCosts({ model }: Props): JSX.Element {
   const bars = (msOf: (cell: PerformanceCell) => number | undefined): Bar[] =>
     model.cells.flatMap((cell) => {
       const value = msOf(cell);
-      return value === undefined ? [] : { name: nameOf(cell), value, text: formatMs(value) };
+      const [group, name] = [workloadLabel(cell.workload), `${cell.mode} ${cell.precision}`];
+      return value === undefined ? [] : { group, name, value, text: formatMs(value) };
     });
   const { cpuBaselineMs } = model;
+  const group = workloadLabel(model.cells[0]?.workload ?? "");
   const cpu = cpuBaselineMs
-    ? [{ name: "PyTorch CPU", value: cpuBaselineMs, text: formatMs(cpuBaselineMs), quiet: true }]
+    ? [
+        {
+          group,
+          name: "PyTorch CPU",
+          value: cpuBaselineMs,
+          text: formatMs(cpuBaselineMs),
+          quiet: true,
+        },
+      ]
     : [];
   const charts = {
     "First execution": bars((cell) => cell.first.totalMs),
@@ -74,6 +88,7 @@ function payback({ paybackSteps }: PerformanceCell): string {
 
 const NAME: Column<PerformanceCell> = {
   title: "Cell",
+  class: "name",
   cell: (cell) => (
     <>
       {nameOf(cell)}
@@ -95,9 +110,10 @@ export function Ladder({ model }: Props): JSX.Element {
     <Card
       title="Mode ladder"
       hint={`A mode pays off once its faster steps have made up for its slower start. ${conditionsOf(model)}`}
+      wide
     >
       {rungs.length > 1 ? (
-        <Table rows={rungs} columns={columns} class="tight" />
+        <Table rows={rungs} columns={columns} class="tight stacked" />
       ) : (
         <p class="empty">It needs strict and another mode, timed at one precision.</p>
       )}
@@ -106,57 +122,60 @@ export function Ladder({ model }: Props): JSX.Element {
 }
 
 export function PrecisionCost({ model }: Props): JSX.Element {
-  const seriesOf = (cell: PerformanceCell): string => cellLabel(lineOf(cell));
-  const varied = new Set(model.cells.filter((cell) => cell.costOverMedium).map(seriesOf));
-  const points = model.cells
-    .filter(
-      (cell) =>
-        varied.has(seriesOf(cell)) && cell.steady.recompilations === 0 && cell.error !== undefined,
-    )
+  const series = groupBy(model.cells, lineOf).filter((cells) =>
+    cells.some((cell) => cell.costOverMedium),
+  );
+  return (
+    <Card title="Cost of precision against its error" hint={conditionsOf(model)}>
+      {series.length === 0 && (
+        <p class="empty">It needs medium and another precision, timed in one mode.</p>
+      )}
+      {series.map((cells) => (
+        <div key={lineOf(cells[0])}>
+          <h3>{timingLabel(lineOf(cells[0]))}</h3>
+          <CostChart cells={cells} />
+        </div>
+      ))}
+    </Card>
+  );
+}
+
+function CostChart({ cells }: { cells: PerformanceCell[] }): JSX.Element {
+  const points = cells
+    .filter((cell) => cell.steady.recompilations === 0 && cell.error !== undefined)
     .map((cell) => ({
-      series: seriesOf(cell),
       error: onLogAxis(cell.error ?? 0),
       ms: cell.steady.medianMs,
-      name: `${varied.size > 1 ? nameOf(cell) : cell.precision} ${times(cell.costOverMedium ?? 1)}`,
+      name: `${cell.precision} ${times(cell.costOverMedium ?? 1)}`,
     }));
+  if (points.length === 0) return <p class="empty">It recompiled while being timed.</p>;
   const at = { x: "error", y: "ms" };
   return (
-    <Card
-      title="Cost of precision against its error"
-      hint={`${[...varied].join(", ")} · ${conditionsOf(model)}`}
-    >
-      {points.length === 0 ? (
-        <p class="empty">It needs medium and another precision, timed in one mode.</p>
-      ) : (
-        <Chart
-          label={points
-            .map((point) => `${point.name}, error ${formatError(point.error)}`)
-            .join("; ")}
-          data={model}
-          options={(width) => ({
-            height: 230,
-            marginTop: 36,
-            marginRight: 90,
-            marginBottom: 40,
-            x: {
-              ...decades(
-                points.map((point) => point.error),
-                width / 70,
-              ),
-              label: "relative error",
-              insetLeft: 30,
-            },
-            y: { label: "steady step, ms", grid: true, nice: true, ticks: 4, insetTop: 10 },
-            marks: [
-              ruleY([0]),
-              line(points, { ...at, z: "series", stroke: INK.accent }),
-              dot(points, { ...at, fill: INK.accent, r: 4.5 }),
-              text(points, { ...at, text: "name", dx: 4, dy: -12, textAnchor: "start" }),
-            ],
-          })}
-        />
-      )}
-    </Card>
+    <Chart
+      label={points.map((point) => `${point.name}, error ${formatError(point.error)}`).join("; ")}
+      data={cells[0]}
+      options={(width) => ({
+        height: 230,
+        marginTop: 36,
+        marginRight: 90,
+        marginBottom: 40,
+        x: {
+          ...decades(
+            points.map((point) => point.error),
+            width / 70,
+          ),
+          label: "relative error",
+          insetLeft: 30,
+        },
+        y: { label: "steady step, ms", grid: true, nice: true, ticks: 4, insetTop: 10 },
+        marks: [
+          ruleY([0]),
+          line(points, { ...at, stroke: INK.accent }),
+          dot(points, { ...at, fill: INK.accent, r: 4.5 }),
+          text(points, { ...at, text: "name", dx: 4, dy: -12, textAnchor: "start" }),
+        ],
+      })}
+    />
   );
 }
 
@@ -192,9 +211,15 @@ export function AllTimings({ model }: Props): JSX.Element {
       peakMemoryBytes ? formatUnits(peakMemoryBytes, "B") : "–",
     ),
   ];
+  const memory =
+    page.run.backend === "cpu"
+      ? "Peak memory is that of the whole runner process on this machine, with PyTorch and the compiler; it says nothing of a chip's."
+      : "Peak memory is the most of the chip's own memory that was in use.";
   return (
-    <Card title="All timings" hint={conditionsOf(model)} wide>
-      {model.cells.length > 0 && <Table rows={model.cells} columns={columns} class="tight" />}
+    <Card title="All timings" hint={`${conditionsOf(model)} ${memory}`} wide>
+      {model.cells.length > 0 && (
+        <Table rows={model.cells} columns={columns} class="tight stacked" />
+      )}
       {model.untimed?.map((cell) => (
         <p key={nameOf(cell)} class="message">
           {nameOf(cell)} passed, but its timing broke off: {cell.message}

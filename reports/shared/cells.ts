@@ -1,4 +1,4 @@
-import { cellLabel } from "../../src/compare/describe.js";
+import { timingLabel } from "../../src/compare/describe-performance.js";
 import type { CellKey } from "../../src/protocol/vocabulary.js";
 
 /** A cell's id without its precision. */
@@ -12,7 +12,7 @@ export function idOf(cell: CellKey): string {
 }
 
 export function nameOf(cell: CellKey): string {
-  return cellLabel(idOf(cell));
+  return timingLabel(idOf(cell));
 }
 
 export function arrows(text: string): string {

@@ -20,6 +20,8 @@ interface ChoiceProps {
   name: string;
   value: string | undefined;
   options: readonly (string | readonly [value: string, text: string])[];
+  /** Parameters to set with it. */
+  beside?: Params;
   /** There is no "any". */
   required?: boolean;
 }
@@ -29,6 +31,7 @@ export function Choice({
   name,
   value = "",
   options,
+  beside,
   required,
 }: ChoiceProps): JSX.Element | null {
   const pairs = options.map((option) => (typeof option === "string" ? [option, option] : option));
@@ -41,7 +44,7 @@ export function Choice({
       <select
         id={`choose-${name}`}
         value={value}
-        onChange={(event) => setParams({ [name]: event.currentTarget.value })}
+        onChange={(event) => setParams({ ...beside, [name]: event.currentTarget.value })}
       >
         {!required && <option value="">any</option>}
         {pairs.map(([each, text]) => (

@@ -22,6 +22,12 @@ export const MEASURES = {
     "Rows that hang on one near tie, such as the choice of an expert: the distance to the nearest candidate.",
 };
 
+export const MEMORY = {
+  Arguments: "The weights and inputs, as the chip lays them out.",
+  Temporary: "What the program holds between its operations, at the peak.",
+  Padding: "The part of the peak that only fills arrays out to whole tiles.",
+};
+
 const SECTIONS = {
   "How a result is judged": {
     cell: "One model in one mode at one precision, for one workload. Each has one result.",
@@ -60,6 +66,7 @@ const SECTIONS = {
     "shape change": "The first step with inputs of another shape.",
     "pays off": "The number of steps from which a mode has cost less in all than strict.",
     HBM: "The TPU's own memory. The figure is the TPU compiler's estimate of the peak.",
+    ...MEMORY,
     roofline: "The least time that a chip could take, given its peak arithmetic and memory speed.",
     inconclusive: "A large change that the cell's noise, or the machine's load, could explain.",
   },

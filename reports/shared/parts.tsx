@@ -103,7 +103,7 @@ export function FileLinks({ files }: { files: readonly PublishedArtifact[] }): J
       {files.map(({ name, path, bytes }) => (
         <li key={name}>
           {path ? (
-            <a href={path} download>
+            <a href={path} download={name.split("/").at(-1)}>
               {name}
             </a>
           ) : (

@@ -27,8 +27,13 @@ export function RunPicker({ runs, extra, defaults, params, children }: PickerPro
   if (extra && !choices.some(({ id }) => id === extra.id))
     choices.push({ ...extra, text: `${extra.id} · baseline` });
 
-  const afterId = params.after ?? defaults.after;
-  const beforeId = params.before ?? defaults.before ?? choices.find(({ id }) => id !== afterId)?.id;
+  const one = params.after ?? defaults.after;
+  const other = params.before ?? defaults.before ?? choices.find(({ id }) => id !== one)?.id;
+  // The choices run from new to old, and a comparison always runs from old to new.
+  const age = (id?: string): number => choices.findIndex((run) => run.id === id);
+  const isBackwards = age(other) >= 0 && age(other) < age(one);
+  const [beforeId, afterId] = isBackwards ? [one, other] : [other, one];
+  const both = { before: beforeId, after: afterId };
   const [before, after] = [beforeId, afterId].map((id) => choices.find((run) => run.id === id));
   const options = choices.map(({ id, text }) => [id, text] as const);
   return (
@@ -39,8 +44,22 @@ export function RunPicker({ runs, extra, defaults, params, children }: PickerPro
       ) : (
         <>
           <div class="filters">
-            <Choice label="Before" name="before" value={beforeId} options={options} required />
-            <Choice label="After" name="after" value={afterId} options={options} required />
+            <Choice
+              label="Before"
+              name="before"
+              value={beforeId}
+              options={options}
+              beside={both}
+              required
+            />
+            <Choice
+              label="After"
+              name="after"
+              value={afterId}
+              options={options}
+              beside={both}
+              required
+            />
           </div>
           {before && after ? (
             children(before, after)

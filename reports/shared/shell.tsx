@@ -2,6 +2,7 @@ import { type JSX, render } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { conditionLines, describeInputs, describeMachine } from "../../src/compare/conditions.js";
 import type { Run } from "../../src/protocol/results.js";
+import type { Standing } from "../../src/publish/page-data.js";
 import { Definitions, formatDate } from "./parts.js";
 import { hrefTo, type Params, useParams } from "./url.js";
 
@@ -52,7 +53,23 @@ function Footer({ run, notes, files }: Pick<ShellProps, "run" | "notes" | "files
   );
 }
 
-interface ShellProps {
+function Unfinished({ run, state }: Pick<ShellProps, "run" | "state">): JSX.Element | null {
+  if (state === "complete") return null;
+  if (state === "running")
+    return (
+      <p class="banner">
+        <strong>Still running.</strong> Reload the page for newer results.
+      </p>
+    );
+  return (
+    <p class="banner">
+      <strong>{state === "partial" ? "Partial run." : "Interrupted."}</strong> To finish it:{" "}
+      <code>tpucheck run --resume {run.id}</code>
+    </p>
+  );
+}
+
+interface ShellProps extends Standing {
   kind: "coverage" | "performance";
   run: RunInfo;
   notes: readonly string[];
@@ -87,6 +104,7 @@ function Shell(props: ShellProps): JSX.Element {
       <header>
         <strong>tpucheck</strong>
         <nav class="reports" aria-label="Reports">
+          {props.served && <a href="../../../">All runs</a>}
           {reportLink("coverage", "Coverage")}
           {run.settings.performance && reportLink("performance", "Performance")}
         </nav>
@@ -103,6 +121,7 @@ function Shell(props: ShellProps): JSX.Element {
         </nav>
       </header>
       <main ref={main} tabIndex={-1}>
+        <Unfinished {...props} />
         <View params={params} />
       </main>
       <Footer {...props} />

@@ -93,7 +93,9 @@ export function List<Row>({ params, empty, ...table }: ListProps<Row>): JSX.Elem
   const page = Math.min(pages, Math.max(1, Math.floor(Number(params.page)) || 1));
   const start = (page - 1) * PAGE_SIZE;
   const shown = rows.slice(start, start + PAGE_SIZE);
-  const turn = (step: number) => () => setParams({ page: String(page + step) });
+  // A button that was really disabled would drop the keyboard's focus at the last page.
+  const turn = (step: number) => () =>
+    setParams({ page: String(Math.min(pages, Math.max(1, page + step))) });
 
   const heading = (column: Column<Row>): JSX.Element => {
     if (!column.sortBy) return plainHeading(column);
@@ -116,10 +118,10 @@ export function List<Row>({ params, empty, ...table }: ListProps<Row>): JSX.Elem
         </span>
         {pages > 1 && (
           <>
-            <button type="button" disabled={page === 1} onClick={turn(-1)}>
+            <button type="button" aria-disabled={page === 1} onClick={turn(-1)}>
               Previous
             </button>
-            <button type="button" disabled={page === pages} onClick={turn(1)}>
+            <button type="button" aria-disabled={page === pages} onClick={turn(1)}>
               Next
             </button>
           </>

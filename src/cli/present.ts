@@ -24,9 +24,11 @@ export async function printOutcome(outcome: SweepOutcome, context: CliContext): 
   if (run.state !== "complete") {
     context.log(`The run is partial. To finish it: tpucheck run --resume ${run.id}`);
   }
-  const summaries = await reading(dataDir, (store) => store.summaries(run.id));
-  const lost = summaries.filter(({ reason }) => reason === "lost").length;
-  if (lost > 0) context.log(`The run lost ${plural(lost, "model")}.`);
+  const lost = await reading(dataDir, (store) => store.countLost(run.id));
+  if (lost > 0)
+    context.log(
+      `The run lost ${plural(lost, "model")}. To try again: tpucheck run --resume ${run.id}`,
+    );
   if (lost > 0 || run.state !== "complete") context.setExitCode(EXIT.unjudged);
 }
 

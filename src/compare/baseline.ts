@@ -29,7 +29,7 @@ export function timingsOfRun(store: Store, runId: string): RunTimings {
     const timed = timedModel(result);
     if (timed) models.push(timingsOfModel(timed));
   }
-  return { run: headerOf(run), models };
+  return { run: headerOf(run), models, waiting: store.pending(run.id).map(({ key }) => key) };
 }
 
 /** The coverage.json that `reference` names, itself or as a report's folder. Else it is a run. */

@@ -1,3 +1,4 @@
+import { shortened } from "../lib/text.js";
 import type { CellSnapshot, ModelSnapshot, RunHeader, RunSnapshot } from "./snapshot.js";
 
 /** What many cells of a run have in common. */
@@ -11,10 +12,6 @@ export interface CompactSnapshot {
   models: (Omit<ModelSnapshot, "cells"> & { cells: CompactCell[] })[];
 }
 
-function rounded(value: number): number {
-  return Number(value.toPrecision(4));
-}
-
 export function compact({ run, models }: RunSnapshot): CompactSnapshot {
   const kinds: CellKind[] = [];
   const positions = new Map<string, number>();
@@ -24,7 +21,9 @@ export function compact({ run, models }: RunSnapshot): CompactSnapshot {
     const kind = positions.get(name) ?? kinds.push({ id, status, reason, known, flaky }) - 1;
     positions.set(name, kind);
     if (error === undefined) return [kind];
-    return limit === undefined ? [kind, rounded(error)] : [kind, rounded(error), rounded(limit)];
+    return limit === undefined
+      ? [kind, shortened(error)]
+      : [kind, shortened(error), shortened(limit)];
   };
   const compacted = models.map((model) => ({ ...model, cells: model.cells.map(compactCell) }));
   return { run, kinds, models: compacted };

@@ -39,10 +39,12 @@ export interface CellChange {
 export interface ModelChange {
   id: string;
   key: string;
-  /** The gravest change among its cells. */
+  /** The gravest change among its cells, but `fixed` only if it now passes. */
   change: Change;
   /** The earlier run judged none of its cells, or lacks it. */
   isNew: boolean;
+  /** The later run has not reached it. */
+  noResult?: boolean;
   message?: string;
   differences: Difference[];
   /** Only the cells that changed, still fail or drifted. */
@@ -56,6 +58,8 @@ export interface Comparison {
   obstacle?: string;
   differences: Difference[];
   cellCounts: Record<Change, number>;
+  /** Of the models in `models`. */
+  modelCounts: Record<Change, number>;
   /** Gravest first. A model with nothing to tell is left out. */
   models: ModelChange[];
 }
@@ -114,8 +118,27 @@ function modelDifferences({ before, after }: ModelPair<ModelSnapshot>): Differen
   });
 }
 
-function gravest(cells: readonly CellChange[]): Change {
-  return CHANGES.find((change) => cells.some((cell) => cell.change === change)) ?? "unchanged";
+function changeOf(cells: readonly CellChange[], after: ModelSnapshot | undefined): Change {
+  const gravest = CHANGES.find((change) => cells.some((cell) => cell.change === change));
+  if (gravest !== "fixed" || after?.status === "pass") return gravest ?? "unchanged";
+  return after?.status === "fail" ? "still-failing" : "unjudged";
+}
+
+/** False for a model that only goes on failing as it did. */
+export function isNews(model: ModelChange): boolean {
+  return model.change !== "still-failing" || model.cells.some(({ change }) => change === "fixed");
+}
+
+function tally(
+  changes: Iterable<{ change: Change }>,
+  counts = noChanges(),
+): Record<Change, number> {
+  for (const { change } of changes) counts[change] += 1;
+  return counts;
+}
+
+function noChanges(): Record<Change, number> {
+  return Object.fromEntries(CHANGES.map((change) => [change, 0])) as Record<Change, number>;
 }
 
 export function hasNewFailure(model: ModelChange): boolean {
@@ -130,12 +153,12 @@ function rank(model: ModelChange): number {
 
 export function compareRuns(before: RunSnapshot, after: RunSnapshot): Comparison {
   const obstacle = verdictObstacle(before.run, after.run);
-  const cellCounts = Object.fromEntries(CHANGES.map((change) => [change, 0]));
+  const cellCounts = noChanges();
   const models: ModelChange[] = [];
 
   for (const pair of pairModels(before.models, after.models)) {
     const all = compareCells(pair, obstacle === undefined);
-    for (const { change } of all) cellCounts[change] = (cellCounts[change] ?? 0) + 1;
+    tally(all, cellCounts);
     const cells = all.filter((cell) => cell.change !== "unchanged" || cell.drift);
     const differences = modelDifferences(pair);
     const model = pair.after ?? pair.before;
@@ -143,8 +166,9 @@ export function compareRuns(before: RunSnapshot, after: RunSnapshot): Comparison
     models.push({
       id: model.id,
       key: model.key,
-      change: gravest(cells),
+      change: changeOf(cells, pair.after),
       isNew: !pair.before?.cells.some(hasVerdict),
+      noResult: pair.after?.noResult,
       message: pair.after?.message,
       differences,
       cells,
@@ -156,7 +180,8 @@ export function compareRuns(before: RunSnapshot, after: RunSnapshot): Comparison
     after: after.run,
     obstacle,
     differences: conditionDifferences(before.run, after.run),
-    cellCounts: cellCounts as Record<Change, number>,
+    cellCounts,
+    modelCounts: tally(models),
     models: models.sort((a, b) => rank(a) - rank(b)),
   };
 }

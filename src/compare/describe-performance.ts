@@ -1,11 +1,24 @@
 import { firstLines, formatCount, formatMs, formatUnits, oneLine } from "../lib/text.js";
-import { cellLabel } from "./describe.js";
+import { DEFAULT_VARIANT, dtypeOf } from "../protocol/workloads.js";
 import {
   type Metric,
   PERFORMANCE_VERDICTS,
   type PerformanceChange,
   type PerformanceComparison,
 } from "./performance.js";
+
+/** For example `train float32`. */
+export function workloadLabel(workload: string): string {
+  return workload === dtypeOf(workload)
+    ? `forward ${workload}`
+    : `${workload} ${dtypeOf(workload)}`;
+}
+
+/** Takes a cell's id. Timings differ by workload and dtype, so they always name both. */
+export function timingLabel(id: string): string {
+  const [workload = "", ...rest] = id.split("/").filter((part) => part !== DEFAULT_VARIANT);
+  return `${workloadLabel(workload)}, ${rest.join(" ")}`;
+}
 
 function formatMetric(metric: Metric, value: number | undefined): string {
   if (value === undefined) return "none";
@@ -18,7 +31,7 @@ export function describeTimingChange(change: PerformanceChange): string {
   const { subject, metric, before, after, note } = change;
   const ratio = after && before ? ` (${(after / before).toFixed(2)}x)` : "";
   const values = `${formatMetric(metric, before)} -> ${formatMetric(metric, after)}${ratio}`;
-  return `${cellLabel(subject)}, ${metric}: ${values}${note ? `; ${note}` : ""}`;
+  return `${subject.includes("/") ? timingLabel(subject) : subject}, ${metric}: ${values}${note ? `; ${note}` : ""}`;
 }
 
 export function describeTimingCounts({ counts }: PerformanceComparison): string {

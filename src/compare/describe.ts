@@ -1,5 +1,5 @@
 import { groupBy } from "../lib/group.js";
-import { firstLines, formatCount, formatError, oneLine } from "../lib/text.js";
+import { firstLines, formatCount, formatError, oneLine, plural } from "../lib/text.js";
 import { DEFAULT_VARIANT, DEFAULT_WORKLOAD } from "../protocol/workloads.js";
 import { type CellChange, CHANGES, type Comparison, type ModelChange } from "./compare.js";
 import type { Difference } from "./conditions.js";
@@ -57,15 +57,18 @@ export function describeCells(model: ModelChange): string[] {
 
 /** A model whose verdicts all held is listed for its drift, or for a new revision or graph. */
 export function changeLabel(model: ModelChange): string {
+  if (model.noResult) return "no result";
   if (model.change !== "unchanged") return model.change.replace("-", " ");
   return model.cells.length > 0 ? "drift" : "changed";
 }
 
-export function describeCounts(counts: Comparison["cellCounts"]): string {
-  const parts = CHANGES.filter((change) => counts[change] > 0).map(
-    (change) => `${formatCount(counts[change])} ${change.replace("-", " ")}`,
-  );
-  return `Cells: ${parts.join(", ") || "none"}.`;
+export function describeCounts({ modelCounts, cellCounts }: Comparison): string {
+  const listed = (counts: Comparison["cellCounts"], noun: string): string =>
+    CHANGES.filter((change) => counts[change] > 0)
+      .map((change) => `${plural(counts[change], noun)} ${change.replace("-", " ")}`)
+      .join(", ");
+  const sentences = [listed({ ...modelCounts, unchanged: 0 }, "model"), listed(cellCounts, "cell")];
+  return `${sentences.filter(Boolean).join(". ") || "No cells"}.`;
 }
 
 function describeModel(model: ModelChange): string[] {
@@ -85,6 +88,6 @@ export function describeComparison(comparison: Comparison): string[] {
     ...comparison.differences.map((each) => `  changed ${oneLine(describeDifference(each))}`),
     ...models.slice(0, MAX_MODELS).flatMap(describeModel),
     ...(rest > 0 ? [`… and ${formatCount(rest)} more models; \`diff --json\` lists all`] : []),
-    describeCounts(comparison.cellCounts),
+    describeCounts(comparison),
   ];
 }

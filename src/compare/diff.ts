@@ -33,7 +33,7 @@ function performanceVerdict({ counts }: PerformanceComparison): GateResult {
     return { exitCode: 1, lines: [line] };
   }
   const compared = counts.unchanged + counts.improved + counts.inconclusive;
-  if (compared === 0 || counts.missing + counts["not-comparable"] > 0) {
+  if (compared === 0 || counts.missing + counts.waiting + counts["not-comparable"] > 0) {
     return { exitCode: 3, lines: ["Performance could not be judged: the runs lack like figures."] };
   }
   return { exitCode: 0, lines: ["Performance passed: no figure regressed."] };

@@ -16,6 +16,7 @@ export const PERFORMANCE_VERDICTS = [
   "regressed",
   "inconclusive",
   "missing",
+  "waiting",
   "not-comparable",
   "improved",
   "unchanged",
@@ -113,15 +114,16 @@ function compareTargets(before: ModelTimings, after: ModelTimings | undefined): 
   });
 }
 
-/** Each model's fresh measurements in other runs under like conditions. */
+function awaited(finding: Finding): Finding {
+  return { ...finding, verdict: "waiting", note: "the run has not reached this model" };
+}
+
+/** Each model's measurements in other runs under like conditions. */
 function pastByKey(before: RunTimings, runs: readonly RunTimings[]): Map<string, ModelTimings[]> {
   const past = new Map<string, ModelTimings[]>();
   for (const { run, models } of runs) {
     if (timingObstacle(before.run, run)) continue;
-    for (const model of models) {
-      // A reused timing is a copy, and would make the cell look free of noise.
-      if (!model.reused) past.set(model.key, [...(past.get(model.key) ?? []), model]);
-    }
+    for (const model of models) past.set(model.key, [...(past.get(model.key) ?? []), model]);
   }
   return past;
 }
@@ -134,6 +136,7 @@ export function comparePerformance(
 ): PerformanceComparison {
   const obstacle = timingObstacle(before.run, after.run);
   const past = pastByKey(before, history);
+  const waiting = new Set(after.waiting);
   const counts = Object.fromEntries(PERFORMANCE_VERDICTS.map((verdict) => [verdict, 0]));
   const changes: PerformanceChange[] = [];
 
@@ -143,7 +146,8 @@ export function comparePerformance(
       (model) => model.input === was.input && model.revision === was.revision,
     );
     const { id, key } = is ?? was;
-    for (const finding of [...compareCells(was, is, alike, obstacle), ...compareTargets(was, is)]) {
+    const found = [...compareCells(was, is, alike, obstacle), ...compareTargets(was, is)];
+    for (const finding of waiting.has(key) ? found.map(awaited) : found) {
       counts[finding.verdict] = (counts[finding.verdict] ?? 0) + 1;
       const told = obstacle !== undefined && finding.verdict === "not-comparable";
       if (finding.verdict !== "unchanged" && !told) changes.push({ id, key, ...finding });

@@ -20,7 +20,7 @@ export interface TargetEstimates {
   flops?: number;
 }
 
-export interface ModelTimings extends Pick<Result, "id" | "key" | "revision" | "reused"> {
+export interface ModelTimings extends Pick<Result, "id" | "key" | "revision"> {
   /** Shape and dtype. */
   input: string;
   cpuBaselineMs?: number;
@@ -32,4 +32,6 @@ export interface ModelTimings extends Pick<Result, "id" | "key" | "revision" | "
 export interface RunTimings {
   run: RunHeader;
   models: ModelTimings[];
+  /** The keys of the planned models that have no result yet. */
+  waiting?: string[];
 }

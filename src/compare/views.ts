@@ -6,6 +6,8 @@ import { InputSettings } from "../protocol/job.js";
 import { ModelPerformance, TpuCompile } from "../protocol/performance.js";
 import type { Result, Run } from "../protocol/results.js";
 import { Backend, CellKey, cellId, Reason, Status } from "../protocol/vocabulary.js";
+import { dtypeOf } from "../protocol/workloads.js";
+import { stateOf } from "../store/run-lock.js";
 import type { Store } from "../store/store.js";
 import type { ModelSnapshot, RunHeader } from "./snapshot.js";
 import type { ModelTimings } from "./timings.js";
@@ -64,7 +66,7 @@ export function* plannedResults(
   check: CheckName = "model",
 ): Iterable<PlannedResult> {
   const message =
-    run.state === "running"
+    stateOf(store.dataDir, run) === "running"
       ? `No result yet: the run had not reached this ${check}.`
       : `No result: the run stopped before this ${check} ended.`;
   const results = store.results(run.id, check)[Symbol.iterator]();
@@ -120,7 +122,9 @@ export function snapshotOfModel(model: z.infer<typeof ComparedModel>): ModelSnap
 /** The timings of the cells that passed, and the compiler's estimates. Nothing if it has neither. */
 export function timedModel(result: Result): TimedModel | undefined {
   const passed = new Set(result.cells.filter((cell) => cell.status === "pass").map(cellId));
-  const cells = result.performance?.cells.filter((cell) => passed.has(cellId(cell))) ?? [];
+  const cells = (result.performance?.cells ?? [])
+    .filter((cell) => passed.has(cellId(cell)))
+    .map((cell) => ({ ...cell, dtype: cell.dtype ?? dtypeOf(cell.workload) }));
   const tpuCompile = result.tpuCompile.filter(
     (target) => target.estimates || target.hbmBytes !== undefined,
   );
@@ -132,12 +136,11 @@ export function timedModel(result: Result): TimedModel | undefined {
 }
 
 export function timingsOfModel(model: TimedModel): ModelTimings {
-  const { id, key, revision, reused, shape, dtype, cpuBaselineMs } = model;
+  const { id, key, revision, shape, dtype, cpuBaselineMs } = model;
   return {
     id,
     key,
     revision,
-    reused,
     input: `${shape} ${dtype}`,
     cpuBaselineMs,
     cells: model.cells.map((cell) => ({

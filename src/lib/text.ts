@@ -14,6 +14,11 @@ export function oneLine(text: string, maxLength?: number): string {
   return printable(text.replace(/\s+/g, " ").trim(), maxLength);
 }
 
+/** A URL may hold a password, or a token in its query. */
+export function withoutCredentials(text: string): string {
+  return text.replace(/\/\/[^/@\s]*@/g, "//").replace(/(?<=:\/\/\S*)\?\S*/g, "");
+}
+
 export function plainPath(path: string): string {
   return path.replace(/^(\.\/)+/, "").replace(/\/+$/, "");
 }
@@ -47,13 +52,21 @@ export function threeDigits(value: number): string {
   return COUNT.format(Number(value.toPrecision(3)));
 }
 
+/** Fewer digits to store, unless rounding them again for display could then go the other way. */
+export function shortened(value: number): number {
+  const short = value.toExponential(3);
+  return /50*e/.test(short) ? value : Number(short);
+}
+
 export function formatMs(ms: number): string {
-  return ms >= 1000 ? `${threeDigits(ms / 1000)} s` : `${threeDigits(ms)} ms`;
+  return Number(ms.toPrecision(3)) >= 1000
+    ? `${threeDigits(ms / 1000)} s`
+    : `${threeDigits(ms)} ms`;
 }
 
 export function formatUnits(value: number, unit: string): string {
   const prefixes = ["", "k", "M", "G", "T", "P"];
-  const power = Math.min(5, Math.floor(Math.log10(Math.max(1, value)) / 3));
+  const power = Math.min(5, Math.floor(Math.log10(Math.max(1, Number(value.toPrecision(3)))) / 3));
   return `${threeDigits(value / 1000 ** power)} ${prefixes[power]}${unit}`.trim();
 }
 

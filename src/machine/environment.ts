@@ -2,6 +2,7 @@ import { totalmem } from "node:os";
 import { join } from "node:path";
 import { cacheHome, PACKAGE_ROOT } from "../toolchain/paths.js";
 import type { Toolchain } from "../toolchain/toolchain.js";
+import { withoutLibtpu } from "../toolchain/tpu-library.js";
 
 /** A model is someone else's code, and its prints end up in reports. */
 const SECRET = /TOKEN|SECRET|PASSWORD|CREDENTIAL|(API|ACCESS|PRIVATE)_?KEY|REDIS/i;
@@ -77,6 +78,7 @@ export function runnerEnvironment(toolchain: Toolchain, folders: RunnerFolders):
     TORCHINDUCTOR_CACHE_DIR: join(folders.scratch, "inductor"),
     TPUCHECK_BRIDGE: toolchain.bridgeLibrary,
     TPUCHECK_LIBTPU: toolchain.libtpu,
+    TPUCHECK_WITHOUT_LIBTPU: withoutLibtpu("this machine's TPU cannot be used"),
     TPUCHECK_CPU_PLUGIN: toolchain.cpuPlugin,
     TPUCHECK_PROGRAMS: folders.programs,
     TPUCHECK_SCRATCH: folders.scratch,

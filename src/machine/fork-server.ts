@@ -1,6 +1,5 @@
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
-import { mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { closeSync, openSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { EnvironmentError } from "../protocol/errors.js";
@@ -8,6 +7,7 @@ import { type Fork, ForkServerEvent, RUNNER_PROTOCOL } from "../protocol/runner.
 import type { Backend } from "../protocol/vocabulary.js";
 import type { Toolchain } from "../toolchain/toolchain.js";
 import { runnerEnvironment } from "./environment.js";
+import type { Scratch } from "./scratch.js";
 import { type Activity, activityOf } from "./threads.js";
 
 const START_DEADLINE_MS = 600_000;
@@ -28,6 +28,7 @@ export interface ForkServerOptions {
   toolchain: Toolchain;
   backend: Backend | "auto";
   programs: string;
+  scratch: Scratch;
 }
 
 export interface Slot {
@@ -40,6 +41,8 @@ export interface Slot {
   activity(): Promise<Activity>;
 }
 
+type Ready = Extract<ForkServerEvent, { type: "ready" }>;
+
 interface Child {
   pid?: number;
   onExit(exit: Exit): void;
@@ -47,10 +50,11 @@ interface Child {
 
 /** The Python parent that has imported everything. It owns every runner, and ends with us. */
 export class ForkServer {
-  /** Removed when the server ends, however the harness does. */
-  readonly scratch = mkdtempSync(join(tmpdir(), "tpucheck-"));
+  /** Its own, and removed when it ends. */
+  readonly folder: string;
+  private readonly descriptor: number;
   readonly startedMs = Date.now();
-  readonly ready: Promise<{ backend: Backend; chips: number }>;
+  readonly ready: Promise<Ready>;
   private readonly process: ChildProcessWithoutNullStreams;
   private readonly ended: Promise<void>;
   private readonly children = new Map<number, Child>();
@@ -58,12 +62,14 @@ export class ForkServer {
   private stderr = "";
   private running = true;
 
-  constructor({ toolchain, backend, programs }: ForkServerOptions) {
+  constructor({ toolchain, backend, programs, scratch }: ForkServerOptions) {
+    this.folder = scratch.newFolder("server");
+    this.descriptor = openSync(this.folder, "r");
     // -P keeps the user's working directory from shadowing a library. Detached, so that Ctrl-C
     // reaches the harness alone, and so that the server outlives a killed process group long
     // enough to end its runners.
-    this.process = spawn(toolchain.python, ["-P", "-m", "tpucheck_runner", backend, this.scratch], {
-      env: runnerEnvironment(toolchain, { scratch: this.scratch, programs }),
+    this.process = spawn(toolchain.python, ["-P", "-m", "tpucheck_runner", backend, this.folder], {
+      env: runnerEnvironment(toolchain, { scratch: scratch.root, programs }),
       detached: true,
     });
     // A broken pipe is reported through the exit.
@@ -73,7 +79,10 @@ export class ForkServer {
       this.process.on("error", (error) => this.note(error.message));
       this.process.on("exit", () => this.abandonChildren());
       this.process.on("close", () => resolve());
-    }).then(() => rmSync(this.scratch, { recursive: true, force: true }));
+    }).then(() => {
+      rmSync(this.folder, { recursive: true, force: true });
+      closeSync(this.descriptor);
+    });
     this.ready = this.listen();
   }
 
@@ -83,9 +92,11 @@ export class ForkServer {
 
   allocate(): Slot {
     const id = this.nextId++;
-    const socket = join(this.scratch, `${id}.socket`);
+    const name = `${id}.socket`;
+    const socket = join(this.folder, name);
     return {
-      socket,
+      // A socket's path may have 107 bytes, and TMPDIR alone may have more.
+      socket: `/proc/self/fd/${this.descriptor}/${name}`,
       start: (options) =>
         new Promise((onExit) => {
           this.children.set(id, { onExit });
@@ -109,7 +120,7 @@ export class ForkServer {
     clearTimeout(deadline);
   }
 
-  private listen(): Promise<{ backend: Backend; chips: number }> {
+  private listen(): Promise<Ready> {
     return new Promise((resolve, reject) => {
       const deadline = setTimeout(() => this.process.kill("SIGKILL"), START_DEADLINE_MS);
       void this.ended.then(() => {

@@ -15,6 +15,7 @@ import { machineMemoryBytes, runtimeSettings, runtimeVariables } from "./environ
 import { RunnerFailure } from "./failure.js";
 import { ForkServer } from "./fork-server.js";
 import { type GroupOptions, RunnerGroup } from "./runner-group.js";
+import type { Scratch } from "./scratch.js";
 
 const CANARY_TIMEOUT_SECONDS = 300;
 
@@ -39,6 +40,7 @@ export class Launcher {
   constructor(
     readonly toolchain: Toolchain,
     readonly cache: ContentCache,
+    readonly scratch: Scratch,
     private readonly requested: Backend | "auto",
   ) {}
 
@@ -58,8 +60,10 @@ export class Launcher {
   }
 
   async close(): Promise<void> {
+    if (this.closed) return;
     this.closed = true;
     await this.latest?.close();
+    await this.scratch.close();
   }
 
   /** Whether this process has run anything, and so may have added to the caches. */
@@ -76,8 +80,9 @@ export class Launcher {
   }
 
   private async start(): Promise<Started> {
-    const { toolchain, requested: backend } = this;
-    const server = new ForkServer({ toolchain, backend, programs: await this.programsFolder() });
+    const { toolchain, requested: backend, scratch } = this;
+    const programs = await this.programsFolder();
+    const server = new ForkServer({ toolchain, backend, programs, scratch });
     this.latest = server;
     try {
       const proof = await this.prove(server);
@@ -94,11 +99,11 @@ export class Launcher {
   }
 
   private async prove(server: ForkServer): Promise<Proof> {
-    const { backend, chips } = await server.ready;
+    const { backend, chips, peakFlops } = await server.ready;
     const group = await RunnerGroup.start(server, { role: "device" }, new AbortController().signal);
     const options = { stage: "execute", timeoutSeconds: CANARY_TIMEOUT_SECONDS } as const;
     const reply = await group.requestAndStop("canary", {}, options);
-    const { canary, executions, deviceKind, peakFlops } = reply;
+    const { canary, executions, deviceKind } = reply;
     const fault = canaryFault(canary, executions);
     if (fault) throw new EnvironmentError(`The canary failed: ${fault}.`);
 

@@ -12,7 +12,8 @@ export async function logTail(path: string, from: number, most = TAIL_CHARACTERS
   if (!file) return "";
   try {
     const { size } = await file.stat();
-    const position = Math.max(from, size - READ_BYTES);
+    // The fork server cuts a log that has grown too long.
+    const position = Math.max(from <= size ? from : 0, size - READ_BYTES);
     const { buffer } = await file.read(Buffer.alloc(Math.max(0, size - position)), { position });
     const lines = buffer.toString().split("\n");
     const kept = lines.filter((line) => !ROUTINE.test(line));

@@ -6,6 +6,7 @@ import { ContentCache } from "./content-cache.js";
 import { machineMemoryBytes } from "./environment.js";
 import { Launcher } from "./launcher.js";
 import { MemoryBudget } from "./memory-budget.js";
+import { Scratch } from "./scratch.js";
 
 const USABLE_MEMORY_SHARE = 0.8;
 
@@ -35,8 +36,11 @@ export interface MachineOptions {
 export async function openMachine(options: MachineOptions): Promise<Machine> {
   const toolchain = await ensureToolchain(options);
   const cache = new ContentCache(resolve(options.dataDir, "cache"));
-  const launcher = new Launcher(toolchain, cache, options.backend);
-  const proof = await launcher.describe(options.reuse ?? false);
+  const launcher = new Launcher(toolchain, cache, await Scratch.open(), options.backend);
+  const proof = await launcher.describe(options.reuse ?? false).catch(async (error: unknown) => {
+    await launcher.close();
+    throw error;
+  });
   const memory = new MemoryBudget(machineMemoryBytes() * USABLE_MEMORY_SHARE);
   return { ...proof, toolchain, cache, launcher, memory };
 }

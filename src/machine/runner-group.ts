@@ -1,12 +1,12 @@
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { EnvironmentError } from "../protocol/errors.js";
-import type { Reply, Requests } from "../protocol/runner.js";
+import type { Fork, Reply, Requests } from "../protocol/runner.js";
 import type { ForkServer } from "./fork-server.js";
 import { type RequestOptions, Runner } from "./runner.js";
 
 export interface GroupOptions {
-  role: "host" | "device";
+  role: Fork["role"];
   ranks?: number;
   log?: string;
   reusePrograms?: boolean;
@@ -24,7 +24,7 @@ export class RunnerGroup {
     const { backend, chips } = await server.ready;
     if (backend === "tpu" && ranks > chips)
       throw new EnvironmentError(`${ranks} ranks need as many chips, and there are ${chips}.`);
-    const stem = join(server.scratch, randomUUID());
+    const stem = join(server.folder, randomUUID());
     const shared = { role, ranks, reusePrograms, log: log ?? `${stem}.log`, chipsFile: stem };
     const start = (_: unknown, rank: number): Promise<Runner> =>
       Runner.start(server, { ...shared, rank }, signal);

@@ -76,7 +76,8 @@ export class Runner {
     abort: AbortSignal,
   ): Promise<Runner> {
     abort.throwIfAborted();
-    const { backend } = await server.ready;
+    const offered = (await server.ready).backend;
+    const backend = options.role === "emulated" ? "cpu" : offered;
     const journal = new Journal(mkdtempSync(`${options.log}-`));
     const slot = server.allocate();
     const listener = createServer().listen(slot.socket);

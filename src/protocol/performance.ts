@@ -3,6 +3,9 @@ import { CellKey, Sha256, TpuTarget, Workload } from "./vocabulary.js";
 
 /** Timings of one cell that passed. */
 export const CellTiming = CellKey.extend({
+  /** Of its own workload. Where absent, only the first workload's shape was kept. */
+  shape: z.string().optional(),
+  dtype: z.string().optional(),
   /** From an empty compilation cache. */
   first: z.object({
     totalMs: z.number(),
@@ -32,6 +35,7 @@ export const CellTiming = CellKey.extend({
 export type CellTiming = z.infer<typeof CellTiming>;
 
 export const ModelPerformance = z.object({
+  /** These three are of the first workload that was timed. */
   shape: z.string(),
   dtype: z.string(),
   /** A step on PyTorch's own CPU backend, in float32. */

@@ -186,6 +186,11 @@ export const Run = z.object({
   /** Set on the runs of `serve`: `api`, or `schedule NAME`. */
   submittedBy: z.string().optional(),
   settings: JobSettings,
+  /** The flags beyond its settings that it takes to run it again. */
+  invocation: z
+    .object({ python: z.string(), with: z.array(z.string()), knownFailures: z.string() })
+    .partial()
+    .optional(),
   /** Absent until a worker has reported its own. */
   conditions: Conditions.optional(),
   /** A view of the probes' results, filled in when the run ends. */
@@ -194,3 +199,7 @@ export const Run = z.object({
   ),
 });
 export type Run = z.infer<typeof Run>;
+
+/** `interrupted`: stored as running, with no coordinator alive. */
+export const RunState = z.enum([...Run.shape.state.options, "interrupted"]);
+export type RunState = z.infer<typeof RunState>;

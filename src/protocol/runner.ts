@@ -11,7 +11,12 @@ export const Version = z.literal(RUNNER_PROTOCOL);
 const Message = z.object({ version: Version });
 
 export const ForkServerEvent = z.discriminatedUnion("type", [
-  Message.extend({ type: z.literal("ready"), backend: Backend, chips: z.int() }),
+  Message.extend({
+    type: z.literal("ready"),
+    backend: Backend,
+    chips: z.int(),
+    peakFlops: z.number().nullable(),
+  }),
   Message.extend({ type: z.literal("forked"), id: z.int(), pid: z.int() }),
   Message.extend({
     type: z.literal("exited"),
@@ -35,7 +40,8 @@ export const ForkServerCommand = z.discriminatedUnion("type", [
   Message.extend({
     type: z.literal("fork"),
     id: z.int(),
-    role: z.enum(["host", "device"]),
+    /** `emulated`: a device runner on the CPU plugin, on a TPU machine too. */
+    role: z.enum(["host", "device", "emulated"]),
     socket: z.string(),
     log: z.string(),
     /** An empty folder, where the bridge notes what it does for this runner. */
@@ -90,6 +96,8 @@ export const Requests = {
     batch: z.int().optional(),
     length: z.int().optional(),
     inputsFile: z.string().optional(),
+    /** What that file holds, if it is texts: each is one, or a pair. */
+    texts: z.array(z.array(z.string())).optional(),
     libraries: Libraries,
   }),
   dependencies: z.object({}),
@@ -238,7 +246,6 @@ export const Replies = {
     canary: Canary,
     executions: z.int(),
     deviceKind: z.string(),
-    peakFlops: z.number().nullable(),
   }),
   probe: Finding,
 } satisfies Record<keyof Requests, z.ZodType>;

@@ -66,6 +66,10 @@ export function casesOf(workloads: readonly Workload[]): Case[] {
   return workloads.flatMap((workload) => CASES.filter((each) => each.workload === workload));
 }
 
+export function dtypeOf(workload: string): string {
+  return CASES.find((each) => each.workload === workload)?.dtype ?? DEFAULTS.dtype;
+}
+
 export function isOfCase(cell: { workload: string; variant: string }, which: Case): boolean {
   return cell.workload === which.workload && cell.variant === which.variant;
 }

@@ -1,8 +1,9 @@
-import { oneLine } from "../lib/text.js";
+import { groupBy } from "../lib/group.js";
+import { oneLine, shortened } from "../lib/text.js";
 import { cellId } from "../protocol/vocabulary.js";
 import type { CoverageModel } from "./formats.js";
 import type { CoverageRow } from "./page-data.js";
-import { failsOnlyAsKnown } from "./totals.js";
+import { failsOnlyAsKnown, statusByTarget } from "./totals.js";
 
 function labelsOf(model: CoverageModel): string[] {
   const { cells } = model;
@@ -21,7 +22,19 @@ function closestShare({ cells }: CoverageModel): number | undefined {
   const shares = cells.flatMap(({ decidedBy }) =>
     decidedBy && decidedBy.limit > 0 ? [decidedBy.value / decidedBy.limit] : [],
   );
-  return shares.length > 0 ? Number(Math.max(...shares).toPrecision(3)) : undefined;
+  return shares.length > 0 ? shortened(Math.max(...shares)) : undefined;
+}
+
+function reasonsOf({ cells }: CoverageModel, cellIds: readonly string[]): CoverageRow["reasons"] {
+  const groups = groupBy(
+    cells.filter(({ reason }) => reason),
+    ({ reason }) => reason ?? "",
+  );
+  const positions = groups.map((group) => [
+    group[0].reason,
+    group.map((cell) => cellIds.indexOf(cellId(cell))),
+  ]);
+  return groups.length > 0 ? Object.fromEntries(positions) : undefined;
 }
 
 /** What the table of models shows and filters by. */
@@ -45,6 +58,8 @@ export function coverageRow(
     task,
     downloads,
     cells: cellIds.map((cell) => letters.get(cell) ?? "e").join(""),
+    reasons: reasonsOf(model, cellIds),
+    targets: model.tpuCompile.length > 0 ? Object.fromEntries(statusByTarget(model)) : undefined,
     closest: closestShare(model),
     labels: labelsOf(model),
   };

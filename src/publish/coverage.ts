@@ -1,6 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { compact, expand } from "../compare/compact-snapshot.js";
-import { type Comparison, compareRuns } from "../compare/compare.js";
+import { type Comparison, compareRuns, isNews } from "../compare/compare.js";
 import type { RunSnapshot } from "../compare/snapshot.js";
 import {
   FORMAT_VERSION,
@@ -76,10 +76,10 @@ export class CoverageWriter {
     this.csv.add(model);
     this.counter.add(model);
     this.fixes.add(result);
-    this.operators.add(result);
     this.snapshot.models.push(snapshotOfModel(model));
     this.rows.set(model.key, {
       ...coverageRow(model, this.cellIds, file),
+      operators: this.operators.add(result),
       measured: measured || undefined,
     });
   }
@@ -108,12 +108,14 @@ export class CoverageWriter {
     );
     if (baseline) folder.writeData("baseline", JSON.stringify(compact(baseline)));
     this.annotateRows(fixNext, comparison);
-    const changed = comparison?.models.filter((model) => model.change !== "still-failing") ?? [];
+    const changed = comparison?.models.filter(isNews) ?? [];
     const page: CoveragePage = {
+      ...history.standing(),
       run,
       notes,
       totals,
       operators,
+      operatorSets: this.operators.setsWithin(operators),
       runs,
       checks: CHECK_NAMES.flatMap((name) => {
         const { page } = CHECKS[name];
@@ -135,12 +137,14 @@ export class CoverageWriter {
   private withoutTimings(result: PlannedResult): CoverageModel {
     const { durationMs: _duration, performance: _performance, blame, ...model } = result;
     const artifacts = result.artifacts.filter((artifact) => artifact.kind !== "profile");
+    const published = this.folder.copyArtifacts(this.store, artifacts);
     return {
       ...model,
       blame: blame && withoutDuration(blame),
       tpuCompile: result.tpuCompile.map(({ estimates: _estimates, ...compile }) => compile),
       cells: result.cells.map(withoutDuration),
-      artifacts: this.folder.copyArtifacts(this.store, artifacts),
+      artifacts: published,
+      reproducer: this.folder.archiveReproducer(published),
     };
   }
 
@@ -151,9 +155,10 @@ export class CoverageWriter {
         if (row) row.fixes = [...(row.fixes ?? []), position];
       }
     }
-    for (const { key, change, cells } of comparison?.models ?? []) {
+    for (const { key, change, cells, noResult } of comparison?.models ?? []) {
       const row = this.rows.get(key);
-      if (row && cells.length > 0) row.change = change === "unchanged" ? "drift" : change;
+      if (row && cells.length > 0 && !noResult)
+        row.change = change === "unchanged" ? "drift" : change;
     }
   }
 }

@@ -79,8 +79,8 @@ export function performanceColumns(backend: string, machine?: string): Columns<P
   return {
     ...cellColumns(backend),
     machine: () => machine,
-    shape: (_, model) => model.shape,
-    dtype: (_, model) => model.dtype,
+    shape: (cell, model) => cell.shape ?? model.shape,
+    dtype: (cell) => cell.dtype,
     first_ms: (cell) => cell.first.totalMs,
     first_compilations: (cell) => cell.first.compilations,
     steady_median_ms: (cell) => cell.steady.medianMs,
@@ -90,6 +90,7 @@ export function performanceColumns(backend: string, machine?: string): Columns<P
     shape_change_ms: (cell) => cell.shapeChange?.totalMs,
     shape_change_compilations: (cell) => cell.shapeChange?.compilations,
     peak_memory_bytes: (cell) => cell.peakMemoryBytes,
-    pytorch_cpu_ms: (_, model) => model.cpuBaselineMs,
+    pytorch_cpu_ms: (cell, model) =>
+      cell.workload === model.cells[0]?.workload ? model.cpuBaselineMs : undefined,
   };
 }

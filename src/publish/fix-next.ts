@@ -40,15 +40,30 @@ export class FixList {
 /** Which ATen operators the exported graphs use, and which of them a passing model exercises. */
 export class OperatorCoverage {
   private readonly uses = new Map<string, OperatorUse>();
+  private readonly sets = new Map<string, number>();
 
-  add({ graph, status }: Result): void {
-    for (const [op, { count, support }] of Object.entries(graph?.operators ?? {})) {
+  /** Returns the number of the model's set of operators. */
+  add({ graph, status }: Result): number | undefined {
+    if (!graph) return undefined;
+    for (const [op, { count, support }] of Object.entries(graph.operators)) {
       const use = this.uses.get(op) ?? { op, support, models: 0, passingModels: 0, calls: 0 };
       this.uses.set(op, use);
       use.models += 1;
       use.calls += count;
       if (status === "pass") use.passingModels += 1;
     }
+    const set = JSON.stringify(Object.keys(graph.operators).sort());
+    if (!this.sets.has(set)) this.sets.set(set, this.sets.size);
+    return this.sets.get(set);
+  }
+
+  /** Each set, as positions in `ranked`. */
+  setsWithin(ranked: readonly OperatorUse[]): number[][] {
+    const positions = new Map(ranked.map(({ op }, position) => [op, position]));
+    const namesOf = (set: string): string[] => JSON.parse(set);
+    return [...this.sets.keys()].map((set) =>
+      namesOf(set).flatMap((op) => positions.get(op) ?? []),
+    );
   }
 
   /** Missing first, then those that no passing model exercises, then the most used. */

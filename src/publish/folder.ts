@@ -2,6 +2,7 @@ import {
   constants,
   copyFileSync,
   existsSync,
+  linkSync,
   mkdirSync,
   mkdtempSync,
   readdirSync,
@@ -12,6 +13,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { dirname, join, posix } from "node:path";
+import { create as createTar } from "tar";
 import { hashText } from "../lib/hash.js";
 import { EnvironmentError } from "../protocol/errors.js";
 import type { Artifact } from "../protocol/results.js";
@@ -20,6 +22,10 @@ import type { PublishedArtifact } from "./formats.js";
 import { DATA_CALLBACK, DATA_FOLDER, modelsFile } from "./page-data.js";
 
 export type ReportKind = "coverage" | "performance";
+
+export const REPRODUCER = "reproducer";
+/** Weights hardly compress, so more effort would gain nothing. */
+export const ARCHIVE_OPTIONS = { gzip: { level: 1 }, portable: true };
 
 const STAGING = ".tpucheck-staging-";
 /** Opening a model loads about this much. */
@@ -57,6 +63,10 @@ function pageHtml(kind: ReportKind, data: object): string {
 `;
 }
 
+export function dataScript(name: string, json: string): string {
+  return `${DATA_CALLBACK}(${JSON.stringify(name)},${json});\n`;
+}
+
 /** Keeps a name inside its folder, and to characters that need no escaping in a link. */
 function safePath(name: string): string {
   const parts = name.split("/").filter((part) => !/^\.*$/.test(part));
@@ -83,6 +93,8 @@ export class ReportFolder {
     private readonly kind: ReportKind,
     private readonly target: string,
     private readonly runId: string,
+    /** It lies in the store, whose files it shares, and `serve` makes its archives on request. */
+    private readonly served: boolean,
   ) {
     mkdirSync(target, { recursive: true });
     removeAbandoned(target);
@@ -95,8 +107,7 @@ export class ReportFolder {
   }
 
   writeData(name: string, json: string): void {
-    const script = `${DATA_CALLBACK}(${JSON.stringify(name)},${json});\n`;
-    writeFileSync(this.path(`${DATA_FOLDER}/${name}.js`), script);
+    writeFileSync(this.path(`${DATA_FOLDER}/${name}.js`), dataScript(name, json));
   }
 
   /** Returns the number of the data file that will hold the model. */
@@ -118,10 +129,23 @@ export class ReportFolder {
       const path = posix.join(DATA_FOLDER, "files", folder, safePath(artifact.name));
       if (!existsSync(this.path(path))) {
         mkdirSync(dirname(this.path(path)), { recursive: true });
-        copyFileSync(source, this.path(path), constants.COPYFILE_FICLONE);
+        if (this.served) linkSync(source, this.path(path));
+        else copyFileSync(source, this.path(path), constants.COPYFILE_FICLONE);
       }
       return { ...artifact, path };
     });
+  }
+
+  /** The path of one file that holds a reproducer's folder, if the store still has all of it. */
+  archiveReproducer(artifacts: readonly PublishedArtifact[]): string | undefined {
+    const paths = artifacts.filter(({ kind }) => kind === "reproducer").map(({ path }) => path);
+    const folder = paths.every(Boolean) && paths[0]?.split(`/${REPRODUCER}/`)[0];
+    if (!folder || folder === paths[0]) return undefined;
+    const path = `${folder}/${REPRODUCER}.tar.gz`;
+    const [cwd, file] = [this.path(folder), this.path(path)];
+    if (!this.served && !existsSync(file))
+      createTar({ ...ARCHIVE_OPTIONS, cwd, file, sync: true }, [REPRODUCER]);
+    return path;
   }
 
   writePage(data: object): void {

@@ -3,7 +3,15 @@ import { CHANGES } from "../compare/compare.js";
 import { FORMAT_VERSION, TimedModel } from "../compare/views.js";
 import { CellTiming, TpuCompile } from "../protocol/performance.js";
 import { Artifact, Blame, CellResult, OperatorSupport, Result, Run } from "../protocol/results.js";
-import { Mode, Precision, Reason, Stage, Status, TpuTarget } from "../protocol/vocabulary.js";
+import {
+  Mode,
+  Precision,
+  Reason,
+  Stage,
+  Status,
+  TpuTarget,
+  Workload,
+} from "../protocol/vocabulary.js";
 
 const Notes = z.array(z.string()).describe("What this report does not show.");
 
@@ -18,6 +26,7 @@ export const CoverageModel = Result.omit({ durationMs: true, performance: true }
   tpuCompile: z.array(TpuCompile.omit({ estimates: true })),
   cells: z.array(CellResult.omit({ durationMs: true })),
   artifacts: z.array(PublishedArtifact),
+  reproducer: z.string().optional().describe("The path of an archive of its reproducer's files."),
 });
 export type CoverageModel = z.infer<typeof CoverageModel>;
 
@@ -101,6 +110,7 @@ export const PerformanceModel = TimedModel.extend({
 export type PerformanceModel = z.infer<typeof PerformanceModel>;
 
 const MeanRatio = z.object({
+  workload: Workload.optional(),
   mode: Mode,
   precision: Precision,
   cells: z.int(),

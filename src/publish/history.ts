@@ -8,15 +8,20 @@ import { verdictObstacle } from "../compare/conditions.js";
 import { headerOf } from "../compare/views.js";
 import { hashText } from "../lib/hash.js";
 import type { Run } from "../protocol/results.js";
+import { stateOf } from "../store/run-lock.js";
 import type { Store } from "../store/store.js";
 import type { ReportFolder, ReportKind } from "./folder.js";
-import type { StoredRun } from "./page-data.js";
+import type { Standing, StoredRun } from "./page-data.js";
 
 /** A report carries other runs' snapshots, nearest first, up to this many runs and models in all. */
 const MAX_RUNS = 400;
 const MAX_MODELS = 200_000;
 /** Raise it when the shape of `CompactSnapshot` or `RunTimings` changes. */
-const DIGEST_VERSION = 1;
+const DIGEST_VERSION = 2;
+
+export function digestFile(run: Run): string {
+  return `run-${hashText(run.id).slice(0, 16)}`;
+}
 
 /** The other runs in a store. Their digests are cached, so a report reads only its own results. */
 export class History {
@@ -26,8 +31,13 @@ export class History {
   constructor(
     private readonly store: Store,
     private readonly run: Run,
+    private readonly served = false,
   ) {
     this.runs = store.listRuns();
+  }
+
+  standing(): Standing {
+    return { state: stateOf(this.store.dataDir, this.run), served: this.served };
   }
 
   /** The last comparable run of the same selection, or else the last that shares a model. */
@@ -66,19 +76,23 @@ export class History {
     const carried = this.nearest(runs);
     const stored: StoredRun[] = [];
     for (const run of runs) {
-      const { id, backend, startedAt, selection, state } = run;
+      const { id, backend, startedAt, selection } = run;
       const models = this.store.counts(id);
-      models.error += run.plannedModels - Object.values(models).reduce((a, b) => a + b);
+      const pending = run.plannedModels - Object.values(models).reduce((a, b) => a + b);
+      models.error += pending;
       const included = isOwn(run) || carried.has(run) || run === previous;
-      const file = included ? `run-${hashText(id).slice(0, 16)}` : undefined;
-      if (file) {
+      const file = included ? digestFile(run) : undefined;
+      // `serve` reads the other runs from the store when a page asks for one.
+      if (file && (isOwn(run) || !this.served)) {
         folder.writeData(
           file,
           isOwn(run) ? this.remember(kind, this.run, own) : this.digest(kind, run),
         );
         await setImmediate();
       }
-      stored.push({ id, backend, startedAt, selection, state, models, file });
+      const state = stateOf(this.store.dataDir, run);
+      const unreached = pending + this.store.countLost(id);
+      stored.push({ id, backend, startedAt, selection, state, models, unreached, file });
     }
     return stored;
   }

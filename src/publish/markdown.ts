@@ -1,4 +1,4 @@
-import type { Comparison } from "../compare/compare.js";
+import { type Comparison, isNews } from "../compare/compare.js";
 import {
   changeLabel,
   describeCells,
@@ -57,9 +57,9 @@ function grid({ byModeAndPrecision: cells }: Totals): string[] {
 
 function changes(comparison: Comparison): string[] {
   const differences = comparison.differences.slice(0, MAX_ROWS).map(describeDifference);
-  const changed = comparison.models.filter((model) => model.change !== "still-failing");
+  const changed = comparison.models.filter(isNews);
   return [
-    `**Since run ${markdownText(comparison.before.id)}.** ${describeCounts(comparison.cellCounts)}`,
+    `**Since run ${markdownText(comparison.before.id)}.** ${describeCounts(comparison)}`,
     differences.map((line) => `- Changed ${markdownText(line)}`).join("\n"),
     ...section("Changes", ["Change", "Model", "Cells"], changed, (model) => [
       changeLabel(model),

@@ -1,7 +1,7 @@
 import type { Change, Comparison } from "../compare/compare.js";
 import type { CheckPage } from "../protocol/checks.js";
-import type { Result, Run } from "../protocol/results.js";
-import type { TpuTarget } from "../protocol/vocabulary.js";
+import type { Result, Run, RunState } from "../protocol/results.js";
+import type { Reason, Status, TpuTarget } from "../protocol/vocabulary.js";
 import type { Fix, OperatorUse, PerformanceReport, Tally, Totals } from "./formats.js";
 
 /*
@@ -17,11 +17,19 @@ export function modelsFile(number: number): string {
   return `models-${number}`;
 }
 
-export interface StoredRun
-  extends Pick<Run, "id" | "backend" | "startedAt" | "selection" | "state"> {
+export interface StoredRun extends Pick<Run, "id" | "backend" | "startedAt" | "selection"> {
+  state: RunState;
   models: Tally;
+  /** Of the models in error, those that the run did not reach, or lost. */
+  unreached: number;
   /** The data file with its snapshot. Absent when the report's size limit left it out. */
   file?: string;
+}
+
+export interface Standing {
+  state: RunState;
+  /** `serve` publishes it, and has a home page. */
+  served: boolean;
 }
 
 export interface ModelRow extends Pick<Result, "id" | "key"> {
@@ -37,6 +45,12 @@ export interface CoverageRow
   architecture?: string;
   /** A letter for each of `CoveragePage.cells`: the first of its status. */
   cells: string;
+  /** Positions in `CoveragePage.cells`. */
+  reasons?: Partial<Record<Reason, number[]>>;
+  /** A position in `CoveragePage.operatorSets`. */
+  operators?: number;
+  /** Whether it compiles for each target, and fits. */
+  targets?: Partial<Record<TpuTarget, Status>>;
   /** The largest share of its limit that any measure took. */
   closest?: number;
   /** For example `synthetic`, `reused` or `flaky`. */
@@ -48,7 +62,7 @@ export interface CoverageRow
   measured?: boolean;
 }
 
-export interface CoveragePage {
+export interface CoveragePage extends Standing {
   run: Run;
   notes: string[];
   totals: Totals;
@@ -57,6 +71,8 @@ export interface CoveragePage {
   rows: CoverageRow[];
   fixNext: (Omit<Fix, "models"> & { affects: number })[];
   operators: OperatorUse[];
+  /** Positions in `operators`. Models of one architecture share a set. */
+  operatorSets: number[][];
   /** Every check but that of models. */
   checks: (CheckPage & { results: Pick<Result, "id" | "title" | "status" | "message">[] })[];
   /** Newest first. */
@@ -67,18 +83,20 @@ export interface CoveragePage {
 
 export interface PerformanceRow extends ModelRow {
   architecture?: string;
-  /** Shape and dtype of the timings. */
-  input?: string;
+  /** Of the inputs, by workload. */
+  shapes: Partial<Record<string, string>>;
   labels: string[];
   /** By position in `PerformancePage.cells`. */
   cells: Record<
     number,
-    [firstMs: number, steadyMs: number, spreadMs: number, shapeMs: number | null]
+    [firstMs: number, steadyMs: number, plusMinusMs: number, shapeMs: number | null]
   >;
   hbm: [target: TpuTarget, bytes: number, capacityBytes: number][];
 }
 
-export interface PerformancePage extends Pick<PerformanceReport, "run" | "notes" | "totals"> {
+export interface PerformancePage
+  extends Pick<PerformanceReport, "run" | "notes" | "totals">,
+    Standing {
   cells: string[];
   rows: PerformanceRow[];
   notMeasured: Tally;

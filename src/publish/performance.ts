@@ -7,6 +7,7 @@ import {
   timedModel,
   timingsOfModel,
 } from "../compare/views.js";
+import { shortened } from "../lib/text.js";
 import type { Run } from "../protocol/results.js";
 import { cellId } from "../protocol/vocabulary.js";
 import type { Store } from "../store/store.js";
@@ -19,10 +20,6 @@ import type { PerformancePage, PerformanceRow } from "./page-data.js";
 import { emptyTally } from "./tally.js";
 import { ModelsJson } from "./text-file.js";
 import { MeanRatios, withRatios } from "./timing-ratios.js";
-
-function rounded(ms: number): number {
-  return Number(ms.toPrecision(4));
-}
 
 /** Writes the performance report in one pass over a run's results. */
 export class PerformanceWriter {
@@ -51,7 +48,7 @@ export class PerformanceWriter {
       run.conditions && describeMachine(run.conditions),
     );
     this.csv = new CsvFile(folder.path("performance.csv"), columns);
-    this.timings = { run: headerOf(run), models: [] };
+    this.timings = { run: headerOf(run), models: [], waiting: [] };
   }
 
   /** Whether the model had anything to report. */
@@ -59,6 +56,7 @@ export class PerformanceWriter {
     const timed = timedModel(result);
     if (!timed) {
       const { id, key, status, reason, noResult } = result;
+      if (noResult) this.timings.waiting?.push(key);
       this.notMeasured.push({ id, key, status, reason, noResult });
       return false;
     }
@@ -94,6 +92,7 @@ export class PerformanceWriter {
     const previous = history.previous((run) => run.settings.performance);
     const page: PerformancePage = {
       ...this.head,
+      ...history.standing(),
       totals,
       notMeasured,
       noResult: this.notMeasured.filter((model) => model.noResult).length,
@@ -126,23 +125,24 @@ export class PerformanceWriter {
       const { first, steady, shapeChange } = cell;
       if (!this.cellIds.includes(cellId(cell))) this.cellIds.push(cellId(cell));
       cells[this.cellIds.indexOf(cellId(cell))] = [
-        rounded(first.totalMs),
-        rounded(steady.medianMs),
-        rounded(steady.spreadMs),
-        shapeChange ? rounded(shapeChange.totalMs) : null,
+        shortened(first.totalMs),
+        shortened(steady.medianMs),
+        shortened(steady.spreadMs / 2),
+        shapeChange ? shortened(shapeChange.totalMs) : null,
       ];
     }
     const labels = [
       model.cells.some((cell) => cell.steady.recompilations > 0) && "recompiled",
       model.weights === "synthetic" && "synthetic",
-      model.reused && "reused",
     ];
     return {
       id: model.id,
       key: model.key,
       file,
       architecture: model.architecture,
-      input: model.shape && `${model.shape} ${model.dtype}`,
+      shapes: Object.fromEntries(
+        model.cells.map((cell) => [cell.workload, cell.shape ?? model.shape]),
+      ),
       labels: labels.filter((label) => label !== false),
       cells,
       hbm: model.tpuCompile.flatMap(({ target, hbmBytes, hbmCapacityBytes }) =>

@@ -19,6 +19,8 @@ export interface PublishedReports {
 export interface PublishOptions {
   /** What the changes are told against. Default: the previous comparable run in the store. */
   baseline?: RunSnapshot;
+  /** For `serve`, which answers for all that the store already holds. */
+  served?: boolean;
 }
 
 /** A server keeps answering while it publishes. */
@@ -28,7 +30,7 @@ async function write(
   store: Store,
   run: Run,
   open: (kind: ReportKind) => ReportFolder,
-  baseline: RunSnapshot | undefined,
+  { baseline, served }: PublishOptions,
 ): Promise<PublishedReports> {
   const coverageFolder = open("coverage");
   const performanceFolder = run.settings.performance ? open("performance") : undefined;
@@ -42,7 +44,7 @@ async function write(
     if (count % MODELS_BETWEEN_YIELDS === 0) await setImmediate();
   }
 
-  const history = new History(store, run);
+  const history = new History(store, run, served);
   await coverage.finish(history, baseline);
   await performance?.finish(history);
   return { coverage: coverageFolder.commit(), performance: performanceFolder?.commit() };
@@ -59,12 +61,12 @@ export async function publishReports(
   const root = resolve(outDir);
   const folders: ReportFolder[] = [];
   const open = (kind: ReportKind): ReportFolder => {
-    const folder = new ReportFolder(kind, join(root, kind), run.id);
+    const folder = new ReportFolder(kind, join(root, kind), run.id, options.served ?? false);
     folders.push(folder);
     return folder;
   };
   try {
-    const published = await write(store, run, open, options.baseline);
+    const published = await write(store, run, open, options);
     if (!published.performance) removeReport("performance", join(root, "performance"));
     return published;
   } catch (cause) {

@@ -2,7 +2,7 @@ import type { TimedModel } from "../compare/views.js";
 import type { CellTiming } from "../protocol/performance.js";
 import type { CellResult } from "../protocol/results.js";
 import { type CellKey, cellId, MODES, PRECISIONS } from "../protocol/vocabulary.js";
-import { DEFAULT_WORKLOAD } from "../protocol/workloads.js";
+import { DEFAULT_WORKLOAD, WORKLOADS } from "../protocol/workloads.js";
 import type { PerformanceCell, PerformanceTotals } from "./formats.js";
 
 /** Samples that include compile time are shown with a flag, and enter no ratio. */
@@ -44,23 +44,24 @@ export function withRatios(model: TimedModel, results: readonly CellResult[]): P
   });
 }
 
-/** Geometric means of one ratio over a run, for each mode and precision. */
+/** Geometric means of one ratio over a run, for each workload, mode and precision. */
 export class MeanRatios {
   private readonly sums = new Map<string, { cells: number; logs: number }>();
 
-  add({ mode, precision }: CellKey, ratio: number | undefined): void {
+  add({ workload, mode, precision }: CellKey, ratio: number | undefined): void {
     if (ratio === undefined) return;
-    const { cells, logs } = this.sums.get(`${mode} ${precision}`) ?? { cells: 0, logs: 0 };
-    this.sums.set(`${mode} ${precision}`, { cells: cells + 1, logs: logs + Math.log(ratio) });
+    const name = `${workload} ${mode} ${precision}`;
+    const { cells, logs } = this.sums.get(name) ?? { cells: 0, logs: 0 };
+    this.sums.set(name, { cells: cells + 1, logs: logs + Math.log(ratio) });
   }
 
   means(): PerformanceTotals["costOverMedium"] {
-    return MODES.flatMap((mode) =>
-      PRECISIONS.flatMap((precision) => {
-        const sum = this.sums.get(`${mode} ${precision}`);
-        if (!sum) return [];
-        return { mode, precision, cells: sum.cells, geometricMean: Math.exp(sum.logs / sum.cells) };
-      }),
+    const keys = WORKLOADS.flatMap((workload) =>
+      MODES.flatMap((mode) => PRECISIONS.map((precision) => ({ workload, mode, precision }))),
     );
+    return keys.flatMap((key) => {
+      const sum = this.sums.get(Object.values(key).join(" "));
+      return sum ? { ...key, cells: sum.cells, geometricMean: Math.exp(sum.logs / sum.cells) } : [];
+    });
   }
 }

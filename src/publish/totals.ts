@@ -6,6 +6,7 @@ import {
   type Stage,
   type Status,
   TPU_TARGETS,
+  type TpuTarget,
 } from "../protocol/vocabulary.js";
 import type { CoverageModel, Tally, Totals } from "./formats.js";
 import { emptyTally, sumOf } from "./tally.js";
@@ -34,9 +35,12 @@ export function failsOnlyAsKnown(model: Pick<CoverageModel, "status" | "cells">)
 }
 
 /** A model counts once for a target, however many of its graphs and kernels were compiled. */
-function gravestStatus(compiled: readonly { status: Status }[]): Status {
+export function statusByTarget({ tpuCompile }: CoverageModel): [TpuTarget, Status][] {
   const order = ["fail", "error", "skip"] as const;
-  return order.find((each) => compiled.some(({ status }) => status === each)) ?? "pass";
+  return groupBy(tpuCompile, ({ target }) => target).map((compiled) => [
+    compiled[0].target,
+    order.find((each) => compiled.some(({ status }) => status === each)) ?? "pass",
+  ]);
 }
 
 /** Counts a run one model at a time. */
@@ -56,8 +60,7 @@ export class TotalsCounter {
     if (status !== "pass") this.stages.of(model.stage ?? "execute")[status] += 1;
     if (model.noResult) this.noResult += 1;
     if (failsOnlyAsKnown(model)) this.knownFailures += 1;
-    for (const compiled of groupBy(model.tpuCompile, ({ target }) => target))
-      this.main.of(compiled[0].target)[gravestStatus(compiled)] += 1;
+    for (const [target, compiled] of statusByTarget(model)) this.main.of(target)[compiled] += 1;
     for (const cell of model.cells) {
       this.main.of("cells")[cell.status] += 1;
       this.main.of(`${cell.mode} ${cell.precision}`)[cell.status] += 1;

@@ -22,6 +22,10 @@ export function startAttempt(worker: string): Attempt {
   return { worker, startedAt: new Date().toISOString(), outcome: "lost" };
 }
 
+export function hasCostTooManyWorkers(attempts: readonly Attempt[]): boolean {
+  return attempts.filter(({ outcome }) => outcome === "lost").length >= MAX_LOST;
+}
+
 export function backoffMs(firstMs: number, tries: number): number {
   return firstMs * 2 ** (tries - 1);
 }

@@ -9,7 +9,7 @@ import {
   defaultWorkerName,
   environmentFault,
   GIVEN_UP,
-  MAX_LOST,
+  hasCostTooManyWorkers,
   MAX_TRIES,
   runJob,
   startAttempt,
@@ -69,7 +69,7 @@ export class Pool implements WorkQueue {
     signal: AbortSignal,
   ): Promise<void> {
     const { key } = job.subject;
-    if (sink.attempts(key).filter(({ outcome }) => outcome === "lost").length >= MAX_LOST) {
+    if (hasCostTooManyWorkers(sink.attempts(key))) {
       sink.recordLost(key, GIVEN_UP);
       return;
     }

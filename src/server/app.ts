@@ -2,16 +2,15 @@ import express, { type ErrorRequestHandler, type Express, type RequestHandler } 
 import { z } from "zod";
 import { oneLine } from "../lib/text.js";
 import { EnvironmentError, messageOf, UsageError } from "../protocol/errors.js";
-import { DATA_FOLDER } from "../publish/page-data.js";
 import { parseOptions } from "../sweep/options.js";
-import { HOME_POLICY, homePage } from "./home-page.js";
+import { errorPage, HOME_POLICY, homePage } from "./home-page.js";
 import { HttpError } from "./http-error.js";
 import type { Metrics } from "./metrics.js";
 import { openApiDocument } from "./openapi.js";
-import { ReportCache } from "./report-cache.js";
+import { addReports } from "./reports.js";
 import { ROUTES } from "./routes.js";
 import { requireKnownHost, requireWriteAccess, safetyHeaders } from "./security.js";
-import { findRun, type Service, workersOf } from "./service.js";
+import { type Service, workersOf } from "./service.js";
 
 export interface Access {
   token?: string;
@@ -40,27 +39,6 @@ function addApi(app: Express, service: Service, token: string | undefined): void
   app.get("/api/openapi.json", (_request, response) => response.json(openApiDocument()));
 }
 
-function addReports(app: Express, service: Service): void {
-  const cache = new ReportCache(service.store);
-  app.get("/latest{/*rest}", (request, response) => {
-    const runs = service.store.listRuns();
-    const run = runs.find(({ state }) => state === "complete") ?? findRun(service, "latest");
-    const rest = request.url.replace(/^\/latest\/?/i, "") || "coverage/";
-    response.redirect(`/runs/${run.id}/${rest}`);
-  });
-  app.use("/runs/:id", async (request, response, next) => {
-    const run = findRun(service, request.params.id);
-    await cache.ensure(run, !request.path.includes(`/${DATA_FOLDER}/`));
-    express.static(cache.folder(run), {
-      setHeaders(_response, file) {
-        // An artifact is a worker's file, and must never run as a page of this site.
-        const isArtifact = file.includes(`/${DATA_FOLDER}/files/`);
-        if (isArtifact) response.set("Content-Security-Policy", "sandbox");
-      },
-    })(request, response, next);
-  });
-}
-
 function statusOfError(error: unknown): number {
   if (error instanceof UsageError) return 400;
   if (error instanceof EnvironmentError) return 503;
@@ -75,7 +53,12 @@ function answerErrors({ log }: Service): ErrorRequestHandler {
     const status = statusOfError(error);
     if (status === 500) log(`${request.method} ${request.path} failed: ${messageOf(error)}`);
     const message = status === 500 ? "The service failed; its log says why." : messageOf(error);
-    response.status(status).json({ error: oneLine(message, 1000) });
+    const text = oneLine(message, 1000);
+    const isBrowser = request.accepts("json", "html") === "html";
+    if (!isBrowser || request.path.startsWith("/api/"))
+      return response.status(status).json({ error: text });
+    const page = errorPage(text, request.path);
+    response.status(status).set("Content-Security-Policy", HOME_POLICY).send(page);
   };
 }
 

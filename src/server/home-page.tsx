@@ -10,16 +10,26 @@ import { type Service, workersOf } from "./service.js";
 
 const RUNS_PER_PAGE = 100;
 
-/** Swaps in the parts that changed, so that focus and selection elsewhere survive. */
+/** Changes only the nodes that differ, so that scrolling, focus and selection survive. */
 const SCRIPT = `
+function update(shown, fresh) {
+  if (shown.isEqualNode(fresh)) return;
+  if (shown.nodeName !== fresh.nodeName || !shown.attributes) return shown.replaceWith(fresh);
+  for (const { name, value } of fresh.attributes) shown.setAttribute(name, value);
+  const [was, is] = [[...shown.childNodes], [...fresh.childNodes]];
+  const byId = new Map(was.map((node) => [node.id, node]));
+  const pairs = is.map((node, at) => [node, node.id ? byId.get(node.id) : was[at]?.id ? null : was[at]]);
+  for (const node of was) if (!pairs.some(([, old]) => old === node)) node.remove();
+  for (const [at, [node, old]] of pairs.entries()) {
+    if (old) update(old, node);
+    else shown.insertBefore(node, shown.childNodes[at] ?? null);
+  }
+}
 async function refresh() {
   try {
     const response = await fetch(location.href);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    for (const part of document.querySelectorAll("section")) {
-      const fresh = page.getElementById(part.id);
-      if (fresh.innerHTML !== part.innerHTML) part.replaceWith(fresh);
-    }
+    for (const part of document.querySelectorAll("section")) update(part, page.getElementById(part.id));
   } catch {
     document.getElementById("workers").textContent = "The service does not answer.";
   }
@@ -33,6 +43,7 @@ main { max-width: 72rem; margin: 2rem auto; padding: 0 1rem; }
 section { overflow-x: auto; }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 th, td { padding: 0.35rem 0.75rem 0.35rem 0; text-align: left; border-bottom: 1px solid #8884; }
+tbody th { white-space: nowrap; }
 progress { width: 100%; }`;
 
 const HEAD = `<!doctype html>
@@ -58,12 +69,20 @@ function liveView({ sweeps }: Service, run: RunStatus): JSX.Element {
   );
 }
 
+function interruptedNote({ run }: { run: Run }): JSX.Element {
+  return (
+    <p>
+      Run {run.id} was interrupted. To finish it: <code>tpucheck run --resume {run.id}</code>
+    </p>
+  );
+}
+
 function runRow({ run, status }: { run: Run; status: RunStatus }): JSX.Element {
   const base = `runs/${encodeURIComponent(run.id)}`;
   const counts = [run.plannedModels, ...STATUSES.map((each) => status.counts[each])];
   const texts = [run.selection, run.backend, status.state, ...counts.map(formatCount)];
   return (
-    <tr>
+    <tr id={`run-${run.id}`}>
       <th scope="row">{run.id}</th>
       {texts.map((text) => (
         <td>{text}</td>
@@ -98,6 +117,18 @@ async function describeWorkers(service: Service): Promise<string> {
   return `${plural(workers.length, "worker")} online${names.length > 0 ? ": " : ""}${names.join(", ")}.`;
 }
 
+/** The link is relative, since a proxy may put the service under a path of its own. */
+export function errorPage(message: string, path: string): string {
+  const main = (
+    <main>
+      <h1>tpucheck</h1>
+      <p>{message}</p>
+      <a href={"../".repeat(path.split("/").length - 2) || "./"}>All runs</a>
+    </main>
+  );
+  return `${HEAD}<body>${printable(render(main))}</body></html>\n`;
+}
+
 /** `page` counts from 1. */
 export async function homePage(service: Service, page: number): Promise<string> {
   const { store } = service;
@@ -112,7 +143,10 @@ export async function homePage(service: Service, page: number): Promise<string> 
       <section id="workers">
         <p>{await describeWorkers(service)}</p>
       </section>
-      <section id="live">{running.map(({ status }) => liveView(service, status))}</section>
+      <section id="live">
+        {running.map(({ status }) => liveView(service, status))}
+        {runs.filter(({ status }) => status.state === "interrupted").map(interruptedNote)}
+      </section>
       <section id="runs">
         <h2>Runs</h2>
         {runTable(runs.map(runRow))}

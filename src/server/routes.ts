@@ -5,7 +5,7 @@ import { Backend, Reason, Status } from "../protocol/vocabulary.js";
 import { parseOptions, RunRequest } from "../sweep/options.js";
 import { planRun } from "../sweep/plan.js";
 import { ProgressSnapshot } from "../sweep/progress.js";
-import { RunStatus, statusOf } from "../sweep/status.js";
+import { isResumable, RunStatus, statusOf } from "../sweep/status.js";
 import { HttpError } from "./http-error.js";
 import { findRun, type Service, workersOf } from "./service.js";
 import type { Sweeps } from "./sweeps.js";
@@ -70,7 +70,7 @@ async function submit({ service, input }: Call): Promise<unknown> {
   const sweeps = sweepsOf(service);
   const local = new UsageError("Over the network, a model is a Hub id or arch:TYPE.");
   // Refused before anything looks at the disk, whose answer would show which files exist.
-  if (request.models?.some((name) => /^\s*[./~]|\.\.|\.py$/.test(name))) throw local;
+  if (request.models?.some((name) => /^\s*[./~]|\.\.|\.(py|pt2)$/.test(name))) throw local;
   const plan = await planRun({ ...request, data: service.store.dataDir }, service.log);
   if (plan.models.some(({ source }) => "path" in source)) throw local;
   const { backend = "auto" } = request;
@@ -90,7 +90,7 @@ async function cancel({ service, id }: Call): Promise<unknown> {
 
 function resume({ service, id }: Call): unknown {
   const run = statusOf(service.store, findRun(service, id));
-  if (run.state === "running" || run.state === "complete") {
+  if (run.state === "running" || !isResumable(service.store, run)) {
     throw new HttpError(409, `The run is ${run.state}.`);
   }
   sweepsOf(service).resume(run.id);
@@ -157,7 +157,7 @@ export const ROUTES: readonly Route[] = [
   {
     method: "post",
     path: "/api/runs/{id}/resume",
-    summary: "Finish a partial or interrupted run",
+    summary: "Finish a run that is partial or interrupted, or lost models",
     status: 202,
     output: RunDetail,
     handle: resume,

@@ -27,5 +27,5 @@ export async function workersOf({ link }: Service): Promise<WorkerRecord[] | und
   if (!link) return [];
   if (!link.connected) return undefined;
   const never = new AbortController().signal;
-  return link.within(listWorkers(link.redis), never, ROSTER_SECONDS).catch(() => undefined);
+  return link.within(() => listWorkers(link.redis), never, ROSTER_SECONDS).catch(() => undefined);
 }

@@ -1,8 +1,8 @@
 import { existsSync, mkdirSync } from "node:fs";
 import { dirname } from "node:path";
 import { deflateRawSync } from "node:zlib";
-import Database from "better-sqlite3";
 import { EnvironmentError, messageOf } from "../protocol/errors.js";
+import { Database } from "./sqlite.js";
 
 /** Entry N takes a store from schema version N to N + 1. Append only. */
 export const MIGRATIONS: readonly string[] = [
@@ -62,32 +62,55 @@ export function isBusy(error: unknown): boolean {
   return error instanceof Database.SqliteError && error.code.startsWith("SQLITE_BUSY");
 }
 
+const UNTOUCHED = "It was left as it is; choose another --data.";
+export const DAMAGED = `it is damaged, or is no SQLite file. ${UNTOUCHED}`;
+
+/** SQLite's own finding, or zlib's in a result. */
+export function isDamage(error: unknown): boolean {
+  const code = error instanceof Error && "code" in error ? String(error.code) : "";
+  return /^SQLITE_(CORRUPT|NOTADB)|^Z_(DATA|BUF)_ERROR/.test(code);
+}
+
 /** A reader of a store that does not exist sees an empty one, and creates nothing. */
 export function openDatabase(
   file: string,
   readonly: boolean,
   migrations: readonly string[] = MIGRATIONS,
-): Database.Database {
-  let database: Database.Database | undefined;
+): Database {
+  let database: Database | undefined;
   try {
     if (!readonly) mkdirSync(dirname(file), { recursive: true });
     const location = readonly && !existsSync(file) ? ":memory:" : file;
     database = new Database(location, { timeout: BUSY_TIMEOUT_MS });
-    if (schemaVersion(database, migrations) < migrations.length) migrate(database, migrations);
+    const isCurrent = schemaVersion(database, migrations) === migrations.length;
+    // Writing to a damaged file can destroy what could still be saved from it.
+    if (!readonly || !isCurrent) requireWhole(database);
+    if (!isCurrent) migrate(database, migrations);
     // A result leaves the queue once it is stored, so a commit must survive a power cut.
     database.pragma("synchronous = FULL");
     database.pragma(`query_only = ${readonly}`);
     return database;
   } catch (error) {
     database?.close();
-    throw new EnvironmentError(`Cannot open the store ${file}: ${messageOf(error)}`, {
-      cause: error,
-    });
+    const cause = isDamage(error) ? DAMAGED : messageOf(error);
+    throw new EnvironmentError(`Cannot open the store ${file}: ${cause}`, { cause: error });
   }
 }
 
-function schemaVersion(database: Database.Database, migrations: readonly string[]): number {
-  const version = Number(database.pragma("user_version", { simple: true }));
+function requireWhole(database: Database): void {
+  if (database.pragma("quick_check(1)", { simple: true }) !== "ok") throw new Error(DAMAGED);
+}
+
+function schemaVersion(database: Database, migrations: readonly string[]): number {
+  // In one query, since another process may be migrating.
+  const { version, tables, ours } = database
+    .prepare(
+      `SELECT user_version AS version, (SELECT count(*) FROM sqlite_schema) AS tables,
+              (SELECT count(*) FROM sqlite_schema WHERE name = 'artifact_uses') AS ours
+       FROM pragma_user_version`,
+    )
+    .get() as Record<"version" | "tables" | "ours", number>;
+  if (tables > 0 && !ours) throw new Error(`it is another program's database. ${UNTOUCHED}`);
   if (version > migrations.length) {
     throw new Error(
       `it has schema version ${version}, and this tpucheck knows up to ${migrations.length}. ` +
@@ -97,7 +120,7 @@ function schemaVersion(database: Database.Database, migrations: readonly string[
   return version;
 }
 
-function migrate(database: Database.Database, migrations: readonly string[]): void {
+function migrate(database: Database, migrations: readonly string[]): void {
   useWriteAheadLog(database);
   database.function("deflate", (text: string) => deflateRawSync(text));
   database
@@ -110,7 +133,7 @@ function migrate(database: Database.Database, migrations: readonly string[]): vo
 }
 
 /** SQLite skips its busy handler when two processes change the journal mode at once. */
-function useWriteAheadLog(database: Database.Database): void {
+function useWriteAheadLog(database: Database): void {
   const deadline = Date.now() + BUSY_TIMEOUT_MS;
   for (;;) {
     try {

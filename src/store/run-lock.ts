@@ -1,7 +1,8 @@
 import { existsSync, mkdirSync } from "node:fs";
 import { dirname, join } from "node:path";
-import Database from "better-sqlite3";
+import type { Run, RunState } from "../protocol/results.js";
 import { isBusy } from "./database.js";
+import { Database } from "./sqlite.js";
 
 export interface RunLock {
   release(): void;
@@ -15,7 +16,7 @@ function lockFile(dataDir: string, runId: string): string {
 }
 
 /** Closes the file and returns false if another connection holds its lock. */
-function tryOn(file: Database.Database, statements: string): boolean {
+function tryOn(file: Database, statements: string): boolean {
   try {
     file.exec(statements);
     return true;
@@ -36,6 +37,10 @@ export function tryLockRun(dataDir: string, runId: string): RunLock | undefined 
   const file = new Database(path, { timeout: PATIENCE_MS });
   const locked = tryOn(file, "PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE");
   return locked ? { release: () => file.close() } : undefined;
+}
+
+export function stateOf(dataDir: string, { id, state }: Run): RunState {
+  return state === "running" && !isRunLocked(dataDir, id) ? "interrupted" : state;
 }
 
 export function isRunLocked(dataDir: string, runId: string): boolean {

@@ -77,6 +77,30 @@ export class Store {
     });
   }
 
+  /** Puts `subject` in the place of one that has no result yet. False if its key is taken. */
+  rename(runId: string, key: string, subject: Subject): boolean {
+    const update = this.sql(
+      "UPDATE OR IGNORE plan SET key = ?, subject = ? WHERE run_id = ? AND key = ?",
+    );
+    return this.write(
+      () => update.run(subject.key, JSON.stringify(subject), runId, key).changes > 0,
+    );
+  }
+
+  /** Makes each subject that was given up as lost pending again, with all its tries ahead. */
+  reopenLost(runId: string): void {
+    const lost = "FROM results WHERE run_id = @runId AND reason = 'lost'";
+    const reset = `UPDATE plan SET attempts = '[]' WHERE run_id = @runId AND key IN (SELECT key ${lost})`;
+    this.write(() => {
+      for (const query of [reset, `DELETE ${lost}`]) this.sql(query).run({ runId });
+    });
+  }
+
+  countLost(runId: string): number {
+    const query = `SELECT count(*) FROM ${PLANNED} AND reason = 'lost'`;
+    return this.sql<number>(query).pluck().get(runId, "model") ?? 0;
+  }
+
   /** Remembers the attempts at a subject that has no result yet, for whoever resumes the run. */
   saveAttempts(runId: string, key: string, attempts: readonly Attempt[]): void {
     const update = this.sql("UPDATE plan SET attempts = ? WHERE run_id = ? AND key = ?");

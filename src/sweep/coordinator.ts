@@ -13,7 +13,7 @@ import type { Progress } from "./progress.js";
 import { Recorder } from "./recorder.js";
 
 export interface RunPlan
-  extends Pick<Run, "selection" | "shard" | "probesPlanned" | "submittedBy"> {
+  extends Pick<Run, "selection" | "shard" | "probesPlanned" | "submittedBy" | "invocation"> {
   models: ModelSpec[];
   settings: Omit<JobSettings, "backend">;
 }
@@ -68,7 +68,10 @@ export async function coordinate(id: string, coordination: Coordination): Promis
   const lock = tryLockRun(store.dataDir, id);
   if (!lock) throw new UsageError(`Run ${id} is still going on in another process.`);
   try {
-    return await drive(placed(store.resolveRun(id)), coordination);
+    const run = placed(store.resolveRun(id));
+    // Not after a crash, or two models that each kill this process would take turns for ever.
+    if (run.state !== "running") store.reopenLost(run.id);
+    return await drive(run, coordination);
   } finally {
     lock.release();
   }

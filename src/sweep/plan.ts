@@ -1,9 +1,11 @@
 import { resolve } from "node:path";
 import { hashFile } from "../lib/hash.js";
-import { messageOf, UsageError } from "../protocol/errors.js";
+import { withoutCredentials } from "../lib/text.js";
+import { UsageError } from "../protocol/errors.js";
 import { DEFAULT_SETTINGS, type InputSettings } from "../protocol/job.js";
 import { MODES, PRECISIONS, TPU_TARGETS } from "../protocol/vocabulary.js";
 import { WORKLOADS } from "../protocol/workloads.js";
+import { readInputs } from "../sources/inputs/read-inputs.js";
 import { selectModels } from "../sources/select/select.js";
 import type { RunPlan } from "./coordinator.js";
 import { bytesOf, DEFAULT_DATA, type RunOptions } from "./options.js";
@@ -14,11 +16,8 @@ function ordered<T>(all: readonly T[], chosen: readonly T[]): T[] {
 }
 
 async function inputFile(path: string): Promise<InputSettings["file"]> {
-  try {
-    return { path: resolve(path), sha256: await hashFile(path) };
-  } catch (error) {
-    throw new UsageError(`Cannot read --inputs ${path}: ${messageOf(error)}`, { cause: error });
-  }
+  await readInputs(path);
+  return { path: resolve(path), sha256: await hashFile(path) };
 }
 
 export async function settingsOf(options: RunOptions): Promise<RunPlan["settings"]> {
@@ -53,6 +52,10 @@ export async function settingsOf(options: RunOptions): Promise<RunPlan["settings
   };
 }
 
+function invocationOf({ python, with: specs, knownFailures }: RunOptions): RunPlan["invocation"] {
+  return { python, with: specs?.map(withoutCredentials), knownFailures };
+}
+
 /** Settles everything about a run that needs no checker. Throws UsageError on a bad request. */
 export async function planRun(
   options: RunOptions,
@@ -73,5 +76,6 @@ export async function planRun(
     shard,
     settings,
     probesPlanned: options.probes ?? true,
+    invocation: invocationOf(options),
   };
 }

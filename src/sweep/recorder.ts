@@ -53,13 +53,24 @@ export class Recorder implements RunSink {
     if (!subject) return;
     const attempts = attempt ? withAttempt(this.attempts(key), attempt) : this.attempts(key);
     const verified = verifiedResult(jobFor(this.run, subject), candidate);
-    const result = markKnownFailures({ ...verified, attempts }, this.known, this.run.backend);
-    this.store.saveResult(this.run.id, result);
+    const result = this.store.write(() => {
+      const named = { ...verified, ...this.presentName(subject, verified.id), attempts };
+      const marked = markKnownFailures(named, this.known, this.run.backend);
+      this.store.saveResult(this.run.id, marked);
+      return marked;
+    });
     this.pending.delete(key);
     // A run's progress is told in models.
     if (checkOf(subject) !== "model") return;
-    this.tracker.finished(result);
+    this.tracker.finished({ ...result, key });
     this.onResult(result);
+  }
+
+  /** Where the plan has the model under both names, each keeps its own. */
+  private presentName(subject: Subject, id: string): Pick<Result, "id" | "key"> {
+    const renamed = { ...subject, id, key: id };
+    const isNew = id !== subject.id && this.store.rename(this.run.id, subject.key, renamed);
+    return isNew ? { id, key: id } : { id: subject.id, key: subject.key };
   }
 
   recordLost(key: string, message: string): void {

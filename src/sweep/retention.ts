@@ -12,7 +12,7 @@ export function servedReports(store: Store): string {
 /** Removes the artifacts of old runs and returns their number. Results stay for ever. */
 export async function prune(store: Store, keepDays: number): Promise<number> {
   const cutoff = new Date(Date.now() - keepDays * DAY_MS);
-  // A published report holds copies of its artifacts, and can be published again without them.
+  // A published report holds links to its artifacts, and can be published again without them.
   for (const run of store.listRuns().slice(1)) {
     if (new Date(run.startedAt) >= cutoff || run.state === "running") continue;
     await rm(join(servedReports(store), run.id), { recursive: true, force: true });

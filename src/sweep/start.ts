@@ -12,6 +12,7 @@ import { requireWritableFolder } from "./folders.js";
 import { openQueue, requireUsableQueue } from "./open-queue.js";
 import { DEFAULT_DATA, DEFAULT_OUT, type RunOptions } from "./options.js";
 import { planRun } from "./plan.js";
+import { isResumable } from "./status.js";
 
 export interface SweepHooks extends RunObserver {
   log(line: string): void;
@@ -47,7 +48,7 @@ export async function startRun(
   });
 }
 
-/** With no reference, takes the newest run that did not finish. */
+/** With no reference, takes the newest run that did not finish, or lost models. */
 export async function resumeRun(
   reference: string | undefined,
   options: RunOptions,
@@ -62,7 +63,7 @@ export async function resumeRun(
 }
 
 function unfinishedRun(store: Store): Run {
-  const run = store.listRuns().find(({ state }) => state !== "complete");
+  const run = store.listRuns().find((each) => isResumable(store, each));
   if (!run) throw new UsageError(`The store ${store.dataDir} has no unfinished run to resume.`);
   return run;
 }

@@ -4,6 +4,7 @@ import type { Job } from "../protocol/job.js";
 import { Result } from "../protocol/results.js";
 import { cellId } from "../protocol/vocabulary.js";
 import { environmentError } from "../queue/attempt.js";
+import { isRepoId } from "../sources/hub/names.js";
 
 function flawOf(job: Job, result: Result): string | undefined {
   if (result.key !== job.subject.key) return `it is for ${result.key}`;
@@ -30,5 +31,9 @@ export function verifiedResult(job: Job, candidate: unknown): Result {
     return reject(`${issue?.path.join(".")}: ${issue?.message}`);
   }
   const flaw = flawOf(job, parsed.data);
-  return flaw ? reject(flaw) : { ...parsed.data, id: job.subject.id };
+  if (flaw) return reject(flaw);
+  // A Hub model that was not looked up before the run learns its present name in its job.
+  const { source, id } = job.subject;
+  const mayBeRenamed = source.kind === "hub" && !source.requested && isRepoId(parsed.data.id);
+  return mayBeRenamed ? parsed.data : { ...parsed.data, id };
 }

@@ -1,10 +1,13 @@
-import { type FileHandle, open } from "node:fs/promises";
+import { type FileHandle, open, stat } from "node:fs/promises";
 import { z } from "zod";
 
 const LENGTH_BYTES = 8;
 /** The format's own limit. */
 const MAX_HEADER_BYTES = 100_000_000;
-const REMEMBERED_HEADERS = 64;
+const REMEMBERED_HEADERS = 256;
+/** A file that is written again within one tick of the file system's clock keeps its times. */
+const FINE_TICK_MS = 20;
+const COARSE_TICK_MS = 2000;
 
 const Size = z.int().nonnegative();
 const Entry = z.object({
@@ -28,6 +31,8 @@ interface Header {
   text: Buffer;
   fileBytes: number;
   tensors: Map<string, StoredTensor>;
+  /** Set once the file is old enough for any change to show in this. */
+  stamp?: string;
 }
 
 const remembered = new Map<string, Header>();
@@ -97,17 +102,21 @@ function parseHeader(file: string, text: Buffer, fileBytes: number): Header {
   return { text, fileBytes, tensors: new Map(tensors.map((tensor) => [tensor.name, tensor])) };
 }
 
-/**
- * A file's tensors, in the order of their data. The header is parsed once for a thousand calls, but
- * read each time: timestamps are too coarse to show that a file was rewritten.
- */
+/** A file's tensors, in the order of their data. It is asked for several times for each of them. */
 export async function storedTensors(file: string): Promise<ReadonlyMap<string, StoredTensor>> {
+  const askedMs = Date.now();
+  const { ino, size, ctimeMs } = await stat(file);
+  const stamp = `${ino} ${size} ${ctimeMs}`;
+  let header = remembered.get(file);
+  if (header?.stamp === stamp) return header.tensors;
+
   const { text, fileBytes } = await readHeaderText(file);
-  const known = remembered.get(file);
-  if (known?.fileBytes === fileBytes && known.text.equals(text)) return known.tensors;
-  const header = parseHeader(file, text, fileBytes);
+  header = remembered.get(file);
+  if (header?.fileBytes !== fileBytes || !header.text.equals(text))
+    header = parseHeader(file, text, fileBytes);
+  const tickMs = ctimeMs % 1000 === 0 ? COARSE_TICK_MS : FINE_TICK_MS;
   if (remembered.size >= REMEMBERED_HEADERS) remembered.clear();
-  remembered.set(file, header);
+  remembered.set(file, { ...header, stamp: askedMs - ctimeMs > tickMs ? stamp : undefined });
   return header.tensors;
 }
 

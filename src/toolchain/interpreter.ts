@@ -32,28 +32,33 @@ export async function describePython(python: string): Promise<Interpreter> {
   return Interpreter.parse(JSON.parse(output.trimEnd().split("\n").at(-1) ?? ""));
 }
 
-async function isRecentPython(program: string): Promise<boolean> {
-  const question = "import sys; print(sys.version_info >= (3, 11))";
-  const { stdout } = await runCommand([program, "-ESc", question]);
-  return stdout.trim() === "True";
+/** The minor versions of Python 3 for which the pinned wheels exist. */
+const [OLDEST, NEWEST] = [11, 14];
+
+async function minorVersionOf(program: string): Promise<number> {
+  const question = "import sys; print(sys.version_info[1] * (sys.version_info[0] == 3))";
+  return Number((await runCommand([program, "-ESc", question])).stdout);
 }
 
 export async function findSystemPython(): Promise<Interpreter> {
-  for (const name of CANDIDATES) {
-    const program = findProgram(name);
-    if (program && (await isRecentPython(program))) return describePython(program);
+  const others = new Set<string>();
+  for (const program of CANDIDATES.flatMap((name) => findProgram(name) ?? [])) {
+    const minor = await minorVersionOf(program);
+    if (minor >= OLDEST && minor <= NEWEST) return describePython(program);
+    if (minor > 0) others.add(`3.${minor}`);
   }
-  const remedy = findProgram("python3")
-    ? "This system's own is older. Install one with: uv python install 3.12"
-    : `Install it with: ${installCommand(["python"])}`;
-  throw new SetupError(`Python 3.11 or newer is not on PATH. ${remedy}`);
+  const remedy =
+    others.size > 0
+      ? `This system has ${[...others].join(" and ")}. Install one with: uv python install 3.12`
+      : `Install it with: ${installCommand(["python"])}`;
+  throw new SetupError(`TorchTPU needs Python 3.${OLDEST} to 3.${NEWEST} on PATH. ${remedy}`);
 }
 
 /** The interpreter named by `--python`. */
 export async function findUserPython(name: string): Promise<Interpreter> {
   const program = findProgram(name);
   if (!program) throw new UsageError(`--python: ${name} is not an executable file.`);
-  if (!(await isRecentPython(program))) {
+  if (!((await minorVersionOf(program)) >= OLDEST)) {
     throw new UsageError(`--python: ${name} is not Python 3.11 or newer.`);
   }
   return describePython(program);

@@ -8,7 +8,7 @@ import { withLock } from "./bootstrap/lock.js";
 import { requireCompiler } from "./bootstrap/prerequisites.js";
 import { cacheHome, PACKAGE_ROOT } from "./paths.js";
 
-const COMMON_FLAGS = ["-std=c++17", "-shared", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror"];
+const COMMON_FLAGS = ["-std=c++17", "-shared", "-fPIC", "-pthread", "-Wall", "-Wextra"];
 const ADDON_FLAGS = ["-fvisibility=hidden", "-DNAPI_VERSION=8", "-DNAPI_CPP_EXCEPTIONS"];
 
 interface Library {
@@ -26,7 +26,9 @@ function filesIn(folder: string, pattern: RegExp): string[] {
 
 async function ensureLibrary(library: Library, log: Log): Promise<string> {
   const folder = join(PACKAGE_ROOT, "native", library.folder);
-  const flags = [...COMMON_FLAGS, ...library.flags];
+  // A newer compiler has new warnings, so only CI makes them errors.
+  const own = process.env.CXXFLAGS?.split(/\s+/).filter(Boolean) ?? [];
+  const flags = [...COMMON_FLAGS, ...library.flags, ...own];
   const inputs = [folder, ...library.includeDirs].flatMap((path) => filesIn(path, /\.(cc|h)$/));
   const key = digestOf([process.arch, flags, inputs.map((path) => readFileSync(path, "utf8"))]);
   const output = join(cacheHome(), "native", `${key.slice(0, 16)}-${library.file}`);

@@ -3,6 +3,7 @@ import { z } from "zod";
 import type { Log } from "./bootstrap/base.js";
 import { runCommand } from "./bootstrap/command.js";
 import { describePython, findSystemPython } from "./interpreter.js";
+import { requireWheelsExist } from "./platform.js";
 import { nameOf, pinFile, pins } from "./requirements.js";
 import { installRuntime } from "./tpu-library.js";
 import { completeVenvs, createVenv, ensureVenv, pythonIn } from "./venv.js";
@@ -35,6 +36,7 @@ async function inherit(predecessor: string, folder: string): Promise<boolean> {
 export function ensurePinnedPython(log: Log): Promise<string> {
   const key = { requirements: pins("requirements"), constraints: pins("constraints") };
   const build = async (folder: string): Promise<void> => {
+    requireWheelsExist();
     const predecessor = await findPredecessor(key);
     if (predecessor && (await inherit(predecessor, folder))) {
       log(`Updating the Python environment in ${folder}`);

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { z } from "zod";
+import { withoutCredentials } from "../lib/text.js";
 import { messageOf, UsageError } from "../protocol/errors.js";
 import type { Log } from "./bootstrap/base.js";
 import { contentHash } from "./content-hash.js";
@@ -65,7 +66,6 @@ export async function ensureReplaced(
     // Now the dependencies that the base does not satisfy.
     await pipInstall(python, specs, log);
   };
-  // A URL may hold a password.
-  const title = specs.join(", ").replace(/\/\/[^/@\s]*@/g, "//");
+  const title = specs.map(withoutCredentials).join(", ");
   return ensureOverlay(await describePython(basePython), { title, key, install }, log);
 }

@@ -1,6 +1,5 @@
 import { existsSync } from "node:fs";
 import { mkdtemp, readFile, rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { messageOf } from "../protocol/errors.js";
 import type { TpuCompile } from "../protocol/performance.js";
@@ -19,6 +18,8 @@ export interface TpuCompileOptions extends Pick<TpuCompile, "workload" | "shape"
   libtpu: string | undefined;
   /** `Toolchain.tpuClient`. */
   client: string;
+  /** Where the compiler may keep its own files. */
+  folder: string;
   signal: AbortSignal;
   /** For each target. */
   timeoutMs: number;
@@ -44,12 +45,12 @@ function outcomeOfDeath({ code, signal, tail }: Finished, started: boolean): Out
 }
 
 async function runChild(
-  { client, libtpu, program }: TpuCompileOptions,
+  { client, libtpu, program, folder }: TpuCompileOptions,
   target: TpuTarget,
   signal: AbortSignal,
 ): Promise<Outcome> {
   if (!libtpu) throw new Error(withoutLibtpu("nothing can be compiled for a TPU"));
-  const scratch = await mkdtemp(join(tmpdir(), "tpucheck-libtpu-"));
+  const scratch = await mkdtemp(join(folder, "libtpu-"));
   const startedFile = join(scratch, "started");
   const outcomeFile = join(scratch, "outcome.json");
   const request: ChildRequest = { client, libtpu, program, target, startedFile, outcomeFile };

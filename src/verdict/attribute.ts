@@ -19,6 +19,9 @@ export type Attribution = Pick<CellResult, "status" | "reason" | "stage" | "mess
 const CRASH_SIGNALS = /^SIG(SEGV|BUS|ILL|FPE|ABRT|TRAP|SYS|ALRM)$/;
 const HOST_EXHAUSTED =
   /MemoryError: *$|^MemoryError|bad_alloc|can't allocate memory|Cannot allocate memory|No space left on device|Disk quota exceeded|Too many open files|can't start new thread/;
+/** libtpu's words when another process holds the chip, or this user may not open it. */
+const CHIP_UNAVAILABLE =
+  /TPU initialization failed|Couldn't open iommu group|TPU is already in use|libtpu_lockfile/;
 const DEVICE_EXHAUSTED = /RESOURCE_EXHAUSTED|OutOfMemoryError|[Oo]ut of memory/;
 const MISSING_OPERATOR = /not implemented for TPU|Could not run '\S+' with arguments from the/;
 const NOT_COMPILED = /failed to compile|BackendCompilerFailed/;
@@ -92,6 +95,8 @@ function troubleOfOurs(
         ? "The runner was suspended from outside."
         : undefined;
     case "raised": {
+      const unavailable = backend === "tpu" && link(incident.exception, CHIP_UNAVAILABLE);
+      if (unavailable) return `The chip could not be opened: ${unavailable}`;
       // The `cpu` backend's device has no memory but the host's.
       const onDevice = backend === "cpu" ? link(incident.exception, DEVICE_EXHAUSTED) : undefined;
       const exhausted = link(incident.exception, HOST_EXHAUSTED) ?? onDevice;

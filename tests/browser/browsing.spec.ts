@@ -1,9 +1,7 @@
 import { readFileSync } from "node:fs";
-import { expect, type Page } from "@playwright/test";
+import { expect } from "@playwright/test";
 import { test } from "./fixtures.js";
-
-const card = (page: Page, name: string | RegExp) => page.getByRole("region", { name, exact: true });
-const modelNames = (page: Page) => card(page, "Models").locator("td.name > a");
+import { card, modelNames } from "./looks.js";
 
 for (const way of ["disk", "served"] as const) {
   test.describe(way, () => {
@@ -37,9 +35,10 @@ for (const way of ["disk", "served"] as const) {
       await page.getByRole("link", { name: "Performance of this model" }).click();
       await expect(card(page, "Mode ladder")).toContainText("from step 51");
       await expect(card(page, "Steady step")).toContainText(
-        "2x32 float32 · cpu backend, not a TPU",
+        "forward float32 on 2x32 · cpu backend, not a TPU",
       );
       await expect(card(page, "All timings").locator("tbody tr")).toHaveCount(3);
+      await expect(card(page, /^Memory/)).toContainText("holds between its operations");
       await expect(card(page, "Roofline").locator("svg circle")).toHaveCount(1);
     });
 

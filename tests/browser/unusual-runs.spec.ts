@@ -6,6 +6,7 @@ import { publishReports } from "../../src/publish/publish.js";
 import { Store } from "../../src/store/store.js";
 import { sampleModel, saveRun, stoppedModel } from "../support/sample-runs.js";
 import { test } from "./fixtures.js";
+import { modelNames } from "./looks.js";
 
 async function publish(dir: string, results: Result[], unfinished: string[] = []) {
   const store = Store.open(join(dir, "data"));
@@ -52,6 +53,24 @@ test("a partial run in which all else fails shows both", async ({ page, site }) 
   );
 });
 
+test("the models that fit a chip can be picked out", async ({ page, site }) => {
+  const [fitting, large] = [sampleModel("a/small"), sampleModel("a/large")];
+  Object.assign(large.tpuCompile[0], { status: "fail", reason: "too-large" });
+  await publish(join(site.dir, "fit"), [
+    fitting,
+    large,
+    { ...sampleModel("a/untried"), tpuCompile: [] },
+  ]);
+  await page.goto(`${site.disk}/fit/coverage/index.html`);
+  for (const [choice, id] of [
+    ["v6e", "a/small"],
+    ["not v6e", "a/large"],
+  ]) {
+    await page.getByLabel("Fits").selectOption(choice);
+    await expect(modelNames(page)).toHaveText([id]);
+  }
+});
+
 test("a long run is paged, and a lost data file is named", async ({ page, site }) => {
   await publish(
     join(site.dir, "long"),
@@ -63,6 +82,7 @@ test("a long run is paged, and a lost data file is named", async ({ page, site }
     await page.getByRole("button", { name: "Next" }).click();
     await expect(page.getByText(rows)).toBeVisible();
   }
+  await expect(page.getByRole("button", { name: "Next" })).toBeFocused();
   await page.getByRole("link", { name: "m/59" }).click();
   await expect(page.getByRole("region", { name: "Run it again" })).toContainText("check m/59@");
 

@@ -54,14 +54,17 @@ describe("a fault planted in the StableHLO", () => {
     expect(await run(faulty)).toMatchObject({ status: "fail", reason });
   });
 
-  test.runIf(hasLibtpu)("what both the CPU plugin and the TPU compiler reject is a failure", async () => {
-    const result = await validate(
-      withStableHlo("%y = stablehlo.custom_call @nonesuch(%x) : (T) -> T", "x"),
-      MEDIUM,
-    );
-    expect(result).toMatchObject({ status: "fail", reason: "compile-error" });
-    expect(result.message).toMatch(/The TPU compiler rejects.*nonesuch/);
-  });
+  test.runIf(hasLibtpu)(
+    "what both the CPU plugin and the TPU compiler reject is a failure",
+    async () => {
+      const result = await validate(
+        withStableHlo("%y = stablehlo.custom_call @nonesuch(%x) : (T) -> T", "x"),
+        MEDIUM,
+      );
+      expect(result).toMatchObject({ status: "fail", reason: "compile-error" });
+      expect(result.message).toMatch(/The TPU compiler rejects.*nonesuch/);
+    },
+  );
 
   test("a valid program that our rewriter cannot take is our error", async () => {
     const algorithm = `, algorithm = <lhs_precision_type = bf16, rhs_precision_type = bf16, accumulation_type = f32,

@@ -108,7 +108,10 @@ describe("a model's own kernel", () => {
 
   test("its interpreter can give the reference", async () => {
     const interpreted = "torch.from_dlpack(call(x.float().numpy(), interpret=True))";
-    const result = await validate(pallas("o[...] = jnp.tanh(x[...]) * 3", "", interpreted), HIGHEST);
+    const result = await validate(
+      pallas("o[...] = jnp.tanh(x[...]) * 3", "", interpreted),
+      HIGHEST,
+    );
     expect(verdicts(result)).toEqual(["pass"]);
   });
 

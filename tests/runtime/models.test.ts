@@ -1,6 +1,7 @@
 // A small sample of the suites. docs/figures.md has them whole.
 import { expect, test } from "vitest";
 import { realChecker, verdicts } from "../support/checker.js";
+import { hasLibtpu } from "../support/libtpu.js";
 
 const { validateNamed, folder } = realChecker();
 const HIGHEST = { precisions: ["highest"] };
@@ -58,26 +59,29 @@ test("a decoder gets a verdict in every workload", async () => {
   expect(named["bfloat16 default"].outputs[0].dtype).toBe("bfloat16");
 });
 
-test("a config alone says whether eight billion parameters fit each chip", async () => {
-  const config = {
-    model_type: "llama",
-    architectures: ["LlamaForCausalLM"],
-    hidden_size: 16384,
-    intermediate_size: 32768,
-    num_hidden_layers: 2,
-    num_attention_heads: 128,
-    num_key_value_heads: 8,
-    vocab_size: 128256,
-  };
-  folder.write("llama-8b/config.json", JSON.stringify(config));
-  const result = await validateNamed(folder.path("llama-8b"), {
-    ...HIGHEST,
-    tpuTargets: ["v5e", "v7x"],
-  });
-  expect(result).toMatchObject({ status: "pass", weights: "synthetic" });
-  expect(result.tpuCompile).toMatchObject([
-    { target: "v5e", status: "fail", reason: "too-large", dtype: "float32" },
-    { target: "v7x", status: "pass" },
-  ]);
-  expect(result.tpuCompile[1].hbmBytes).toBeGreaterThan(32e9);
-});
+test.runIf(hasLibtpu)(
+  "a config alone says whether eight billion parameters fit each chip",
+  async () => {
+    const config = {
+      model_type: "llama",
+      architectures: ["LlamaForCausalLM"],
+      hidden_size: 16384,
+      intermediate_size: 32768,
+      num_hidden_layers: 2,
+      num_attention_heads: 128,
+      num_key_value_heads: 8,
+      vocab_size: 128256,
+    };
+    folder.write("llama-8b/config.json", JSON.stringify(config));
+    const result = await validateNamed(folder.path("llama-8b"), {
+      ...HIGHEST,
+      tpuTargets: ["v5e", "v7x"],
+    });
+    expect(result).toMatchObject({ status: "pass", weights: "synthetic" });
+    expect(result.tpuCompile).toMatchObject([
+      { target: "v5e", status: "fail", reason: "too-large", dtype: "float32" },
+      { target: "v7x", status: "pass" },
+    ]);
+    expect(result.tpuCompile[1].hbmBytes).toBeGreaterThan(32e9);
+  },
+);

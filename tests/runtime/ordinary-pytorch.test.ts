@@ -113,6 +113,30 @@ describe("a healthy model passes with", () => {
     expect((await validateNamed(folder.path("nets/m.py"), HIGH)).status).toBe("pass");
   });
 
+  test("a relative import among folders that have no __init__.py", async () => {
+    folder.write("loose/common/sizes.py", "GAIN = 2");
+    const top = "from ..common.sizes import GAIN";
+    folder.write("loose/nets/m.py", script({ top, forward: "return self.linear(x) * GAIN" }));
+    expect((await validateNamed(folder.path("loose/nets/m.py"), HIGH)).status).toBe("pass");
+  });
+
+  test("an exported program, within a model and as a .pt2 file", async () => {
+    const file = JSON.stringify(folder.path("saved.pt2"));
+    const init = `
+      torch.export.save(torch.export.export(nn.Linear(32, 32), (torch.randn(16, 32),)), ${file})
+      self.exported = torch.export.load(${file}).module()
+      self.dropout = nn.Dropout()`;
+    const forward = "assert not self.dropout.training\nreturn self.dropout(self.exported(x))";
+    expect(verdicts(await validate(script({ init, forward }), HIGH))).toEqual(["pass"]);
+    expect(verdicts(await validateNamed(folder.path("saved.pt2"), HIGH))).toEqual(["pass"]);
+  });
+
+  test("more outputs than the stated limit", async () => {
+    const result = await validate(script({ forward: "return [x] * 25_001" }), HIGH);
+    expect(result).toMatchObject({ status: "skip", reason: "too-large" });
+    expect(result.message).toContain("the limit is 50,000");
+  });
+
   test("a counter in Python, which PyTorch's own export drops", async () => {
     const source = script({
       init: `${LINEAR}\nself.n = 0`,

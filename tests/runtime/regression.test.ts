@@ -2,6 +2,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import { project } from "../support/cli.js";
+import { hasLibtpu } from "../support/libtpu.js";
 import { planted, script } from "../support/models.js";
 
 const CHECK = ["check", "m.py", "--modes", "strict", "--precisions", "highest"];

@@ -2,6 +2,7 @@ import { spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { parse } from "yaml";
 import { requireValidSchedule } from "../../src/server/schedules.js";
 import { loadConfig } from "../../src/sweep/config.js";
 import { PACKAGE_ROOT } from "../../src/toolchain/paths.js";
@@ -40,7 +41,10 @@ test.skipIf(lacks("docker-compose", ["version", "--short"]))(
 
     const { redis, ...ours } = JSON.parse(stdout).services;
     expect(redis.command.join(" ")).toContain("--appendonly yes --maxmemory-policy noeviction");
-    expect([redis.user, redis.ports]).toEqual(["redis", undefined]);
+    expect(redis).toMatchObject({ user: "redis", ports: [{ host_ip: "127.0.0.1" }] });
+    const { network_mode, environment } = ours["worker-tpu"];
+    expect(network_mode).toBe("host");
+    expect(environment.TPUCHECK_REDIS_URL).toContain(`@127.0.0.1:${redis.ports[0].published}`);
     expect(ours.service.ports).toMatchObject([{ host_ip: "127.0.0.1" }]);
     for (const { build, command } of Object.values(ours)) {
       const stage = read("docker/Dockerfile")
@@ -57,7 +61,19 @@ test("the commands in the workflows and the image exist, with their flags", asyn
   const commands = [...text.matchAll(/(?:bin\/tpucheck\.js|=1 tpucheck) ([a-z][^>\n]*)/g)];
   const names = [];
   for (const [, line] of commands) names.push(await parseCommand(line.trim().split(" ")));
-  expect(names).toEqual(["run", "runs", "merge", "prune", "diff", "check", "doctor"]);
+  expect(names).toEqual(["run", "runs", "merge", "prune", "diff", "doctor", "check", "doctor"]);
+});
+
+test("the example saves its toolchain before the check can fail, under a key for all of it", () => {
+  const { on, jobs } = parse(read(WORKFLOWS[1]));
+  const { steps } = jobs.check;
+  const position = (text) => steps.findIndex((step) => `${step.uses} ${step.run}`.includes(text));
+  expect(position("cache/save")).toBeGreaterThan(position(" doctor"));
+  expect(position("cache/save")).toBeLessThan(position(" check "));
+  expect(steps[position("cache/restore")].with.key).toMatch(
+    /python-version.*runners.\*\.txt.*native/,
+  );
+  expect(on.push.branches).toEqual(["main"]);
 });
 
 test("the compose file's config is valid", async () => {

@@ -1,4 +1,6 @@
 import { expect, test } from "vitest";
+import { reading } from "../../src/store/reading.js";
+import { until } from "../support/cli.js";
 import { attemptsOf, completeRun, fleet } from "../support/fleet.js";
 
 /** Short, so that a lost job comes back soon; a worker renews it four times as often. */
@@ -30,11 +32,20 @@ test("a worker suspended past its lock stops its job, and one result is stored",
   await world.reaches("start hold bob");
   alice.child.kill("SIGCONT");
   await world.reaches("abort hold alice");
+  await until(() =>
+    reading(
+      world.path(".tpucheck"),
+      (store) => store.attempts(store.resolveRun().id, "./hold.py")[0].outcome !== "lost",
+    ),
+  );
   world.release();
 
   expect((await run.ended).exitCode).toBe(0);
   expect(alice.stderr).toContain("hold.py: stopped, because the job lost its lock");
-  expect(attemptsOf((await completeRun(world))["hold.py"])).toEqual(["alice lost", "bob finished"]);
+  expect(attemptsOf((await completeRun(world))["hold.py"])).toEqual([
+    "alice handed-back",
+    "bob finished",
+  ]);
 });
 
 test("SIGTERM hands the job back, without waiting for its lock to expire", async () => {
@@ -52,7 +63,7 @@ test("SIGTERM hands the job back, without waiting for its lock to expire", async
   expect(attemptsOf(result)).toEqual(["alice handed-back", "bob finished"]);
 });
 
-test("a model that kills its worker every time is given up, and spares its neighbours", async () => {
+test("a model that kills its worker every time is given up alone, and can be resumed", async () => {
   const world = await fleet();
   let worker = await world.worker("w1", { lockMs, concurrency: 2 });
   const run = world.start(["run", ...world.models("killer", "slow", "pass"), "--no-probes"]);
@@ -67,6 +78,12 @@ test("a model that kills its worker every time is given up, and spares its neigh
   expect(attemptsOf(results["killer.py"])).toEqual(["w1 lost", "w2 lost", "w3 lost"]);
   const published = world.reports().coverage.models.map(({ id, status }) => `${id} ${status}`);
   expect(published).toEqual(["killer.py error", "slow.py pass", "pass.py pass"]);
+
+  await worker.stop("SIGTERM");
+  await world.worker("mended", { sturdy: true });
+  expect((await world.run(["run", "--resume", "--redis", world.redis.url])).exitCode).toBe(0);
+  expect((await completeRun(world))["killer.py"].status).toBe("pass");
+  expect(world.logged("start pass")).toHaveLength(1);
 });
 
 test("a worker that meets fault after fault rests between jobs, until one goes well", async () => {

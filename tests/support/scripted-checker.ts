@@ -25,6 +25,8 @@ export interface Script {
   slowdown?: number;
   /** Makes every model fail. */
   broken?: boolean;
+  /** No model can kill it. */
+  sturdy?: boolean;
 }
 
 /** Two and a half chunks that do not compress. */
@@ -75,7 +77,8 @@ export function scriptedChecker(script: Script): Checker {
     note(`start ${model}`);
     if (is("hold") || is("arch:gpt2")) await hold(context, model);
     if (is("slow")) await sleep(1000);
-    if (is("killer")) await sleep(200).then(() => process.kill(process.pid, "SIGKILL"));
+    if (is("killer") && !script.sturdy)
+      await sleep(200).then(() => process.kill(process.pid, "SIGKILL"));
     if (is("throws")) throw new TypeError("a bug in the checker");
     if (is("offline") || (is("flaky") && tries().length < 3)) {
       return environmentError(job, "The network is down.");

@@ -13,6 +13,7 @@ from tpucheck_runner.blame.operators import OpCall
 from tpucheck_runner.core import messages, repro, torchtpu
 from tpucheck_runner.core.dispatch import tensors_in
 from tpucheck_runner.device.audit import on_device
+from tpucheck_runner.loading.script import packages_of
 
 # A reproducer must stay small enough to attach to a bug report.
 LARGEST_BYTES = 48 * 1024**2
@@ -49,7 +50,7 @@ def write_reproducer(
     if sum(tensor.nbytes for tensor in tensors_in(saved)) > LARGEST_BYTES:
         return
     if "op" not in case and model.kind == "script":
-        case["script"] = _copy_script(Path(model.location), request.sources, folder)
+        case |= _copy_model(Path(model.location), request.sources, folder)
     elif "op" not in case:
         saved["module"] = isolated.module
     torch.save(saved, folder / "case.pt")
@@ -61,14 +62,22 @@ def write_reproducer(
         )
 
 
-def _copy_script(script: Path, sources: Sequence[str], folder: Path) -> str:
-    for source in map(Path, sources):
-        if source != script and source.is_relative_to(script.parent):
-            target = folder / source.relative_to(script.parent)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, target)
-    shutil.copyfile(script, folder / "checked_model.py")
-    return "checked_model"
+def _copy_model(script: Path, sources: Sequence[str], folder: Path) -> dict[str, str]:
+    """With the modules that it imports from around it, and the package that it lies in."""
+    if script.suffix == ".pt2":
+        shutil.copyfile(script, folder / "checked_model.pt2")
+        return {"program": "checked_model.pt2"}
+    packages = packages_of(script)
+    names = [*(package.name for package in packages), "checked_model"]
+    copies = {folder.joinpath(*names).with_suffix(".py"): script}
+    # Both are on the path when the model is loaded.
+    for root in {script.parent, *(package.parent for package in packages[:1])}:
+        inside = [each for each in map(Path, sources) if each.is_relative_to(root)]
+        copies |= {folder / each.relative_to(root): each for each in inside if each != script}
+    for target, source in copies.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, target)
+    return {"script": ".".join(names)}
 
 
 def _stablehlo(isolated: IsolatedCall, op: OpCall | None, request: messages.Reproduce) -> str:

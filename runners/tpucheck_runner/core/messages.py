@@ -59,7 +59,7 @@ class Fork(BaseModel):
     version: Version
     type: Literal["fork"]
     id: int
-    role: Literal["host", "device"]
+    role: Literal["host", "device", "emulated"]
     socket: str
     log: str
     journal: str
@@ -104,6 +104,7 @@ class Load(BaseModel):
     batch: int | None = None
     length: int | None = None
     inputs_file: Annotated[str | None, Field(alias="inputsFile")] = None
+    texts: list[list[str]] | None = None
     libraries: str | None = None
     type: Literal["load"]
 

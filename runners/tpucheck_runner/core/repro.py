@@ -139,16 +139,30 @@ def load(folder: Path) -> tuple[dict[str, Any], dict[str, Any], Any]:
     sys.path.insert(0, str(folder))
     case = json.loads((folder / "case.json").read_text())
     saved = torch.load(folder / "case.pt", weights_only=False)
-    return case, saved, load_subject(case, saved)
+    return case, saved, load_subject(case, saved, folder)
 
 
-def load_subject(case: dict[str, Any], saved: dict[str, Any]) -> Any:
+def in_eval_mode(module: torch.nn.Module) -> torch.nn.Module:
+    try:
+        module.eval()
+    except NotImplementedError:
+        # An exported program's mode is part of its graph. Its refusal must not spare its siblings.
+        module.training = False
+        for child in module.children():
+            in_eval_mode(child)
+    return module
+
+
+def load_subject(case: dict[str, Any], saved: dict[str, Any], folder: Path) -> Any:
     if "op" in case:
         namespace, name, overload = case["op"].split(".")
         return getattr(getattr(getattr(torch.ops, namespace), name), overload)
     module = saved.get("module")
     if module is None:
-        module = importlib.import_module(case["script"]).build()[0].eval()
+        if "program" in case:
+            module = torch.export.load(folder / case["program"]).module()
+        else:
+            module = in_eval_mode(importlib.import_module(case["script"]).build()[0])
         module = module.get_submodule(case["module"])
         module.load_state_dict(saved["weights"])
     return module.to(torch.bfloat16) if case["bfloat16"] else module

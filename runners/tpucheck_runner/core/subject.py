@@ -38,6 +38,8 @@ class InputRequest:
     batch: int | None = None
     length: int | None = None
     file: str | None = None
+    # What that file holds, if it is texts: each is one, or a pair.
+    texts: list[list[str]] | None = None
 
 
 @dataclass

@@ -4,34 +4,14 @@ Imports are late, because importing torch_tpu loads the PjRT plugin, and the for
 choose that first.
 """
 
-import importlib.util
-import runpy
+import importlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 DEVICE = "tpu"
-
-
-def count_chips() -> int:
-    return int(_hardware()["get_tpu_device_count"]())
-
-
-def peak_flops() -> int | None:
-    """Dense bfloat16 FLOP/s of one device, or None without a TPU."""
-    peak: int | None = _hardware()["get_bf16_flops_per_device"]()
-    return peak
-
-
-def _hardware() -> dict[str, Any]:
-    # Run as a file, so that no plugin loads.
-    spec = importlib.util.find_spec("torch_tpu")
-    if spec is None or spec.origin is None:
-        raise ModuleNotFoundError("torch-tpu is not installed in this Python environment")
-    return runpy.run_path(str(Path(spec.origin).parent / "_internal/utils/hardware.py"))
 
 
 def preload() -> None:

@@ -62,5 +62,4 @@ def run_canary(backend: str) -> dict[str, Any]:
         },
         "executions": torchtpu.program_launches(),
         "deviceKind": torchtpu.api().get_device_name() if backend == "tpu" else "OpenXLA CPU PjRT",
-        "peakFlops": torchtpu.peak_flops() if backend == "tpu" else None,
     }

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from tpucheck_runner.core.subject import Batch, InputRequest, ProblemError, Subject
-from tpucheck_runner.inputs.input_files import Tensors, read_inputs
+from tpucheck_runner.inputs.input_files import Tensors, read_tensors
 from tpucheck_runner.inputs.masks import padding_masks
 from tpucheck_runner.inputs.problems import failing_as
 
@@ -36,14 +36,15 @@ def checked_batches(subject: Subject) -> Callable[[InputRequest], Batch]:
 def _from_file(
     subject: Subject, generate: Callable[[InputRequest], Batch], file: Path, request: InputRequest
 ) -> Batch:
-    content = read_inputs(file)
-    if isinstance(content, list):
+    if request.texts is not None:
         if subject.batch_from_texts is None:
             raise ProblemError(
                 "inputs",
                 f"{file.name} holds text, but {subject.architecture} has no text tokenizer",
             )
-        return subject.batch_from_texts(content, request)
+        pairs = [(text[0], text[1] if text[1:] else None) for text in request.texts]
+        return subject.batch_from_texts(pairs, request)
+    content = read_tensors(file)
     parameters = inspect.signature(subject.module.forward).parameters
     example = generate(InputRequest(seed=request.seed))
     known = dict(zip(parameters, example.args, strict=False)) | example.kwargs

@@ -2,11 +2,12 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 
+from tpucheck_runner.core.repro import in_eval_mode
 from tpucheck_runner.core.subject import ProblemError
 
 
@@ -40,9 +41,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 def as_float32_eval(module: torch.nn.Module) -> None:
     """A narrower dtype would make every matmul precision give the same answer."""
     torch.nn.Module.float(module)
-    # An exported program's module refuses, since its mode is part of its graph.
-    with suppress(NotImplementedError):
-        module.eval()
+    in_eval_mode(module)
     for name, tensor in named_tensors(module):
         if tensor.is_floating_point() and tensor.dtype != torch.float32:
             raise ProblemError("load", f"{name} stays {dtype_name(tensor.dtype)}, not float32")

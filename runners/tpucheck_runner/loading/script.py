@@ -1,5 +1,6 @@
-"""A `.py` model: a file whose `build()` returns `(module, inputs)`."""
+"""A `.py` model, whose `build()` returns `(module, inputs)`, or an exported `.pt2` program."""
 
+import ast
 import hashlib
 import importlib.util
 import inspect
@@ -7,6 +8,7 @@ import itertools
 import sys
 import traceback
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,6 +17,7 @@ import torch
 
 from tpucheck_runner.core.arguments import Arguments, converted
 from tpucheck_runner.core.objects import tensors_within
+from tpucheck_runner.core.repro import in_eval_mode
 from tpucheck_runner.core.sources import is_installed
 from tpucheck_runner.core.subject import Batch, InputRequest, ProblemError, Subject
 from tpucheck_runner.inputs.masks import padding_masks
@@ -26,10 +29,9 @@ def load_script(path: Path) -> Subject:
     if not path.is_file():
         raise ProblemError("load", f"{path} is not a file")
     earlier_modules = set(sys.modules) - {_module_name(path)}
-    module, inputs = _unpack(path, _run_build(path))
-    args, kwargs = ((), dict(inputs)) if isinstance(inputs, dict) else (tuple(inputs), {})
+    module, args, kwargs = (_exported if path.suffix == ".pt2" else _built)(path)
     _check_call(path, module, args, kwargs)
-    _check_devices(path, module, inputs)
+    _check_devices(path, module, (args, kwargs))
     arguments = Arguments(module, args, kwargs)
     # The weights become float32, so the inputs that shared their dtype must too.
     weight_dtypes = {weight.dtype for weight in module.parameters() if weight.is_floating_point()}
@@ -41,7 +43,7 @@ def load_script(path: Path) -> Subject:
 
     def make_batch(request: InputRequest) -> Batch:
         if request.batch is not None or request.length is not None:
-            raise ProblemError("not-applicable", f"build() in {path.name} fixes the input sizes")
+            raise ProblemError("not-applicable", f"{path.name} fixes the input sizes")
         tensors = converted(list(arguments.tensors.values()), fresh_copy)
         new_args, new_kwargs = arguments.split(arguments.rebuilt(tensors))
         return Batch(new_args, new_kwargs, padding_masks(new_kwargs))
@@ -59,6 +61,22 @@ def load_script(path: Path) -> Subject:
             if name not in earlier_modules and _is_own(imported)
         ],
     )
+
+
+Call = tuple[torch.nn.Module, tuple[Any, ...], dict[str, Any]]
+
+
+def _exported(path: Path) -> Call:
+    program = torch.export.load(path)
+    if program.example_inputs is None:
+        raise ProblemError("inputs", f"{path.name} has no example inputs; load it in a .py model")
+    args, kwargs = program.example_inputs
+    return program.module(), args, kwargs
+
+
+def _built(path: Path) -> Call:
+    module, inputs = _unpack(path, _run_build(path))
+    return (module, (), inputs) if isinstance(inputs, dict) else (module, tuple(inputs), {})
 
 
 def _run_build(path: Path) -> object:
@@ -80,17 +98,21 @@ def _is_own(module: ModuleType) -> bool:
     return isinstance(file, str) and Path(file).is_file() and not is_installed(file)
 
 
-def _packages(path: Path) -> list[Path]:
-    """The packages that the file lies in, outermost first."""
-    inside = itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)
-    return list(inside)[::-1]
+def packages_of(path: Path) -> list[Path]:
+    """Those that the file lies in, outermost first. One needs no `__init__.py` to be imported."""
+    regular = itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)
+    levels = [0]
+    with suppress(SyntaxError, ValueError):
+        tree = ast.parse(path.read_bytes())
+        levels += [node.level for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    return list(path.parents)[: max(len(list(regular)), *levels)][::-1]
 
 
 def _module_name(path: Path) -> str:
     # Dynamo finds a function's globals through sys.modules. The hash keeps a file called
     # `torch.py` or `model.py` from replacing another module there.
     own = "tpucheck_model_" + hashlib.sha256(bytes(path)).hexdigest()[:8]
-    return ".".join([*(folder.name for folder in _packages(path)), own])
+    return ".".join([*(folder.name for folder in packages_of(path)), own])
 
 
 def _import(path: Path) -> ModuleType:
@@ -99,7 +121,7 @@ def _import(path: Path) -> ModuleType:
     if spec is None:
         raise ProblemError("load", f"{path.name} is not a .py file")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    for folder in (path, *_packages(path)[:1]):
+    for folder in (path, *packages_of(path)[:1]):
         if str(folder.parent) not in sys.path:
             sys.path.insert(0, str(folder.parent))
     # A script that parses its arguments would otherwise find the runner's.
@@ -157,7 +179,7 @@ def _check_call(
     if any(map(torch.nn.parameter.is_lazy, module.parameters())):
         # Lazy layers draw their weights on the first call, which must happen under the seed.
         with torch.no_grad():
-            module.eval()(*args, **kwargs)
+            in_eval_mode(module)(*args, **kwargs)
 
 
 def _check_devices(path: Path, module: torch.nn.Module, inputs: object) -> None:

@@ -4,6 +4,7 @@ It owns every process of the harness's making, and ends them all when its standa
 which happens however the harness dies.
 """
 
+import fcntl
 import gc
 import importlib
 import json
@@ -14,6 +15,7 @@ import signal
 import sys
 import traceback
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -24,8 +26,9 @@ from tpucheck_runner.core.messages import Command, Fork, KillRewriter
 from tpucheck_runner.core.vocabulary import VERSION
 from tpucheck_runner.process import lifetime
 from tpucheck_runner.process.backend import Backend
+from tpucheck_runner.process.logs import cut_long_logs
 
-POLL_SECONDS = 0.25
+POLL_SECONDS = 0.1
 COMMAND: TypeAdapter[Command] = TypeAdapter(Command)
 
 
@@ -33,7 +36,7 @@ class ForkServer:
     def __init__(self, backend: Backend, events: int) -> None:
         self.backend = backend
         self.events = events
-        self.runner_ids: dict[int, int] = {}
+        self.runners: dict[int, Fork] = {}
         self.memory = lifetime.MemoryWatch()
 
     def emit(self, event: str, **fields: object) -> None:
@@ -50,7 +53,8 @@ class ForkServer:
             if wakeups in readable:
                 os.read(wakeups, 4096)
             self.reap()
-            self.memory.kill_oversized(self.runner_ids)
+            self.memory.kill_oversized(self.runners)
+            cut_long_logs({runner.log for runner in self.runners.values()})
             if 0 in readable:
                 if not (chunk := os.read(0, 65536)):
                     return
@@ -61,17 +65,17 @@ class ForkServer:
     def obey(self, line: bytes) -> None:
         command = COMMAND.validate_json(line)
         if isinstance(command, Fork):
-            self.backend.keep_rewriter_running()
+            self.backend.keep_rewriter_running(command.role)
             if (pid := os.fork()) == 0:
                 self.become_runner(command)
-            self.runner_ids[pid] = command.id
+            self.runners[pid] = command
             self.emit("forked", id=command.id, pid=pid)
             return
         if isinstance(command, KillRewriter):
             self.backend.kill_rewriter()
             return
-        for pid, runner_id in self.runner_ids.items():
-            if runner_id == command.id:
+        for pid, runner in self.runners.items():
+            if runner.id == command.id:
                 os.kill(pid, signal.SIGKILL)
 
     def become_runner(self, command: Fork) -> NoReturn:
@@ -91,13 +95,13 @@ class ForkServer:
         for pid, status in lifetime.ended_children():
             if pid == self.backend.rewriter_pid:
                 self.backend.rewriter_pid = None
-            if (runner_id := self.runner_ids.pop(pid, None)) is None:
+            if (runner := self.runners.pop(pid, None)) is None:
                 continue
-            lifetime.kill_descendants(spare={*self.runner_ids, self.backend.rewriter_pid})
+            lifetime.kill_descendants(spare={*self.runners, self.backend.rewriter_pid})
             code = os.waitstatus_to_exitcode(status)
             self.emit(
                 "exited",
-                id=runner_id,
+                id=runner.id,
                 code=code if code >= 0 else None,
                 signal=signal.Signals(-code).name if code < 0 else None,
                 outOfMemory=self.memory.explains(pid, code),
@@ -117,21 +121,31 @@ def import_everything(backend: Backend) -> None:
     gc.freeze()
 
 
-def serve(requested_backend: str, scratch: Path) -> NoReturn:
+def remove_scratch(folder: Path) -> None:
+    """The jobs' folders beside ours belong to the harness, for as long as it lives."""
+    with suppress(OSError), (folder.parent / "owner").open() as owner:
+        fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        folder = folder.parent
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def serve(requested_backend: str, folder: Path) -> NoReturn:
     # Whatever a library prints must not reach the channel on which events go out.
     events = os.dup(1)
     os.dup2(2, 1)
     lifetime.adopt_orphans()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
-        server = ForkServer(Backend(requested_backend, scratch), events)
+        server = ForkServer(Backend(requested_backend, folder), events)
         import_everything(server.backend)
-        server.emit("ready", backend=server.backend.name, chips=server.backend.chips)
+        chips = server.backend.chips
+        peak = chips[0].generation.peak_flops if chips else None
+        server.emit("ready", backend=server.backend.name, chips=len(chips), peakFlops=peak)
         server.run()
     except Exception:
         traceback.print_exc()
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         lifetime.kill_descendants(spare=set())
-        shutil.rmtree(scratch, ignore_errors=True)
+        remove_scratch(folder)
         os._exit(0)

@@ -16,8 +16,7 @@ from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.core.vocabulary import VERSION
 from tpucheck_runner.device.kernels import offer_libraries
 from tpucheck_runner.device.requests import DeviceRequests
-from tpucheck_runner.process.backend import Backend
-from tpucheck_runner.process.chips import take_chip
+from tpucheck_runner.process.backend import Backend, short_path
 from tpucheck_runner.process.dependencies import Dependencies
 from tpucheck_runner.process.machine_lock import MachineLock
 from tpucheck_runner.reference.writer import prepare_case, write_reference
@@ -27,7 +26,7 @@ from tpucheck_runner.workloads.loaded import LoadedModel
 class Runner:
     def __init__(self, command: messages.Fork, backend: Backend) -> None:
         connection = socket.socket(socket.AF_UNIX)
-        connection.connect(command.socket)
+        connection.connect(short_path(Path(command.socket)))
         self.channel = connection.makefile("rwb")
         # Rank 0 holds the machine for its whole group.
         self.lock = None if command.rank else MachineLock(Path(os.environ["TPUCHECK_LOCKS"]))
@@ -35,10 +34,17 @@ class Runner:
         self.model: LoadedModel | None = None
         self.device: DeviceRequests | None = None
         self.investigation: Investigation | None = None
-        if command.role == "device":
-            if backend.name == "tpu":
-                take_chip(backend.chips, command.rank, command.ranks, Path(command.chips_file))
-            self.device = DeviceRequests(backend.name, command, self.enter_stage)
+        self.command, self.backend = command, backend
+
+    def open_device(self) -> None:
+        """At the first request, whose answer can then say why no chip was to be had."""
+        command, backend = self.command, self.backend
+        if command.role == "host" or self.device is not None:
+            return
+        name = backend.name_for(command.role)
+        if name == "tpu":
+            backend.open_chip(command)
+        self.device = DeviceRequests(name, command, self.enter_stage)
 
     def send(self, kind: str, **fields: object) -> None:
         message = {"version": VERSION, "type": kind, **fields}
@@ -58,6 +64,7 @@ class Runner:
                 self.send("raised", exception=exception_facts(error))
 
     def answer_in_turn(self, request: messages.Request) -> Any:
+        self.open_device()
         if isinstance(request, messages.Reserve) and self.lock:
             self.lock.reserve(request.alone)
         with self.lock.working() if self.lock else nullcontext():

@@ -39,6 +39,8 @@ COSTLY_ELEMENTS, COSTLY_WHERE_ERRATIC, HANDFUL = 1 << 26, 1 << 30, 64
 # With the first turn, these reach every candidate of a tie among up to seven.
 FURTHER_TURNS = (-1, 2, -2, 3, -3)
 MIXTURES = 8
+# Over both calls. Training a model of ten thousand weights stays within it.
+MOST_OUTPUTS = 50_000
 
 
 def prepare_case(model: LoadedModel, key: messages.Case) -> dict[str, Any]:
@@ -75,6 +77,9 @@ class ReferenceWriter:
 
     def write(self) -> dict[str, Any]:
         plain, implausible_draws = self.plain, sorted(set(self.implausible_draws))
+        if len(plain) > MOST_OUTPUTS:
+            message = f"Its calls give {len(plain):,} tensors, and the limit is {MOST_OUTPUTS:,}."
+            raise ProblemError("too-large", message)
         _require_same(plain, self.run(Arithmetic()))
         reference, kind = self.best_reference()
         files = {

@@ -25,7 +25,9 @@ PREPARED_FILE, PLAN_FILE, DRAWS_FILE = "prepared.safetensors", "plan.json", "dra
 class LoadedModel:
     def __init__(self, request: messages.Load, enter_stage: Callable[[str], None]) -> None:
         self.request = request
-        self.inputs = InputRequest(request.seed, request.batch, request.length, request.inputs_file)
+        self.inputs = InputRequest(
+            request.seed, request.batch, request.length, request.inputs_file, request.texts
+        )
         load = loading.load_weightless if request.weightless else loading.load
         with failing_as("load"):
             self.subject = load(

@@ -13,7 +13,14 @@ import { investigate } from "./blame.js";
 import { CellExecutor } from "./cell-executor.js";
 import { consultOracle, type Oracle } from "./oracle.js";
 import { cellsToTime, timeCells } from "./timing.js";
-import { compileKernel, compileLowered, compileWeightless, lower } from "./tpu-fit.js";
+import {
+  compileKernel,
+  compileLowered,
+  compileWeightless,
+  type Lowered,
+  lower,
+  lowerApart,
+} from "./tpu-fit.js";
 import type { Workspace } from "./workspace.js";
 
 export type Findings = Pick<
@@ -154,8 +161,7 @@ export class Cases {
     if (!forTpu && (this.findings.graph || !worthKeeping)) return executor.stop();
 
     this.progress("export", "StableHLO");
-    const lowered = await lower(this.workspace, executor.group(), executor.oracle);
-    await executor.stop();
+    const lowered = await this.lowered(executor);
     const { reply, file } = lowered;
     if (!this.findings.graph && !(reply instanceof RunnerFailure)) {
       this.findings.graph = reply.graph;
@@ -163,6 +169,15 @@ export class Cases {
         this.workspace.artifacts.push({ kind: "stablehlo", name: "graph.mlir", path: file });
     }
     if (forTpu) this.findings.tpuCompile.push(...(await compileLowered(this.workspace, lowered)));
+  }
+
+  private async lowered(executor: CellExecutor): Promise<Lowered> {
+    const { workspace } = this;
+    if (workspace.settings.backend === "tpu") {
+      await executor.stop();
+      return lowerApart(workspace, executor.oracle);
+    }
+    return lower(workspace, executor.group(), executor.oracle).finally(() => executor.stop());
   }
 
   /** Runs each failure again in a fresh process, and looks for its cause. */

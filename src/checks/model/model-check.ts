@@ -141,6 +141,7 @@ class ModelJob {
     return {
       ...bareResult(this.job.subject, modelVerdict(findings.cells)),
       ...{ weights: model.weights, revision: model.revision, reused, artifacts },
+      ...model.listing,
       ...findings,
       advice: adviseOnPrecision(findings.cells, this.job.settings.errorBudget, functionError),
       porting: porting.size > 0 ? [...porting.values()] : undefined,

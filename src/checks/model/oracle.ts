@@ -1,5 +1,6 @@
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
+import pLimit from "p-limit";
 import { z } from "zod";
 import { runtimeVariables } from "../../machine/environment.js";
 import { unlessFailed } from "../../machine/failure.js";
@@ -25,6 +26,9 @@ const Kept = z.object({ written: Written, seal: Seal });
 
 /** An exported graph keeps its buffers, and none of the Python around them. */
 const OUTSIDE_THE_GRAPH = /^(second:)?(attribute|global):/;
+
+/** Enough to keep the addon's threads busy. All at once would hold every output's sums. */
+const inTurn = pLimit(8);
 
 /** The reference and yardsticks of one case, and the means to measure a cell against them. */
 export class Oracle {
@@ -63,7 +67,7 @@ export class Oracle {
       unclaimed.delete(expected.name);
       if (mode === "export" && OUTSIDE_THE_GRAPH.test(expected.name)) return [];
       const meter = meters[index];
-      return defect || !meter ? unmeasured(expected, defect) : meter(file);
+      return defect || !meter ? unmeasured(expected, defect) : inTurn(meter, file);
     });
     const extra = {
       kind: "shape",
@@ -109,12 +113,13 @@ export class Oracle {
     const { samples = [], further, tipped, ties } = yardsticks[precision] ?? {};
     const marksFile = this.path(this.manifest.undefined);
     const marked = new Set((await listTensors(marksFile)).map(({ name }) => name));
-    const meters = outputs.map(async (header) => {
+    const [sampledFurther, tied] = [new Set(further?.outputs), new Set(ties?.outputs)];
+    return inTurn.map(outputs, async (header) => {
       const { name, dtype } = header;
       // Any of countless kinks may tip, and move any row of a gradient, so none can be set apart.
       const jumps = kinked && tipped && /float|complex/.test(dtype) ? [tipped] : [];
-      const more = further?.outputs.includes(name) ? further.samples : [];
-      const { candidates = [], mixtures = [] } = ties?.outputs.includes(name) ? ties : {};
+      const more = further && sampledFurther.has(name) ? further.samples : [];
+      const { candidates = [], mixtures = [] } = ties && tied.has(name) ? ties : {};
       const alternatives = tipped && jumps.length === 0 ? [tipped, ...candidates] : [];
       return openMeter(header, {
         reference: this.path(reference),
@@ -126,7 +131,6 @@ export class Oracle {
         backend: this.backend,
       });
     });
-    return Promise.all(meters);
   }
 }
 

@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
 import { readdir, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { commandLine } from "../../lib/shell.js";
 import { orFailure, RunnerFailure, unlessFailed } from "../../machine/failure.js";
 import type { Machine } from "../../machine/machine.js";
+import { rerunCommand } from "../../protocol/rerun.js";
 import type { Blame, CellResult } from "../../protocol/results.js";
 import type { Reply, Rule } from "../../protocol/runner.js";
 import { outcomeOf } from "../shared/outcome.js";
@@ -44,23 +44,12 @@ export async function keepReproducer(
 }
 
 function readme(
-  { job, model }: Workspace,
+  { job, model, machine }: Workspace,
   cell: CellResult,
   blame: Blame,
   isolated: boolean,
 ): string {
-  const { seed, batch, length, file } = job.settings.inputs;
-  const pinned = job.subject.source.kind === "hub" ? `@${model.revision?.split("+")[0]}` : "";
-  const flags = {
-    workloads: cell.workload,
-    modes: cell.mode,
-    precisions: cell.precision,
-    attention: job.settings.attention === "math" && "math",
-    seed,
-    batch,
-    length,
-    inputs: file?.path,
-  };
+  const run = { id: job.runId, settings: job.settings, conditions: machine.conditions };
   const alone = [
     "In this folder, on a TPU:",
     "    python repro.py",
@@ -76,7 +65,7 @@ function readme(
     "",
     ...(isolated ? alone : []),
     "The whole model:",
-    `    ${commandLine(["tpucheck", "check", job.subject.id + pinned], flags)}`,
+    `    ${rerunCommand({ key: job.subject.key, revision: model.revision }, run, cell)}`,
     "",
   ].join("\n");
 }

@@ -10,8 +10,9 @@ import { CellExecutor } from "./cell-executor.js";
 import type { Oracle } from "./oracle.js";
 import type { Workspace } from "./workspace.js";
 
-/** The ladder of modes at the cheapest level, and the other levels in the fastest mode. A bounded cell is several steps. */
+/** The ladder of modes at the cheapest level, and the other levels in the fastest mode. */
 export function cellsToTime(cells: CellResult[]): CellKey[] {
+  // A cell that counts recompilations is bounded, and so is several steps.
   const passed = cells.filter(
     ({ status, variant, proof }) =>
       status === "pass" && variant === DEFAULT_VARIANT && proof?.recompilations === undefined,
@@ -71,7 +72,7 @@ export async function timeCells(
   cells: CellKey[],
   flops: number | undefined,
 ): Promise<ModelPerformance> {
-  const { dtype } = oracle.case;
+  const [{ dtype }, shape] = [oracle.case, oracle.manifest.inputs];
   const timed: CellTiming[] = [];
   const untimed: NonNullable<ModelPerformance["untimed"]> = [];
   const executor = new CellExecutor(workspace, oracle, true);
@@ -91,7 +92,7 @@ export async function timeCells(
         untimed.push({ ...cell, message: reply.message });
         continue;
       }
-      const timing = summarizeTiming(cell, reply);
+      const timing = { ...summarizeTiming(cell, reply), shape, dtype };
       const { peakFlops } = workspace.machine;
       if (flops && peakFlops) timing.mfu = flops / (timing.steady.medianMs / 1000) / peakFlops;
       if (profileFile) {
@@ -108,7 +109,7 @@ export async function timeCells(
       alone(() => executor.ask("timeOnCpu", { case: oracle.forRunner })),
     );
     const cpuBaselineMs = onCpu && quantile(onCpu.samplesMs, 0.5);
-    return { shape: oracle.manifest.inputs, dtype, cpuBaselineMs, cells: timed, untimed };
+    return { shape, dtype, cpuBaselineMs, cells: timed, untimed };
   } finally {
     await executor.stop();
   }

@@ -24,7 +24,11 @@ export interface Lowered {
   reply: Reply<"graph"> | RunnerFailure;
 }
 
-/** The group must not be used again: it has compiled a stub under the real program's name. */
+/**
+ * TorchTPU compiles whatever it lowers, and a real chip would refuse a program that is meant for a
+ * larger one. So the group must be on the CPU plugin, which compiles a stub under the real
+ * program's name, and it must not be used again.
+ */
 export async function lower(
   workspace: Workspace,
   group: Promise<RunnerGroup>,
@@ -37,14 +41,23 @@ export async function lower(
   return { which, file, reply: await orFailure(asking) };
 }
 
+export async function lowerApart(
+  workspace: Workspace,
+  what: { case: Case; folder: string },
+  weightless?: boolean,
+): Promise<Lowered> {
+  const group = workspace.start({ role: "emulated", weightless }).then(({ group }) => group);
+  const lowered = await lower(workspace, group, what);
+  await unlessFailed(group.then((started) => workspace.retire(started)));
+  return lowered;
+}
+
 /** From the config alone, at full size, for a model whose weights are absent or too large. */
 export async function compileWeightless(workspace: Workspace): Promise<TpuCompile[]> {
   const results: TpuCompile[] = [];
   for (const which of casesOf(workspace.settings.workloads)) {
     if (which.compilesFrom !== "config") continue;
-    const group = workspace.start({ role: "device", weightless: true }).then(({ group }) => group);
-    const lowered = await lower(workspace, group, { case: which, folder: workspace.folder });
-    await unlessFailed(group.then((started) => workspace.retire(started)));
+    const lowered = await lowerApart(workspace, { case: which, folder: workspace.folder }, true);
     results.push(...(await compileLowered(workspace, lowered)));
   }
   return results;
@@ -93,7 +106,7 @@ async function compileOnce(
   targets: TpuTarget[],
   holdsFor: Pick<TpuCompile, "workload" | "shape" | "dtype">,
 ): Promise<TpuCompile[]> {
-  const { machine, settings, signal } = workspace;
+  const { machine, settings, signal, folder } = workspace;
   const { cache, conditions, toolchain } = machine;
   const compiler = [conditions.harness, conditions.packages.libtpu, runtimeVariables()];
   const key = [compiler, await hashFile(program), holdsFor];
@@ -106,7 +119,8 @@ async function compileOnce(
   const missing = targets.filter((target) => !results.has(target));
   const timeoutMs = workspace.onHost("compile").timeoutSeconds * 1000;
   const { libtpu, tpuClient: client } = toolchain;
-  const options = { ...holdsFor, program, targets: missing, libtpu, client, signal, timeoutMs };
+  const limits = { folder, signal, timeoutMs };
+  const options = { ...holdsFor, ...limits, program, targets: missing, libtpu, client };
   const compile = (): Promise<TpuCompile[]> => compileForTpu(options);
   for (const result of missing.length > 0 ? await workspace.apartFromTimings(compile) : []) {
     results.set(result.target, result);

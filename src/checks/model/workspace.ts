@@ -1,15 +1,16 @@
-import { mkdir, mkdtemp, rm } from "node:fs/promises";
+import { mkdir, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { unlessFailed } from "../../machine/failure.js";
 import type { Machine } from "../../machine/machine.js";
 import type { RequestOptions } from "../../machine/runner.js";
-import type { RunnerGroup } from "../../machine/runner-group.js";
+import type { GroupOptions, RunnerGroup } from "../../machine/runner-group.js";
 import type { Job, JobSettings, ModelSpec } from "../../protocol/job.js";
 import type { Artifact } from "../../protocol/results.js";
 import { type Reply, type Requests, RunnerCase } from "../../protocol/runner.js";
 import type { Stage } from "../../protocol/vocabulary.js";
 import type { Case } from "../../protocol/workloads.js";
 import type { LocalModel } from "../../sources/hub/materialize.js";
+import { readInputs } from "../../sources/inputs/read-inputs.js";
 import { Dependencies } from "../shared/dependencies.js";
 
 /** A short --timeout is meant for a cell, not for reading weights from disk. */
@@ -21,7 +22,7 @@ export interface LoadedGroup {
 }
 
 export interface GroupChoice {
-  role: "host" | "device";
+  role: GroupOptions["role"];
   ranks?: number;
   /** Compile everything anew, as a second opinion or a cold timing must. */
   cold?: boolean;
@@ -33,6 +34,7 @@ export class Workspace {
   readonly artifacts: (Pick<Artifact, "kind" | "name"> & { path: string })[] = [];
   private readonly groups = new Set<RunnerGroup>();
   private folders = 0;
+  private texts?: ReturnType<typeof readInputs>;
 
   private constructor(
     readonly machine: Machine,
@@ -49,9 +51,9 @@ export class Workspace {
     model: LocalModel,
     signal: AbortSignal,
   ): Promise<Workspace> {
-    const { scratch, startedMs } = await machine.launcher.server();
+    const { startedMs } = await machine.launcher.server();
     const dependencies = new Dependencies({ jobMs: Date.now(), serverMs: startedMs });
-    const folder = await mkdtemp(join(scratch, "job-"));
+    const folder = machine.launcher.scratch.newFolder("job");
     return new Workspace(machine, job, model, folder, signal, dependencies);
   }
 
@@ -89,7 +91,7 @@ export class Workspace {
     const group = await this.machine.launcher.launch(options, this.signal);
     this.groups.add(group);
     try {
-      const request = { ...this.loadRequest(), weightless };
+      const request = { ...(await this.loadRequest()), weightless };
       return { group, loaded: await group.request("load", request, this.onHost("load")) };
     } catch (error) {
       await this.retire(group);
@@ -130,11 +132,13 @@ export class Workspace {
     await rm(this.folder, { recursive: true, force: true });
   }
 
-  private loadRequest(): Requests["load"] {
+  private async loadRequest(): Promise<Requests["load"]> {
     const { kind, location, baseLocation, libraries } = this.model;
     const { allowRemoteCode, allowPickle, inputs } = this.settings;
     const { file, ...sizes } = inputs;
     const source = { kind, location, baseLocation, libraries, key: this.job.subject.key };
-    return { ...source, ...sizes, allowRemoteCode, allowPickle, inputsFile: file?.path };
+    this.texts ??= file && readInputs(file.path);
+    const own = { inputsFile: file?.path, texts: await this.texts };
+    return { ...source, ...sizes, ...own, allowRemoteCode, allowPickle };
   }
 }

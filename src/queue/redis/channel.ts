@@ -98,10 +98,11 @@ export class Channel {
   }
 
   async dropChunks(sha256: string, chunks: number, stored: boolean): Promise<void> {
-    if (stored) await this.redis.sadd(this.key("stored"), sha256);
     for (let index = 0; index < chunks; index += 1) {
       await this.redis.hdel(this.key("chunks"), `${sha256}:${index}`);
     }
+    // Only a saving, so a Redis that is full must not hold up the reading that empties it.
+    if (stored) await this.redis.sadd(this.key("stored"), sha256).catch(() => {});
   }
 
   private key(part: "events" | "answered" | "chunks" | "stored"): string {

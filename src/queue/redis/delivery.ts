@@ -65,7 +65,7 @@ export class Delivery {
     const { key, id } = job.subject;
     const attempt = startAttempt(this.setup.name);
     this.open = { key, attempt };
-    await this.guard(this.channel.post({ type: "attempt", key, attempt }));
+    await this.guard(() => this.channel.post({ type: "attempt", key, attempt }));
     this.setup.log(`${id}: started`);
     const result = await this.resultOf(job);
     await this.answer({
@@ -101,15 +101,18 @@ export class Delivery {
   /** Only the holder of the lock may answer: anyone else's job has gone to another worker. */
   private async answer(event: RunEvent): Promise<void> {
     const { queued, setup } = this;
-    const held = await this.guard(queued.extendLock(queued.token ?? "", setup.lockMs));
+    const held = await this.guard(() => queued.extendLock(queued.token ?? "", setup.lockMs));
     if (!held) this.stop("lost its lock");
     this.controller.signal.throwIfAborted();
-    await this.guard(this.channel.post(event, queued.id));
+    await this.guard(() => this.channel.post(event, queued.id));
   }
 
   private async windUp(reason: StopReason): Promise<void> {
     this.setup.log(`${this.task.job.subject.id}: stopped, because the job ${reason}`);
     if (reason === "was cancelled") return;
+    // This worker lives, so whatever cost it the lock, such as a pause of Redis, was not the model.
+    if (reason === "lost its lock")
+      this.link.eventually(() => this.endAttempt("handed-back", "Its lock ran out."));
     if (reason === "was handed back") {
       await this.link.briefly(async () => {
         await this.endAttempt("handed-back");

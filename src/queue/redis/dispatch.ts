@@ -1,5 +1,5 @@
 import { EnvironmentError } from "../../protocol/errors.js";
-import { GIVEN_UP } from "../attempt.js";
+import { GIVEN_UP, hasCostTooManyWorkers } from "../attempt.js";
 import { incompatibility } from "../compatibility.js";
 import { Detached, type RunSink } from "../work-queue.js";
 import { Channel } from "./channel.js";
@@ -11,6 +11,8 @@ import { type Guard, receiveArtifact } from "./transfer.js";
 
 export const POLL_MS = 250;
 const INSPECT_MS = 1000;
+/** How often BullMQ may give one job up before we do. */
+const MOST_ROUNDS = 3;
 
 class NoWorker extends EnvironmentError {}
 
@@ -19,6 +21,7 @@ export class Dispatch {
   private readonly board: TaskBoard;
   private readonly guard: Guard;
   private readonly leftOut = new Set<string>();
+  private readonly rounds = new Map<string, number>();
   private aloneSince?: number;
 
   constructor(
@@ -45,7 +48,7 @@ export class Dispatch {
 
   /** While workers may still answer, the channel stays open for whoever resumes the run. */
   private async runChannel(): Promise<void> {
-    const channel = await this.guard(Channel.open(this.link.redis, this.sink.run.id));
+    const channel = await this.guard(() => Channel.open(this.link.redis, this.sink.run.id));
     try {
       await this.collect(channel);
     } catch (error) {
@@ -64,7 +67,7 @@ export class Dispatch {
   /** Returns when the run is finished, or when Redis no longer has its jobs. */
   private async collect(channel: Channel): Promise<void> {
     await this.drain(channel);
-    await this.board.submit(channel);
+    await this.board.submit(channel, [...this.sink.pending.values()]);
     let inspectedAt = 0;
     while (!this.finished) {
       if (Date.now() - inspectedAt >= INSPECT_MS) {
@@ -77,28 +80,34 @@ export class Dispatch {
 
   /** Looks for what no event announces. False when the jobs have vanished. */
   private async inspect(channel: Channel): Promise<boolean> {
-    if (!(await this.guard(channel.isOpen()))) return false;
+    if (!(await this.guard(() => channel.isOpen()))) return false;
     const idle = await this.board.isIdle();
     const failed = await this.board.failed();
     if (idle || failed.length > 0) {
       // A worker posts its result before its job ends, so these events must count first.
       await this.drain(channel);
-      for (const task of failed) this.giveUp(task);
-      await this.guard(this.board.remove(failed.map(({ id }) => id)));
+      for (const task of failed) this.giveUpIfDue(task);
+      await this.guard(() => this.board.remove(failed.map(({ id }) => id)));
+      const again = failed.flatMap(({ key }) => this.sink.pending.get(key) ?? []);
+      await this.board.submit(channel, again);
+      if (again.length > 0) return true;
     }
     if (!idle && !this.finished) await this.watchWorkers();
     return !idle;
   }
 
-  private giveUp({ key, reason }: FailedTask): void {
-    const message = reason.includes("stalled") ? GIVEN_UP : `The queue gave up: ${reason}`;
-    this.sink.recordLost(key, message);
+  /** BullMQ counts every lock that ran out, and an outage of Redis ends those of living workers. */
+  private giveUpIfDue({ key, reason }: FailedTask): void {
+    const rounds = (this.rounds.get(key) ?? 0) + 1;
+    this.rounds.set(key, rounds);
+    if (hasCostTooManyWorkers(this.sink.attempts(key))) this.sink.recordLost(key, GIVEN_UP);
+    else if (rounds >= MOST_ROUNDS) this.sink.recordLost(key, `The queue gave up: ${reason}`);
   }
 
   private async watchWorkers(): Promise<void> {
     const { run } = this.sink;
     let suitable = 0;
-    for (const worker of await this.guard(listWorkers(this.link.redis))) {
+    for (const worker of await this.guard(() => listWorkers(this.link.redis))) {
       const difference = incompatibility(run.conditions, worker.conditions);
       if (!difference) suitable += 1;
       else if (worker.conditions.backend === run.backend && !this.leftOut.has(worker.name)) {
@@ -130,7 +139,7 @@ export class Dispatch {
   /** Stores a batch of events, and only then takes it out of Redis. */
   private async receive(channel: Channel, blockMs: number): Promise<number> {
     const { sink, guard } = this;
-    const received = await guard(channel.receive(blockMs));
+    const received = await guard(() => channel.receive(blockMs));
     if (received.length === 0) return 0;
     for (const { event } of received) {
       if (!event) this.options.log("Ignored a malformed message from a worker.");
@@ -141,7 +150,7 @@ export class Dispatch {
     sink.batch(() => {
       for (const { event } of received) if (event) this.record(event);
     });
-    await guard(channel.acknowledge(received));
+    await guard(() => channel.acknowledge(received));
     return received.length;
   }
 

@@ -25,9 +25,10 @@ export class RedisQueue implements WorkQueue {
     const { link } = this;
     const { waitSeconds, log } = this.options;
     const wanted = `${backend === "auto" ? "" : `${backend} `}worker on ${link.address}`;
+    await link.requireUsable(signal, waitSeconds);
     let deadline: number | undefined;
     for (;;) {
-      const workers = await link.within(listWorkers(link.redis), signal, waitSeconds);
+      const workers = await link.within(() => listWorkers(link.redis), signal, waitSeconds);
       const conditions = chooseConditions(workers, backend);
       if (conditions) return conditions;
       if (deadline === undefined)
@@ -39,7 +40,8 @@ export class RedisQueue implements WorkQueue {
     }
   }
 
-  execute(sink: RunSink, signal: AbortSignal): Promise<void> {
+  async execute(sink: RunSink, signal: AbortSignal): Promise<void> {
+    await this.link.requireUsable(signal, this.options.waitSeconds);
     return new Dispatch(this.link, sink, signal, this.options).run();
   }
 

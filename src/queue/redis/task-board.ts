@@ -1,5 +1,6 @@
 import { Queue } from "bullmq";
 import { checkOf } from "../../protocol/checks.js";
+import type { Subject } from "../../protocol/job.js";
 import { MAX_TRIES } from "../attempt.js";
 import { jobFor, type RunSink } from "../work-queue.js";
 import type { Channel } from "./channel.js";
@@ -38,8 +39,8 @@ export class TaskBoard {
   }
 
   /** Adding a job that is already queued changes nothing, so a resumed run may call this. */
-  async submit(channel: Channel): Promise<void> {
-    const { run, pending } = this.sink;
+  async submit(channel: Channel, subjects: readonly Subject[]): Promise<void> {
+    const { run } = this.sink;
     const options = {
       // Smaller runs go first, so one model's check never waits for a sweep.
       priority: Math.min(run.plannedModels, LOWEST_PRIORITY),
@@ -48,21 +49,20 @@ export class TaskBoard {
       removeOnComplete: true,
       removeOnFail: { age: KEEP_FAILED_SECONDS },
     };
-    this.keys.clear();
-    for (const batch of batches([...pending.values()])) {
+    for (const batch of batches(subjects)) {
       const jobs = batch.map((subject) => {
         const jobId = taskId(channel.id, subject.key);
         this.keys.set(jobId, subject.key);
         const data = { runId: run.id, channel: channel.id, job: jobFor(run, subject) };
         return { name: checkOf(subject), data, opts: { ...options, jobId } };
       });
-      await this.guard(this.queue.addBulk(jobs));
+      await this.guard(() => this.queue.addBulk(jobs));
     }
   }
 
   /** Jobs that BullMQ gave up on, most often without running our code. */
   async failed(): Promise<FailedTask[]> {
-    const jobs = await this.guard(this.queue.getFailed());
+    const jobs = await this.guard(() => this.queue.getFailed());
     return jobs.flatMap(({ id = "", failedReason: reason }) => {
       const key = this.keys.get(id);
       return key ? [{ id, key, reason }] : [];
@@ -71,7 +71,7 @@ export class TaskBoard {
 
   async isIdle(): Promise<boolean> {
     const states = ["waiting", "prioritized", "delayed", "active"] as const;
-    return (await this.guard(this.queue.getJobCountByTypes(...states))) === 0;
+    return (await this.guard(() => this.queue.getJobCountByTypes(...states))) === 0;
   }
 
   async remove(ids: readonly string[]): Promise<void> {

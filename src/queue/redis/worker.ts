@@ -25,8 +25,7 @@ export interface WorkerOptions extends WorkerSetup {
 export async function runWorker(options: WorkerOptions, signal: AbortSignal): Promise<void> {
   const link = new Link(options.url, options.log);
   try {
-    // A wrong password ends the worker here; an absent Redis is waited for.
-    await link.within(link.redis.ping(), signal);
+    await link.requireUsable(signal);
     await new QueueWorker(link, options).run(signal);
   } catch (error) {
     if (!signal.aborted) throw error;
@@ -74,9 +73,11 @@ class QueueWorker {
       `Worker ${name} takes ${backend} jobs from ${this.link.address}, ${checker.concurrency} at once.`,
     );
     while (!signal.aborted) {
-      await this.link.within(this.heartbeat(), signal).catch((error: unknown) => {
-        if (!signal.aborted) log(messageOf(error));
-      });
+      await this.link
+        .within(() => this.heartbeat(), signal)
+        .catch((error: unknown) => {
+          if (!signal.aborted) log(messageOf(error));
+        });
       await sleep(Math.min(MAX_HEARTBEAT_MS, lockMs / 3), undefined, { signal }).catch(() => {});
     }
     await this.shutDown();

@@ -15,6 +15,9 @@ const dispatcher = Object.keys(process.env).some((name) => /^https?_proxy$/i.tes
   ? new EnvHttpProxyAgent()
   : undefined;
 
+/** Saved logins that the Hub has rejected. Public models need none. */
+const expiredLogins = new Set<string>();
+
 /** Adds what @huggingface/hub leaves to its caller: retries, deadlines and the token's scope. */
 export class HubClient {
   constructor(
@@ -52,12 +55,27 @@ export class HubClient {
     await sleep(delayMs, undefined, { signal: this.signal });
   }
 
+  private get token(): string | undefined {
+    const { token, isLogin } = this.environment;
+    return token && isLogin && expiredLogins.has(token) ? undefined : token;
+  }
+
   private async getWithinQuota(start: URL, headers: Record<string, string>): Promise<Response> {
     for (let waits = 0; ; waits++) {
+      const { token } = this;
       const { response, url } = await this.followRedirects(start, headers);
       if (response.ok) return response;
       await response.body?.cancel();
-      if (response.status !== 429 || waits === MAX_RATE_LIMIT_WAITS) throw refusalOf(response, url);
+      const refusal = refusalOf(response, url);
+      if (token && this.environment.isLogin && refusal.failure === "bad-token") {
+        if (!expiredLogins.has(token))
+          this.notify(
+            "The saved Hub login has expired, and is not used. `hf auth login` renews it.",
+          );
+        expiredLogins.add(token);
+        return this.getWithinQuota(start, headers);
+      }
+      if (response.status !== 429 || waits === MAX_RATE_LIMIT_WAITS) throw refusal;
       const seconds = secondsUntilReset(response.headers) ?? 2 ** waits;
       const bounded = Math.min(Math.max(seconds, 1), MAX_WAIT_SECONDS);
       this.notify(`rate limit at ${url.host}: waiting ${Math.ceil(bounded)} s`);
@@ -81,8 +99,8 @@ export class HubClient {
   }
 
   private async send(url: URL, headers: Record<string, string>): Promise<Response> {
-    const { endpoint, token } = this.environment;
-    const authorised = token && url.origin === new URL(endpoint).origin;
+    const { token } = this;
+    const authorised = token && url.origin === new URL(this.environment.endpoint).origin;
     // Only the reply's head has a deadline here; fetch itself ends a body that stalls.
     const deadline = new AbortController();
     const timer = setTimeout(() => deadline.abort(new Error("no reply")), REPLY_DEADLINE_MS);

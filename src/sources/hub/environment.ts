@@ -9,6 +9,8 @@ export interface HubEnvironment {
   /** Without a trailing slash. */
   endpoint: string;
   token?: string;
+  /** The token is a login that was saved, and not one that was given for this run. */
+  isLogin: boolean;
   cacheDir: string;
   offline: boolean;
 }
@@ -20,6 +22,7 @@ export function hubEnvironment(): HubEnvironment {
   return {
     endpoint: readEndpoint(),
     token: readToken(pathVariable("HF_TOKEN_PATH") ?? join(home, "token")),
+    isLogin: givenToken() === undefined,
     cacheDir:
       pathVariable("HF_HUB_CACHE") ?? pathVariable("HUGGINGFACE_HUB_CACHE") ?? join(home, "hub"),
     offline: /^(1|on|yes|true)$/i.test(variable("HF_HUB_OFFLINE") ?? ""),
@@ -48,8 +51,12 @@ function readEndpoint(): string {
   return url.origin + url.pathname.replace(/\/+$/, "");
 }
 
+function givenToken(): string | undefined {
+  return variable("HF_TOKEN") ?? variable("HUGGING_FACE_HUB_TOKEN");
+}
+
 function readToken(savedFile: string): string | undefined {
-  const token = variable("HF_TOKEN") ?? variable("HUGGING_FACE_HUB_TOKEN") ?? readSaved(savedFile);
+  const token = givenToken() ?? readSaved(savedFile);
   // Left to fetch, a bad header value would be quoted in its error.
   if (token && !/^[!-~]+$/.test(token)) {
     throw new EnvironmentError(

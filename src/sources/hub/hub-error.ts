@@ -32,6 +32,10 @@ export function refusalOf({ status, headers }: Response, url: URL): HubError {
   if (status === 401 && /invalid credentials|token.*(expired|invalid)/i.test(detail)) {
     return refusal("bad-token", `${url.host} rejected the token; renew or unset HF_TOKEN`);
   }
+  if (code === "EgressLimitReached" || status === 402) {
+    const remedy = "wait until it renews, or set HF_TOKEN to another account's";
+    return refusal("bad-reply", `this account has used up its downloads at ${url.host}; ${remedy}`);
+  }
   if (code === "RevisionNotFound") {
     return refusal("not-found", "the repository has no such branch, tag or commit");
   }

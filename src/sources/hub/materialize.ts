@@ -32,6 +32,8 @@ export interface LocalModel {
   float32Bytes?: number;
   /** Why the weights are synthetic. */
   note?: string;
+  /** What the Hub calls it today, where the selection had not looked it up. */
+  listing?: Pick<ModelSpec, "id" | "downloads" | "task">;
   /** Lets the cache evict the model again. */
   release(): Promise<void>;
 }
@@ -108,7 +110,7 @@ class Locator {
   private async fromHub(source: HubSource): Promise<Located> {
     const { signal, onProgress } = this.context;
     const client = new HubClient(hubEnvironment(), onProgress, signal);
-    const { repo, commit } = await pinCommit(client, source);
+    const { repo, commit, summary } = await pinCommit(client, source);
     const cache = new RepoCache(client.environment.cacheDir, repo);
     this.releases.push(await holdForUse(cache.locks, signal));
 
@@ -125,7 +127,8 @@ class Locator {
     await snapshot.fetch(plan.paths);
     await ifWritable(cache.remember(source.requested ?? source, commit));
     await ifWritable(cache.markUsed());
-    return assemble(plan, snapshot.folder, commit, base);
+    const listing = summary && { id: repo, downloads: summary.downloads, task: summary.task };
+    return { ...assemble(plan, snapshot.folder, commit, base), listing };
   }
 
   /** Only a local adapter, whose folder is given, may name a path on this machine. */

@@ -54,9 +54,9 @@ export function asObject(value: unknown): JsonObject {
 const MAX_JSON_BYTES = 64e6;
 
 /** Python writes NaN and Infinity into JSON. Strings are matched so as to be left alone. */
-export function withoutNonFinite(json: string): string {
+export function withoutNonFinite(json: string, standIn = "null"): string {
   const stringOrNonFinite = /"[^"\\]*(?:\\.[^"\\]*)*"?|-?Infinity|NaN/g;
-  return json.replace(stringOrNonFinite, (word) => (word.startsWith('"') ? word : "null"));
+  return json.replace(stringOrNonFinite, (word) => (word.startsWith('"') ? word : standIn));
 }
 
 /** An absent file reads as an empty object. */

@@ -1,20 +1,22 @@
 import type { HubClient } from "./client.js";
 import { isHubError } from "./hub-error.js";
-import { describeRepo } from "./metadata.js";
+import { describeRepo, type RepoSummary } from "./metadata.js";
 import { isCommit, type RepoRef } from "./names.js";
 import { RepoCache } from "./repo-cache.js";
 
 export interface Pin {
   repo: string;
   commit: string;
+  /** Known only where the Hub was asked just now. */
+  summary?: RepoSummary;
 }
 
 /** The commit that a name stands for: the Hub's answer, or the cached one if it gives none. */
 export async function pinCommit(client: HubClient, ref: RepoRef): Promise<Pin> {
   if (isCommit(ref.revision)) return { repo: ref.repo, commit: ref.revision };
   try {
-    const { name, sha } = await describeRepo(client, ref);
-    return { repo: name, commit: sha };
+    const summary = await describeRepo(client, ref);
+    return { repo: summary.name, commit: summary.sha, summary };
   } catch (error) {
     if (!isHubError(error, "unreachable", "bad-reply")) throw error;
     const cached = await new CachedPins(client.environment.cacheDir).recall(ref);

@@ -15,7 +15,7 @@ export interface NameScope {
   architectures: ReadonlySet<string>;
 }
 
-const LOOKS_LIKE_PATH = /^[./~]|\.py$/;
+const LOOKS_LIKE_PATH = /^[./~]|\.(py|pt2)$/;
 
 /** Reads any form of model without asking the Hub. A folder hides a Hub id of the same name. */
 export function parseModel(text: string, scope: NameScope): ModelSpec {
@@ -61,11 +61,13 @@ function localModel(text: string, folders: string[]): ModelSpec | undefined {
     const path = resolve(folder, text.replace(/^~(?=\/|$)/, homedir()));
     const info = statOf(path);
     if (!info) continue;
-    if (!info.isDirectory() && !(info.isFile() && path.endsWith(".py"))) {
+    if (!info.isDirectory() && !(info.isFile() && /\.(py|pt2)$/.test(path))) {
       const remedy = /\.(safetensors|bin|pt|pth)$|config\.json$/.test(path)
         ? `name its folder, ${quote(dirname(text))}`
         : "a list of models goes after --list";
-      throw new UsageError(`${quote(text)} is not a model folder or a .py file; ${remedy}`);
+      throw new UsageError(
+        `${quote(text)} is not a model folder, a .py file or a .pt2 file; ${remedy}`,
+      );
     }
     const kind = info.isDirectory() ? "folder" : "script";
     return { id: text, key: localKey(path), source: { kind, path } };

@@ -15,22 +15,41 @@ export interface Candidate {
 }
 
 const PARALLEL_LOOKUPS = 8;
-const PROGRESS_EVERY = 250;
+/** Well within the Hub's anonymous quota, which is 500 requests in five minutes. */
+const MOST_EARLY_LOOKUPS = 100;
 
-/** Gives each Hub model its present name and its commit, then drops repeats. Order is kept. */
+/**
+ * Gives each Hub model its present name and its commit, then drops repeats. Order is kept. The
+ * models of a long list are left to their jobs, so that the first need not wait for the last.
+ */
 export async function resolveModels(
   candidates: Candidate[],
   openClient: () => HubClient,
 ): Promise<ModelSpec[]> {
   let resolver: Resolver | undefined;
   const limit = pLimit(PARALLEL_LOOKUPS);
+  const canWait = deferrable(candidates);
   const resolving = limit.map(candidates, ({ model, origin }) => {
     if (model.source.kind !== "hub" || origin === "pinned") return model;
+    if (origin === "listed" && canWait(model)) return model;
     resolver ??= new Resolver(openClient());
     const { repo, revision } = model.source;
     return resolver.resolve({ repo, revision }, origin === "typed");
   });
   return withoutRepeats(await resolving.finally(limit.clearQueue));
+}
+
+/** A model that is named at two revisions cannot wait: only the Hub knows whether they are one. */
+function deferrable(candidates: Candidate[]): (model: ModelSpec) => boolean {
+  const revisions = new Map<string, Set<string | undefined>>();
+  let listed = 0;
+  for (const { model, origin } of candidates) {
+    if (model.source.kind !== "hub") continue;
+    const name = model.key.toLowerCase();
+    if (origin === "listed" && !revisions.has(name)) listed += 1;
+    revisions.set(name, (revisions.get(name) ?? new Set()).add(model.source.revision));
+  }
+  return ({ key }) => listed > MOST_EARLY_LOOKUPS && revisions.get(key.toLowerCase())?.size === 1;
 }
 
 class Resolver {
@@ -49,9 +68,6 @@ class Resolver {
     if (known) return known;
     const answer = this.ask(ref, typed);
     this.answers.set(name, answer);
-    if (this.answers.size % PROGRESS_EVERY === 0 && !this.hubIsDown) {
-      this.client.notify(`Looked up ${this.answers.size} models on the Hub.`);
-    }
     return answer;
   }
 

@@ -1,9 +1,10 @@
 import { existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { PACKAGE_ROOT, readIfPresent, STATE_DIR } from "./base.js";
+import { PACKAGE_ROOT, readIfPresent, SetupError, STATE_DIR } from "./base.js";
 import { runStep } from "./command.js";
 import { withLock } from "./lock.js";
 import { requireCompiler, requireProgram } from "./prerequisites.js";
+import { SQLITE_PACKAGE } from "./sqlite.js";
 
 const UNFINISHED = join(STATE_DIR, "npm-unfinished");
 const NODE_ABI = join(STATE_DIR, "node-abi");
@@ -40,9 +41,17 @@ function matchesLockFile() {
 function neededCommand() {
   // After an interrupted install, npm would take half-unpacked or unbuilt packages for whole ones.
   if (existsSync(UNFINISHED)) return ["ci"];
-  if (!matchesLockFile()) return ["install", "--no-save"];
+  if (!matchesLockFile() || !hasSqlite()) return ["install", "--no-save"];
   const builtFor = readIfPresent(NODE_ABI);
   return builtFor && builtFor !== process.versions.modules ? ["rebuild"] : undefined;
+}
+
+/**
+ * npm passes over an optional package that it cannot build.
+ * @returns {boolean}
+ */
+function hasSqlite() {
+  return existsSync(join(PACKAGE_ROOT, "node_modules", SQLITE_PACKAGE));
 }
 
 /** @returns {NodeJS.ProcessEnv} */
@@ -56,12 +65,19 @@ function localHeaders() {
  * @returns {Promise<void>}
  */
 async function runNpm(command) {
-  const flags = ["--include=dev", "--no-audit", "--no-fund", "--loglevel=error"];
+  const flags = [
+    "--include=dev",
+    "--include=optional",
+    "--no-audit",
+    "--no-fund",
+    "--loglevel=error",
+  ];
   try {
     await runStep("install the npm dependencies", ["npm", ...command, ...flags], {
       cwd: PACKAGE_ROOT,
       env: { JOBS: "max", ...localHeaders() },
     });
+    if (!hasSqlite()) throw new SetupError(`npm could not install ${SQLITE_PACKAGE}.`);
   } catch (error) {
     // SQLite needs these only where no prebuilt copy can be downloaded.
     requireCompiler();

@@ -6,13 +6,22 @@ import { ensureBuild } from "./build.js";
 import { ensureDependencies } from "./dependencies.js";
 
 const EXIT_ENVIRONMENT = 3;
-const OLDEST_NODE = 20;
+
+/**
+ * No SQLite package serves Node 21.
+ * @param {string} version
+ * @returns {boolean}
+ */
+export function isSupportedNode(version) {
+  const [major = 0, minor = 0] = version.split(".").map(Number);
+  return major >= 22 || (major === 20 && minor >= 3);
+}
 
 /** @returns {Promise<void>} */
 async function prepare() {
-  if (Number.parseInt(process.versions.node, 10) < OLDEST_NODE) {
+  if (!isSupportedNode(process.versions.node)) {
     throw new SetupError(
-      `Node ${OLDEST_NODE} or newer is needed, and this is ${process.version}. ` +
+      `Node 20.3 or a later 20, or 22 or newer, is needed, and this is ${process.version}. ` +
         "Install it from https://nodejs.org, or with: nvm install 22",
     );
   }

@@ -35,17 +35,13 @@ def test_every_tensor_format_gives_the_same_batch(subject, tmp_path):
         assert batch.targets["labels"].tolist() == IDS
 
 
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("a.txt", b"The ferry left\nbread\trise\n"),
-        ("a.TXT", b"\xef\xbb\xbf\r\nThe ferry left  \r\n\r\nbread\trise"),
-        ("a.txt", "The ferry left\rbread\trise".encode("utf-16")),
-        ("a.json", ["The ferry left", ["bread", "rise"]]),
-    ],
-)
-def test_texts_are_tokenised_however_they_were_saved(subject, tmp_path, name, content):
-    ids = batch_from(subject, tmp_path / name, content).kwargs["input_ids"]
+def from_texts(subject, *texts):
+    return subject.make_batch(InputRequest(file="a.txt", texts=list(texts)))
+
+
+def test_texts_and_pairs_are_tokenised(subject):
+    assert "has 72 tokens, and the model takes 64" in problem(from_texts, subject, ["bread " * 70])
+    ids = from_texts(subject, ["The ferry left"], ["bread", "rise"]).kwargs["input_ids"]
     assert [" ".join(WORDS[i] for i in row) for row in ids] == [
         "[CLS] The ferry left [SEP]",
         "[CLS] bread [SEP] rise [SEP]",
@@ -55,20 +51,8 @@ def test_texts_are_tokenised_however_they_were_saved(subject, tmp_path, name, co
 @pytest.mark.parametrize(
     ("name", "content", "expected"),
     [
-        ("a.csv", b"1", "must be one of .safetensors, .npz, .json, .txt"),
-        ("absent.txt", None, "cannot read"),
-        ("a.txt", b"\n \n", "holds no inputs"),
-        ("a.txt", b"fine\ncaf\xe9", "line 2: this is not UTF-8"),
-        ("a.txt", b"bread\n" * 257, "has 257 texts"),
-        ("a.txt", b"bread " * 70, "not-applicable: text 1 has 72 tokens, and the model takes 64"),
-        ("a.npz", b"\x80\x04.", "not an archive"),
-        ("a.safetensors", b"cut short", "cannot read"),
-        ("a.json", b"{", "line 1 column 2"),
-        ("a.json", b'{"input_ids": [[1]], "input_ids": [[2]]}', "gives an argument twice"),
-        ("a.json", IDS, "an object of arrays by argument name"),
         ("a.json", {"input_id": IDS}, "gives input_id, which the model does not take"),
         ("a.json", {"attention_mask": MASK}, "lacks the model's inputs"),
-        ("a.json", {"input_ids": [[1, 2], [1]]}, "rows of equal length"),
         ("a.json", {"input_ids": [[]]}, "is empty"),
         ("a.json", {"input_ids": [1, 2]}, "takes 2 dimensions"),
         ("a.json", {"input_ids": [[1.5]]}, "whole numbers"),
@@ -89,15 +73,10 @@ def test_the_encoders_mask_never_hides_a_decoder_of_the_same_length():
     assert len(padding_masks(kwargs | {"decoder_input_ids": torch.tensor(IDS)[:, :2]})) == 1
 
 
-def test_pickled_arrays_are_refused(subject, tmp_path):
-    np.savez(tmp_path / "a.npz", input_ids=np.array([{}], dtype=object))
-    assert "not an array of numbers" in problem(batch_from, subject, tmp_path / "a.npz")
-
-
 def test_unnamed_arrays_fill_a_scripts_positional_arguments(tmp_path):
     source = "import torch\ndef build(): return torch.nn.ReLU(), (torch.ones(1, 2),)"
     (tmp_path / "model.py").write_text(source)
     script = load_path(tmp_path / "model.py", "script")
     np.savez(tmp_path / "a.npz", np.array([[-1, 2, 3]]))
     assert identical(run(script, file=str(tmp_path / "a.npz")), torch.tensor([[0.0, 2, 3]]))
-    assert "no text tokenizer" in problem(batch_from, script, tmp_path / "a.txt", b"bread")
+    assert "no text tokenizer" in problem(from_texts, script, ["bread"])

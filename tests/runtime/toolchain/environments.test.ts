@@ -22,11 +22,11 @@ const log = () => {};
 let system: string;
 let base: string;
 
-function buildWheel(folder: string, name: string, version: string, build: string) {
+function buildWheel(folder: string, name: string, version: string, build: string, needs = "") {
   const info = `${name}-${version}.dist-info`;
   const cwd = tempFolder({
     [`${name}/__init__.py`]: `BUILD = "${build}"`,
-    [`${info}/METADATA`]: `Metadata-Version: 2.1\nName: ${name}\nVersion: ${version}\n`,
+    [`${info}/METADATA`]: `Metadata-Version: 2.1\nName: ${name}\nVersion: ${version}\n${needs}`,
     [`${info}/WHEEL`]: "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     [`${info}/RECORD`]: "",
   });
@@ -116,6 +116,26 @@ test("--python is lent what it lacks, keeps its own versions, and is not changed
   const python = await ensureCompleted(user, log);
   expect([buildOf(python, "libtpu"), buildOf(python, "timm")]).toEqual(["pinned", "lent"]);
   expect(await contentHash([user.installDir])).toBe(before);
+});
+
+test("where the index offers no libtpu, all the rest is installed, with a warning", async () => {
+  buildWheel(wheels, "absl", "1", "needed");
+  buildWheel(
+    wheels,
+    "torch_tpu",
+    "1",
+    "runtime",
+    "Requires-Dist: libtpu>=9\nRequires-Dist: absl\n",
+  );
+  pin("libtpu==9\ntorch-tpu==1\ntimm==1\n");
+  const lines = [];
+  const { versions } = await describePython(await ensurePinnedPython((line) => lines.push(line)));
+  expect(versions).toMatchObject({ "torch-tpu": "1", absl: "1", timm: "1" });
+  expect(versions.libtpu).toBeUndefined();
+  expect(lines.join()).toContain("offers no libtpu");
+
+  pin("libtpu==9\ntimm==9\n");
+  await expect(ensurePinnedPython(log)).rejects.toThrow("timm==9");
 });
 
 test("a long unused environment is removed, unless a process still holds it", async () => {

@@ -2,6 +2,7 @@ import { execFileSync } from "node:child_process";
 import { existsSync, mkdirSync, readFileSync, symlinkSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
+import { SQLITE_PACKAGE } from "../../../src/toolchain/bootstrap/sqlite.js";
 import { contentHash } from "../../../src/toolchain/content-hash.js";
 import { PACKAGE_ROOT } from "../../../src/toolchain/paths.js";
 import { tempFolder } from "../../support/temp-folder.js";
@@ -29,7 +30,7 @@ function installTarball(project: string) {
   mkdirSync(installed, { recursive: true });
   execFileSync("tar", ["-xf", join(project, tarball), "--strip-components=1", "-C", installed]);
   const { dependencies } = JSON.parse(readFileSync(join(installed, "package.json"), "utf8"));
-  for (const name of Object.keys(dependencies)) {
+  for (const name of [...Object.keys(dependencies), SQLITE_PACKAGE]) {
     const link = join(project, "node_modules", name);
     mkdirSync(dirname(link), { recursive: true });
     symlinkSync(join(PACKAGE_ROOT, "node_modules", name), link);

@@ -1,10 +1,14 @@
+import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { beforeAll, expect, test, vi } from "vitest";
+import { test as always, beforeAll, expect, vi } from "vitest";
 import { TpuCompile } from "../../../src/protocol/performance.js";
 import { ensureToolchain, type Toolchain } from "../../../src/toolchain/toolchain.js";
 import { compileForTpu } from "../../../src/tpu-compiler/compile.js";
+import { hasLibtpu } from "../../support/libtpu.js";
 import { tempFolder } from "../../support/temp-folder.js";
+
+const test = always.runIf(hasLibtpu);
 
 let toolchain: Toolchain;
 beforeAll(async () => {
@@ -15,6 +19,7 @@ function compile(text: string, changes = {}) {
   return compileForTpu({
     program: join(tempFolder({ "program.mlir": text }), "program.mlir"),
     targets: ["v6e"],
+    folder: tempFolder(),
     libtpu: toolchain.libtpu,
     client: toolchain.tpuClient,
     workload: "forward",
@@ -74,7 +79,6 @@ test("a program that the compiler refuses is a failure", async () => {
 test.each([
   ["an unreadable program", "func.func @main(", {}, /cannot read the program/],
   ["an empty program", "", {}, /no main function/],
-  ["a missing library", unary("8"), { libtpu: "/nonesuch.so" }, /nonesuch\.so/],
   ["a deadline", unary("8"), { timeoutMs: 1 }, /no answer in 0.001 s/],
 ])("%s is our error, not the model's failure", async (_, text, changes, message) => {
   const [result] = await compile(text, changes);
@@ -90,15 +94,28 @@ test("so is a misspelt compiler flag", async ({ onTestFinished }) => {
   expect(result.message).toContain("xla_misspelt");
 });
 
-test("so is a compiler that is killed", async () => {
-  const compiling = compile(unary("8"));
+always.each([
+  ["/nonesuch.so", /nonesuch\.so/],
+  [undefined, /libtpu is not installed/],
+])("so is %s for a library", async (libtpu, message) => {
+  const [result] = await compile(unary("8"), { libtpu });
+  expect(result).toMatchObject({ status: "error", message: expect.stringMatching(message) });
+});
+
+always("so is a compiler that is killed", async () => {
+  // It waits for ever to read a pipe, so the kill needs no libtpu and cannot come too late.
+  const libtpu = join(tempFolder(), "pipe");
+  execFileSync("mkfifo", [libtpu]);
+  const compiling = compile(unary("8"), { libtpu });
   const children = () =>
     readFileSync(`/proc/${process.pid}/task/${process.pid}/children`, "utf8").trim();
   process.kill(Number(await vi.waitUntil(children, { interval: 5, timeout: 60_000 })), "SIGKILL");
-  expect(await compiling).toMatchObject([{ status: "error", reason: "environment" }]);
+  expect(await compiling).toMatchObject([
+    { status: "error", reason: "environment", message: expect.stringContaining("SIGKILL") },
+  ]);
 });
 
-test("aborting rejects with the reason", async () => {
+always("aborting rejects with the reason", async () => {
   const controller = new AbortController();
   const compiling = compile(unary("8"), { signal: controller.signal });
   controller.abort(new Error("cancelled"));

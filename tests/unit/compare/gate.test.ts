@@ -7,6 +7,7 @@ import { combineGates } from "../../../src/compare/diff.js";
 import { gateCompilations, gateResults } from "../../../src/compare/further-gates.js";
 import { gate } from "../../../src/compare/gate.js";
 import type { CellSnapshot, RunHeader, RunSnapshot } from "../../../src/compare/snapshot.js";
+import { formatError, formatMs, formatUnits } from "../../../src/lib/text.js";
 import { modelVerdict } from "../../../src/protocol/cells.js";
 import { PRECISIONS } from "../../../src/protocol/vocabulary.js";
 import { CONDITIONS } from "../../support/sample-runs.js";
@@ -186,6 +187,27 @@ describe("a comparison", () => {
     });
     fc.assert(property, { seed: 1 });
   });
+});
+
+test.each([
+  ["pass pass", "fixed"],
+  ["pass fail", "still-failing"],
+])("a model that goes from two failures to %j is %s, and counts name their unit", (now, change) => {
+  const comparison = compareRuns(run({ a: "fail fail" }), run({ a: now }));
+  expect(comparison.models).toMatchObject([{ change }]);
+  expect(describeComparison(comparison).at(-1)).toMatch(/^1 model [a-z ]+\. \d cells? fixed/);
+});
+
+test("a figure is rounded once, on its way from a result to a page", () => {
+  const shown = (error) => {
+    const before = run({ a: "pass" });
+    before.models[0].cells[0].error = error;
+    return formatError(expand(compact(before)).models[0].cells[0].error);
+  };
+  const errors = fc.integer({ min: 10_000, max: 99_999 }).map((digits) => digits * 1e-9);
+  const property = fc.property(errors, (error) => shown(error) === formatError(error));
+  fc.assert(property, { seed: 1, examples: [[1.24997e-5]] });
+  expect([formatMs(999.7), formatUnits(999_700, "B")]).toEqual(["1 s", "1 MB"]);
 });
 
 test("the last line says what was not checked, with a baseline too", () => {

@@ -57,8 +57,9 @@ test("a quiet history makes a smaller change count, and a noisy one a larger cha
   expect(verdicts(run(), run({ medianMs: 200 }), history([190, 95, 170, 110, 210]))).toEqual([
     "steady step inconclusive",
   ]);
+  // A reused verdict has timings of its own.
   expect(verdicts(run(), run({ medianMs: 135 }), history(quiet, { reused: true }))).toEqual([
-    "steady step inconclusive",
+    "steady step regressed",
   ]);
 });
 

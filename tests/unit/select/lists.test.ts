@@ -40,6 +40,18 @@ test.for(
     "a Markdown table":
       "| Model | n |\n| --- | --: |\n| **gpt2** | 1 |\n| acme/a | 2 |\n| acme/b.v1 | 3 |",
     "aligned columns": "model       n\ngpt2        1\nacme/a      2\nacme/b.v1   3",
+    YAML: "# mine\nmodels:\n  - gpt2\n  - acme/a # best\n  - 'acme/b.v1'\nnote: for x/y",
+    "YAML records": "---\n- model: gpt2\n  batch: 8\n- model: acme/a\n- {model: acme/b.v1}",
+    "YAML with anchors":
+      "base: &b {batch: 8}\nmodels:\n- {<<: *b, id: gpt2}\n- acme/a\n- id: acme/b.v1",
+    "YAML by group": "models:\n  text: [gpt2, acme/a]\n  vision:\n    - acme/b.v1",
+    "YAML keyed by id": "models:\n- gpt2\n- acme/a:\n    batch: 8\n- acme/b.v1:",
+    "a title with a colon": `Models:\n${CLEAN}`,
+    "a support matrix":
+      "Model,Train/Eval,FP32/BF16\ngpt2,yes/no,yes\nacme/a,N/A,no/yes\nacme/b.v1,yes,yes",
+    "one whose models come last": "Train/Eval,Model\nyes,gpt2\nno,acme/a\nno,acme/b.v1",
+    "batch sizes after spaces": "gpt2 128\nacme/a\nacme/b.v1  64 fp16",
+    "U+2028 and U+2029": "gpt2\u2028acme/a\u2029acme/b.v1",
     "one row": "gpt2, acme/a, acme/b.v1",
     "a JSON array": JSON.stringify(MODELS),
     "JSON by hand":
@@ -52,6 +64,21 @@ test.for(
   }),
 )("reads %s", async ([, content], { dir }) => {
   expect(await keysIn(dir, content)).toEqual(MODELS);
+});
+
+test.for([
+  "adv_inception_v3 128\nbeit_base 64\n",
+  "adv_inception_v3,128\nbeit_base,64\n",
+  "Model,Train/Eval\nadv_inception_v3,yes/no\nbeit_base,no\n",
+])("reads the bare names in %j", async (content, { dir }) => {
+  expect(await keysIn(dir, content)).toEqual(["adv_inception_v3", "beit_base"]);
+});
+
+test("YAML keeps a revision as it was typed, and names a fault by its line", async ({ dir }) => {
+  const [{ source }] = await read(dir, "acme/a:\n  revision: 1234e56");
+  expect(source).toMatchObject({ repo: "acme/a", revision: "1234e56" });
+  const list = join(writeFiles(dir, { "a.yml": "models:\n  - a/b\n - [c/d" }), "a.yml");
+  await expect(select({ list })).rejects.toMatchObject(usageError(/a.yml:3: invalid YAML/));
 });
 
 test.for([

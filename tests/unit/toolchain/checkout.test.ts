@@ -3,6 +3,7 @@ import { chmodSync, cpSync, existsSync, readFileSync, rmSync, symlinkSync } from
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { expect, test } from "vitest";
+import { SQLITE_PACKAGE } from "../../../src/toolchain/bootstrap/sqlite.js";
 import { PACKAGE_ROOT } from "../../../src/toolchain/paths.js";
 import { tempFolder, writeFiles } from "../../support/temp-folder.js";
 
@@ -22,7 +23,7 @@ cp package-lock.json node_modules/.package-lock.json
 function checkout() {
   const root = tempFolder({
     "package-lock.json": lockFile("1"),
-    "node_modules/.keep": "",
+    [`node_modules/${SQLITE_PACKAGE}/.keep`]: "",
     "reports/build.mjs": "",
     "src/cli/main.ts": mainPrinting("one"),
     "tools/npm": NPM,

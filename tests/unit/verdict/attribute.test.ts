@@ -192,6 +192,14 @@ test.each([
     "error environment",
   ],
   ["the cpu device's does", raised("RESOURCE_EXHAUSTED"), "error environment"],
+  [
+    "another program has the chip",
+    {
+      ...raised("TPU initialization failed: open(/dev/vfio/1): Device or resource busy"),
+      backend: "tpu",
+    },
+    "error environment",
+  ],
   ["the disk is full", raised("OSError: No space left on device"), "error environment"],
 ])("a breakdown in which %s", (_, facts, expected) => {
   const usual = { kind: "breakdown", step: "device", backend: "cpu", stage: "execute", bridge: {} };
@@ -263,6 +271,16 @@ test.each([
     fallbackEnabled: false,
   };
   expect(verdict({ ...usual, ...facts })).toBe(expected);
+});
+
+test.each([
+  ["Ran out of memory in memory space vmem", "overflow the chip's fast memory"],
+  ["Mosaic failed to compile: the slice must be aligned to its tiling", "is misaligned"],
+])("the TPU compiler's %j is put in plain words", (message, words) => {
+  expect(attribute({ kind: "compiler", incident: { kind: "refused", message } })).toMatchObject({
+    reason: "compile-error",
+    message: expect.stringContaining(words),
+  });
 });
 
 test.each([

@@ -34,10 +34,15 @@ export function isModelHeader(cell: string): boolean {
   return isWords && [...MODEL_HEADERS, ...VAGUE_HEADERS].includes(normalise(cell));
 }
 
+/** A header that leaves no doubt, unlike `name`. */
+export function headsModels(cell: string): boolean {
+  return isModelHeader(cell) && MODEL_HEADERS.includes(normalise(cell));
+}
+
 /** Could hardly be anything but a model. */
 export function isClearlyModel(cell: string): boolean {
   if (isUrl(cell)) return !/\s/.test(cell);
-  if (/^(arch:\S+$|\.{0,2}\/\S|~\/)|^[^,;|\t]+\.py$/i.test(cell)) return true;
+  if (/^(arch:\S+$|\.{0,2}\/\S|~\/)|^[^,;|\t]+\.(py|pt2)$/i.test(cell)) return true;
   return cell.includes("/") && !/^n\/a$/i.test(cell) && couldBeModel(cell);
 }
 

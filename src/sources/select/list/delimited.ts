@@ -1,14 +1,24 @@
 import { CsvError, parse } from "csv-parse/sync";
-import { couldBeModel, isClearlyModel, isModelHeader, MAX_COLUMNS, type Row } from "./columns.js";
+import { LINE_END } from "../../../lib/decode.js";
+import {
+  couldBeModel,
+  headsModels,
+  isClearlyModel,
+  isModelHeader,
+  MAX_COLUMNS,
+  type Row,
+} from "./columns.js";
 import { ListError } from "./list-error.js";
 
 const DELIMITERS = ["\t", ",", ";", "|"];
 const SPACE = " ";
 const SAMPLE_LINES = 200;
+/** As PyTorch's benchmarks keep a model with its batch size. */
+const NAME_AND_NUMBER = /^\s*[a-z.~/][^\s,;|]* +\d[^\t,;|]*$/i;
 
 /** Splits text or CSV into trimmed cells, without comments and blank rows. */
 export function delimitedRows(text: string): Row[] {
-  const lines = text.split("\n").map(withoutComment);
+  const lines = text.split(LINE_END).map(withoutComment);
   const delimiter = chooseDelimiter(lines.filter((line) => line.trim()).slice(0, SAMPLE_LINES));
   try {
     return split(lines, delimiter);
@@ -33,6 +43,8 @@ function chooseDelimiter(sample: string[]): string {
   const spaced = sample.filter((line) => line.trim().includes(SPACE));
   // In a plain list, a space is a typing error rather than a second column.
   const isSpacedTable = sample.length > 1 && spaced.length === sample.length;
+  const hasColumns = spaced.length > 0 && spaced.every((line) => NAME_AND_NUMBER.test(line));
+  if (hasColumns && (spaced.length > 1 || /^\s*\S*[/_\d-]/.test(spaced[0] ?? ""))) return SPACE;
   const scored = [...DELIMITERS, ...(isSpacedTable ? [SPACE] : [])].map((delimiter) => ({
     delimiter,
     score: sample.reduce((sum, line) => sum + scoreLine(line, delimiter), 0),
@@ -43,7 +55,8 @@ function chooseDelimiter(sample: string[]): string {
 function scoreLine(line: string, delimiter: string): number {
   const cells = line.split(delimiter).map((cell) => clean(cell.replaceAll('"', "")));
   if (cells.some((cell) => isClearlyModel(cell) && !/[\t,;|]/.test(cell))) return 2;
-  return delimiter !== SPACE && cells.some(couldBeModel) ? 1 : 0;
+  if (delimiter === SPACE) return cells.some(headsModels) || NAME_AND_NUMBER.test(line) ? 1 : 0;
+  return cells.some(couldBeModel) ? 1 : 0;
 }
 
 function split(lines: string[], delimiter: string): Row[] {

@@ -1,6 +1,13 @@
 import { type Node, type ParseError, parseTree, printParseErrorCode } from "jsonc-parser";
 import { withoutNonFinite } from "../../hub/model-files.js";
-import { isModelHeader, MAX_COLUMNS, modelColumn, type Row } from "./columns.js";
+import {
+  headsModels,
+  isClearlyModel,
+  isModelHeader,
+  MAX_COLUMNS,
+  modelColumn,
+  type Row,
+} from "./columns.js";
 import { ListError } from "./list-error.js";
 import { columnEntries, type ListEntry, type OnIgnored } from "./table.js";
 
@@ -19,8 +26,12 @@ export function jsonEntries(text: string): ListEntry[] {
   const document = isJsonLines ? `[${text.replace(/\}[ \t]*$/gm, "},")}\n]` : text;
   const source = withoutNonFinite(document);
   const lineOf = lineFinder(source);
-  const items = itemsOf(parseOrThrow(source, lineOf), lineOf);
+  return treeEntries(parseOrThrow(source, lineOf), lineOf);
+}
 
+/** The models in a tree of JSON, or of YAML. */
+export function treeEntries(root: Node, lineOf: LineOf): ListEntry[] {
+  const items = itemsOf(root, lineOf);
   const records = items.filter((item) => item.type === "object");
   const header = [...new Set(records.flatMap((record) => [...fieldsOf(record).keys()]))];
   if (header.length > MAX_COLUMNS) throw new ListError(`its records have over ${MAX_COLUMNS} keys`);
@@ -58,17 +69,43 @@ function parseOrThrow(source: string, lineOf: LineOf): Node {
 }
 
 function itemsOf(root: Node, lineOf: LineOf): Node[] {
-  if (root.type === "array") return root.children ?? [];
+  if (root.type === "array") return (root.children ?? []).flatMap((item) => idKeys(item) ?? item);
+  const keyed = idKeys(root);
+  if (keyed) return keyed;
   const fields = [...fieldsOf(root)];
   const named = fields.filter(([key]) => isModelHeader(key));
+  const [, nested] = named.find(([, value]) => value.type === "object") ?? [];
+  if (nested) return idKeys(nested) ?? groupedItems(nested, lineOf);
   const isArray = ([, value]: [string, Node]): boolean => value.type === "array";
   const namedArray = named.find(isArray);
-  if (namedArray) return namedArray[1].children ?? [];
+  if (namedArray) return itemsOf(namedArray[1], lineOf);
   if (named.some(([key]) => key.toLowerCase() !== "name")) return [root];
   const [array, another] = fields.filter(isArray);
-  if (array && !another) return array[1].children ?? [];
+  if (array && !another) return itemsOf(array[1], lineOf);
   const message = 'expected an array of models, or an object with one under "models"';
   throw new ListError(message, lineOf(root.offset));
+}
+
+/** Under "models": lists by group, or records by a short name. */
+function groupedItems(groups: Node, lineOf: LineOf): Node[] {
+  const fields = fieldsOf(groups);
+  if ([...fields.keys()].some(headsModels)) return [groups];
+  return [...fields.values()].flatMap((each) =>
+    each.type === "array" ? itemsOf(each, lineOf) : (idKeys(each) ?? each),
+  );
+}
+
+/** An object whose keys are ids, each with its settings, as one record for each. */
+function idKeys(node: Node): Node[] | undefined {
+  const properties = node.type === "object" ? (node.children ?? []) : [];
+  const keys = properties.map(({ children }) => textOf(children?.[0]));
+  if (keys.length === 0 || !keys.every(isClearlyModel)) return undefined;
+  return properties.map((property) => {
+    const [key, settings] = property.children as [Node, Node?];
+    const id = { ...property, children: [{ ...key, value: "model_id" }, key] };
+    const more = settings?.type === "object" ? (settings.children ?? []) : [];
+    return { ...property, type: "object", children: [...more, id] };
+  });
 }
 
 function fieldsOf(node: Node): Map<string, Node> {
@@ -84,7 +121,7 @@ function textOf(node: Node | undefined): string {
   return node?.type === "string" || node?.type === "number" ? String(node.value).trim() : "";
 }
 
-function lineFinder(source: string): LineOf {
+export function lineFinder(source: string): LineOf {
   const breaks = Array.from(source.matchAll(/\n/g), (match) => match.index);
   return (offset) => {
     let low = 0;

@@ -2,6 +2,7 @@ import { createReadStream } from "node:fs";
 import { stat } from "node:fs/promises";
 import { buffer } from "node:stream/consumers";
 import { stripVTControlCharacters } from "node:util";
+import { decodeText } from "../../../lib/decode.js";
 import { ListError } from "./list-error.js";
 
 export const MAX_LIST_BYTES = 16_000_000;
@@ -19,8 +20,8 @@ export async function readListText(path: string): Promise<string> {
   if (signature === "PK\x03\x04" || signature === "\xd0\xcf\x11\xe0") {
     throw new ListError("it is a workbook or an archive; save it as CSV");
   }
-  // DOS tools end a file with Ctrl-Z.
-  const text = new TextDecoder(encodingOf(bytes)).decode(bytes).replaceAll("\x1a", "");
+  // Ids are ASCII, so an 8-bit code page can be read as UTF-8: only other cells are spoilt.
+  const text = decodeText(bytes);
   if (text.includes("\0")) throw new ListError("it is not text in UTF-8 or UTF-16");
   // Text pasted from a terminal or from Markdown brings colours and code fences with it.
   return stripVTControlCharacters(text)
@@ -40,11 +41,4 @@ async function readBounded(path: string): Promise<Buffer> {
     throw new ListError(READ_FAILURES[code] ?? `it cannot be read (${code})`);
   }
   throw new ListError(`it is larger than ${MAX_LIST_BYTES / 1e6} MB, the limit for a list`);
-}
-
-/** Ids are ASCII, so an 8-bit code page can be read as UTF-8: only other cells are spoilt. */
-function encodingOf([first, second]: Buffer): string {
-  if ((first === 0xff && second === 0xfe) || (first !== 0 && second === 0)) return "utf-16le";
-  if ((first === 0xfe && second === 0xff) || (first === 0 && second !== 0)) return "utf-16be";
-  return "utf-8";
 }

@@ -10,6 +10,7 @@ import { jsonEntries, looksLikeJson } from "./json.js";
 import { ListError } from "./list-error.js";
 import { readListText } from "./list-text.js";
 import { type ListEntry, type OnIgnored, tableEntries } from "./table.js";
+import { yamlEntries } from "./yaml.js";
 
 /** Reads a list by its content, whatever its file name says. Throws UsageError. */
 export async function readList(
@@ -25,7 +26,7 @@ export async function readList(
     if (saved) return saved.map((model) => ({ model, origin: "pinned" }));
     const entries = looksLikeJson(text)
       ? jsonEntries(text)
-      : tableEntries(delimitedRows(text), onIgnored);
+      : (yamlEntries(text, /\.ya?ml$/i.test(path)) ?? tableEntries(delimitedRows(text), onIgnored));
     if (entries.length === 0) throw new ListError("it names no models");
     return entries.map((entry) => ({ model: modelOf(entry, scope), origin: "listed" }));
   } catch (error) {

@@ -1,6 +1,7 @@
 import { quote } from "../hub-name.js";
 import {
   couldBeModel,
+  headsModels,
   isClearlyModel,
   isModelHeader,
   modelColumn,
@@ -21,7 +22,7 @@ export type OnIgnored = (row: Row) => void;
 /** Finds the header, if there is one, and the column of models under it. */
 export function tableEntries(rows: Row[], onIgnored: OnIgnored): ListEntry[] {
   const firstId = rows.findIndex(({ cells }) => cells.some(isClearlyModel));
-  const top = firstId < 0 ? rows : rows.slice(0, firstId);
+  const top = firstId < 0 ? rows : rows.slice(0, firstId + Number(isHeader(rows, firstId)));
   // A title such as "Models" is no header if it stops short of the ids below it.
   const idColumn = rows[firstId]?.cells.findIndex(isClearlyModel) ?? 0;
   const headerAt = top.findLastIndex(
@@ -39,6 +40,16 @@ export function tableEntries(rows: Row[], onIgnored: OnIgnored): ListEntry[] {
   const start = headerAt < 0 ? preambleLength(body, column) : 0;
   body.slice(0, start).forEach(onIgnored);
   return columnEntries(header, body.slice(start), column, onIgnored);
+}
+
+/** A heading such as "Train/Eval" looks like an id, beside one that says where the ids are. */
+function isHeader(rows: Row[], at: number): boolean {
+  const column = rows[at]?.cells.findIndex(headsModels) ?? -1;
+  const below = rows.slice(at + 1).map(({ cells }) => cells);
+  if (column < 0 || below.length === 0) return false;
+  if (below.some((cells) => isClearlyModel(cells[column] ?? ""))) return true;
+  // Bare names, where the first row could also be one model with "model" for its type.
+  return column === 0 || !below.some((cells) => cells.some(isClearlyModel));
 }
 
 /** Two ids or more on a file's only line; with one, the other words may be notes about it. */
