@@ -19,5 +19,5 @@ function load(): typeof BetterSqlite {
   }
 }
 
-export const Database = load();
+export const Database: typeof BetterSqlite = load();
 export type Database = BetterSqlite.Database;

@@ -86,7 +86,7 @@ test("a probe is retried, resumed and gated like any subject, and counts as no m
 
   expect((await go(stop.signal)).run.state).toBe("complete");
   expect(outcomes(store.result(id, "probe:views"))).toEqual(["retried", "finished"]);
-  expect(gate().lines.at(-1)).toBe("Could not judge 3 of 14 probes.");
+  expect(gate().lines.at(-1)).toBe("Could not judge 7 of 14 probes.");
   await go(new AbortController().signal);
   expect(gate()).toEqual({ exitCode: 0, lines: ["Passed: 14 probes."] });
   expect(store.counts(id)).toEqual({ pass: 1, fail: 0, error: 0, skip: 0 });

@@ -87,7 +87,7 @@ describe("a worker", () => {
 
 test("every job setting can be set by an option", async () => {
   expect(await settingsOf({})).toEqual(DEFAULT_SETTINGS);
-  const inputs = project({ "in.json": "" }).path("in.json");
+  const inputs = project({ "in.json": '["A text."]' }).path("in.json");
   const flags = {
     allowRemoteCode: true,
     allowPickle: true,

@@ -1,4 +1,12 @@
 import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { tempFolder } from "../../support/temp-folder.js";
+
+export const newFile = () => join(tempFolder(), "t.safetensors");
+export const floats = (length: number) => ({
+  dtype: "F32",
+  data: new Float32Array(length).fill(1),
+});
 
 export const ARRAYS = {
   F64: Float64Array,

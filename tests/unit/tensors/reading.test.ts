@@ -1,16 +1,12 @@
 import { truncateSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
-import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { findTensor } from "../../../src/tensors/safetensors.js";
 import { compareTensors, listTensors, readTensor } from "../../../src/tensors/statistics.js";
 import { ensureStatisticsAddon } from "../../../src/toolchain/native-build.js";
-import { tempFolder } from "../../support/temp-folder.js";
-import { saveTensors, withHeader } from "./files.js";
+import { floats, newFile, saveTensors, withHeader } from "./files.js";
 
-const newFile = () => join(tempFolder(), "t.safetensors");
-const floats = (length: number) => ({ dtype: "F32", data: new Float32Array(length).fill(1) });
 const entry = (changes = {}) => ({ dtype: "F32", shape: [2], data_offsets: [0, 8], ...changes });
 const comparing = { name: "x", fillThreshold: Infinity, columns: true };
 
