@@ -9,7 +9,7 @@ const ROWS = [
   ["store", "expectations"],
   ["compare"],
   ["publish"],
-  ["queue"],
+  ["queue", "exec"],
   ["sweep"],
   ["server"],
   ["cli"],

@@ -1,7 +1,7 @@
 import type { JSX } from "preact";
 import { formatCount, formatShare, formatUnits } from "../../src/lib/text.js";
 import type { Tally } from "../../src/publish/formats.js";
-import { judgedOf, sumOf } from "../../src/publish/tally.js";
+import { emptyTally, judgedOf, sumOf } from "../../src/publish/tally.js";
 import { MODES } from "../shared/guide.js";
 import { Card, MARKS, STATUSES } from "../shared/parts.js";
 import { type Column, Table } from "../shared/table.js";
@@ -56,11 +56,14 @@ export function tallyColumns<Row>(
 
 export function Counts(): JSX.Element {
   const { totals } = page;
-  const mixed = sumOf(totals.synthetic) > 0;
-  const weights = [
-    ["Trained weights", totals.trained],
-    ["Synthetic weights", totals.synthetic],
-  ] as const;
+  const mixed = sumOf(totals.trained) < sumOf(totals.models);
+  const weights = (
+    [
+      ["Trained weights", totals.trained],
+      ["Synthetic weights", totals.synthetic],
+      ["Weights of unknown origin", totals.unknownWeights ?? emptyTally()],
+    ] as const
+  ).filter(([, tally]) => sumOf(tally) > 0);
   const rows = [
     ["Models", totals.models] as const,
     ...(mixed ? weights : []),

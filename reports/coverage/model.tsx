@@ -12,6 +12,7 @@ import { Cells } from "./model-cells.js";
 import { ErrorChart, LayerChart } from "./model-charts.js";
 import { About, Advice, BlameCard, Graph, TpuCompiles } from "./model-details.js";
 import { ModelHistory } from "./model-history.js";
+import { PortingCard } from "./model-porting.js";
 import { findRow, page } from "./page.js";
 
 function Details({
@@ -33,6 +34,7 @@ function Details({
       <div class="cards">
         <ModelChanges row={row} />
         <BlameCard model={model} />
+        <PortingCard model={model} />
         <ErrorChart model={model} />
         <LayerChart blame={model.blame} />
         <Advice model={model} />

@@ -1,8 +1,9 @@
 import type { JSX } from "preact";
 import { useMemo } from "preact/hooks";
-import { timingLabel, workloadLabel } from "../../src/compare/describe-performance.js";
+import { timingLabel } from "../../src/compare/describe-performance.js";
 import { groupBy } from "../../src/lib/group.js";
 import { formatCount, formatMs, formatUnits, plural } from "../../src/lib/text.js";
+import { workloadId, workloadLabel } from "../../src/protocol/workloads.js";
 import type { PerformanceTotals } from "../../src/publish/formats.js";
 import { CPU_TIMINGS } from "../../src/publish/notes.js";
 import type { PerformanceRow } from "../../src/publish/page-data.js";
@@ -23,8 +24,8 @@ export function CpuWarning(): JSX.Element | null {
 }
 
 function ratioBars(base: string, means: PerformanceTotals["costOverMedium"]): Bar[] {
-  const bars = means.map(({ workload = "", mode, precision, cells, geometricMean }) => ({
-    group: workloadLabel(workload),
+  const bars = means.map(({ workload = "", dtype, mode, precision, cells, geometricMean }) => ({
+    group: workloadLabel(workloadId({ workload, dtype })),
     name: `${mode} ${precision}`,
     value: geometricMean,
     text: `${times(geometricMean)} (${plural(cells, "cell")})`,

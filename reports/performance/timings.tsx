@@ -1,6 +1,6 @@
 import { dot, line, ruleY, text } from "@observablehq/plot";
 import type { JSX } from "preact";
-import { timingLabel, workloadLabel } from "../../src/compare/describe-performance.js";
+import { timingLabel } from "../../src/compare/describe-performance.js";
 import { groupBy } from "../../src/lib/group.js";
 import {
   formatCount,
@@ -11,6 +11,7 @@ import {
   plural,
   threeDigits,
 } from "../../src/lib/text.js";
+import { workloadId, workloadLabel } from "../../src/protocol/workloads.js";
 import type { PerformanceCell, PerformanceModel } from "../../src/publish/formats.js";
 import { lineOf, nameOf } from "../shared/cells.js";
 import { Chart, decades, INK, onLogAxis } from "../shared/chart.js";
@@ -22,8 +23,8 @@ import { measuredOn, page } from "./page.js";
 type Props = { model: PerformanceModel };
 
 export function conditionsOf(model: PerformanceModel): string {
-  const inputs = groupBy(model.cells, ({ workload }) => workload).map(
-    ([{ workload, shape = model.shape }]) => `${workloadLabel(workload)} on ${shape}`,
+  const inputs = groupBy(model.cells, workloadId).map(
+    ([cell]) => `${workloadLabel(workloadId(cell))} on ${cell.shape ?? model.shape}`,
   );
   return measuredOn(inputs.join("; "));
 }
@@ -32,11 +33,11 @@ export function ThreeCosts({ model }: Props): JSX.Element {
   const bars = (msOf: (cell: PerformanceCell) => number | undefined): Bar[] =>
     model.cells.flatMap((cell) => {
       const value = msOf(cell);
-      const [group, name] = [workloadLabel(cell.workload), `${cell.mode} ${cell.precision}`];
+      const [group, name] = [workloadLabel(workloadId(cell)), `${cell.mode} ${cell.precision}`];
       return value === undefined ? [] : { group, name, value, text: formatMs(value) };
     });
   const { cpuBaselineMs } = model;
-  const group = workloadLabel(model.cells[0]?.workload ?? "");
+  const group = workloadLabel(workloadId(model.cells[0] ?? { workload: "" }));
   const cpu = cpuBaselineMs
     ? [
         {

@@ -1,9 +1,10 @@
 import { timingLabel } from "../../src/compare/describe-performance.js";
 import type { CellKey } from "../../src/protocol/vocabulary.js";
+import { workloadId } from "../../src/protocol/workloads.js";
 
 /** A cell's id without its precision. */
-export function lineOf({ workload, variant, mode }: CellKey): string {
-  return `${workload}/${variant}/${mode}`;
+export function lineOf(cell: CellKey): string {
+  return `${workloadId(cell)}/${cell.variant}/${cell.mode}`;
 }
 
 /** The protocol's `cellId`, which would bring all of zod into the page. */

@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
 import { DEFAULT_SETTINGS } from "../protocol/job.js";
 import { ATTENTIONS, BACKENDS, MODES, PRECISIONS, TPU_TARGETS } from "../protocol/vocabulary.js";
-import { WORKLOADS } from "../protocol/workloads.js";
+import { DEFAULT_STEPS, DTYPES, WORKLOADS } from "../protocol/workloads.js";
 import { ServeOptions } from "../sweep/config.js";
 import { DEFAULT_DATA, DEFAULT_OUT, DEFAULT_WAIT_SECONDS, RunOptions } from "../sweep/options.js";
 import { listOf, nonEmpty, numberOf, textOf } from "./values.js";
@@ -45,7 +45,10 @@ export function pythonOption(): Option {
 }
 
 export function withOption(): Option {
-  return repeatable("--with <wheel-or-spec>", "test another torch-tpu, torch or libtpu");
+  return repeatable(
+    "--with <wheel-or-spec>",
+    "add a package, or test another torch-tpu, torch or libtpu",
+  );
 }
 
 export function keepDaysOption(): Option {
@@ -93,6 +96,8 @@ function cellOptions(): Option[] {
     option("--modes <list>", `${MODES.join(", ")} (default: all)`, listOf(MODES)),
     option("--precisions <list>", `${PRECISIONS.join(", ")} (default: all)`, listOf(PRECISIONS)),
     option("--workloads <list>", `${WORKLOADS.join(", ")} (default: forward)`, listOf(WORKLOADS)),
+    option("--dtypes <list>", `${DTYPES.join(", ")} (default: float32)`, listOf(DTYPES)),
+    option("--steps <n>", `of finetune (default: ${DEFAULT_STEPS})`, numberOf(shape.steps, COUNT)),
     option(
       "--attention <kind>",
       "TorchTPU's own choice of kernel, or math (default: default)",

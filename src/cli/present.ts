@@ -17,7 +17,11 @@ export async function printSelection(options: RunOptions, context: CliContext): 
 export async function printOutcome(outcome: SweepOutcome, context: CliContext): Promise<void> {
   const { run, reports, dataDir, interruption } = outcome;
   const color = process.stdout.isTTY && process.stdout.hasColors();
-  context.out(await reading(dataDir, (store) => closingTable(store, run.id, { color })));
+  context.out(
+    await reading(dataDir, (store) =>
+      closingTable(store, run.id, { color, report: reports.coverage }),
+    ),
+  );
   context.out(`Coverage report: ${reports.coverage}`);
   if (reports.performance) context.out(`Performance report: ${reports.performance}`);
   if (interruption !== undefined) context.log(`tpucheck: ${oneLine(messageOf(interruption))}`);

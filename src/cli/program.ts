@@ -7,6 +7,7 @@ import * as advise from "./commands/advise.js";
 import * as check from "./commands/check.js";
 import * as diff from "./commands/diff.js";
 import * as doctor from "./commands/doctor.js";
+import * as exec from "./commands/exec.js";
 import * as known from "./commands/known.js";
 import * as merge from "./commands/merge.js";
 import * as prune from "./commands/prune.js";
@@ -22,6 +23,7 @@ import { option } from "./options.js";
 const COMMANDS = [
   run,
   check,
+  exec,
   doctor,
   advise,
   reproduce,

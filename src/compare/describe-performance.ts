@@ -1,18 +1,11 @@
 import { firstLines, formatCount, formatMs, formatUnits, oneLine } from "../lib/text.js";
-import { DEFAULT_VARIANT, dtypeOf } from "../protocol/workloads.js";
+import { DEFAULT_VARIANT, workloadLabel } from "../protocol/workloads.js";
 import {
   type Metric,
   PERFORMANCE_VERDICTS,
   type PerformanceChange,
   type PerformanceComparison,
 } from "./performance.js";
-
-/** For example `train float32`. */
-export function workloadLabel(workload: string): string {
-  return workload === dtypeOf(workload)
-    ? `forward ${workload}`
-    : `${workload} ${dtypeOf(workload)}`;
-}
 
 /** Takes a cell's id. Timings differ by workload and dtype, so they always name both. */
 export function timingLabel(id: string): string {

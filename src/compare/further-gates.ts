@@ -2,6 +2,7 @@
 
 import { firstLines, oneLine, plural } from "../lib/text.js";
 import type { Result } from "../protocol/results.js";
+import { workloadId } from "../protocol/workloads.js";
 import type { GateResult } from "./gate.js";
 
 const MAX_LINES = 20;
@@ -29,9 +30,9 @@ export function gateCompilations(results: Iterable<Result>): GateResult {
   for (const { id, tpuCompile } of results) {
     if (tpuCompile.length === 0)
       items.push({ id, status: "skip", message: "nothing of it was compiled" });
-    for (const { target, kernel, workload, status, reason, message } of tpuCompile) {
+    for (const { target, kernel, status, reason, message, ...work } of tpuCompile) {
       items.push({
-        id: `${id} ${kernel ?? workload} for ${target}`,
+        id: `${id} ${kernel ?? workloadId(work)} for ${target}`,
         status,
         message: `${reason}: ${message}`,
       });

@@ -6,7 +6,7 @@ import { InputSettings } from "../protocol/job.js";
 import { ModelPerformance, TpuCompile } from "../protocol/performance.js";
 import type { Result, Run } from "../protocol/results.js";
 import { Backend, CellKey, cellId, Reason, Status } from "../protocol/vocabulary.js";
-import { dtypeOf } from "../protocol/workloads.js";
+import { type Dtype, dtypeOf } from "../protocol/workloads.js";
 import { stateOf } from "../store/run-lock.js";
 import type { Store } from "../store/store.js";
 import type { ModelSnapshot, RunHeader } from "./snapshot.js";
@@ -124,7 +124,7 @@ export function timedModel(result: Result): TimedModel | undefined {
   const passed = new Set(result.cells.filter((cell) => cell.status === "pass").map(cellId));
   const cells = (result.performance?.cells ?? [])
     .filter((cell) => passed.has(cellId(cell)))
-    .map((cell) => ({ ...cell, dtype: cell.dtype ?? dtypeOf(cell.workload) }));
+    .map((cell) => ({ ...cell, dtype: dtypeOf(cell) as Dtype }));
   const tpuCompile = result.tpuCompile.filter(
     (target) => target.estimates || target.hbmBytes !== undefined,
   );

@@ -8,12 +8,13 @@ import type { CellResult, Result } from "../protocol/results.js";
 import {
   Backend,
   type CellKey,
+  Dtype,
   FAIL_REASONS,
   Mode,
   Precision,
   Workload,
 } from "../protocol/vocabulary.js";
-import { DEFAULT_WORKLOAD } from "../protocol/workloads.js";
+import { DEFAULT_WORKLOAD, workloadId } from "../protocol/workloads.js";
 import { operatorName, operatorsAtFault } from "./causes.js";
 
 export const BUILT_IN_KNOWN_FAILURES = fileURLToPath(
@@ -25,6 +26,7 @@ export const KnownFailure = z.strictObject({
   model: z.string().trim().min(1).describe("The model's id or key."),
   backend: Backend.optional().describe("Default: both."),
   workload: Workload.optional().describe("Default: forward."),
+  dtype: Dtype.optional().describe("Default: the workload's own, which is float32."),
   variant: z.string().optional().describe("Default: all."),
   modes: z.array(Mode).min(1).optional().describe("Default: all."),
   precisions: z.array(Precision).min(1).optional().describe("Default: all."),
@@ -70,7 +72,7 @@ export function coversModel(
 
 export function coversCell(entry: KnownFailure, cell: CellKey): boolean {
   return (
-    (entry.workload ?? DEFAULT_WORKLOAD) === cell.workload &&
+    workloadId({ ...entry, workload: entry.workload ?? DEFAULT_WORKLOAD }) === workloadId(cell) &&
     (entry.variant ?? cell.variant) === cell.variant &&
     (entry.modes?.includes(cell.mode) ?? true) &&
     (entry.precisions?.includes(cell.precision) ?? true)

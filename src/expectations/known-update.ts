@@ -17,7 +17,13 @@ import {
   PRECISIONS,
   type Precision,
 } from "../protocol/vocabulary.js";
-import { DEFAULT_VARIANT, DEFAULT_WORKLOAD } from "../protocol/workloads.js";
+import {
+  DEFAULT_VARIANT,
+  DEFAULT_WORKLOAD,
+  DTYPES,
+  dtypeOf,
+  workloadId,
+} from "../protocol/workloads.js";
 import { operatorsAtFault } from "./causes.js";
 import {
   coversCell,
@@ -34,29 +40,37 @@ export interface KnownUpdate {
   removed: number;
 }
 
-type Conditions = Pick<KnownFailure, "workload" | "variant" | "modes" | "precisions">;
+type Conditions = Pick<KnownFailure, "workload" | "dtype" | "variant" | "modes" | "precisions">;
 
 /** Conditions that cover exactly these cells: modes that share their precisions go together. */
 function conditionsFor(cells: readonly CellKey[]): Conditions[] {
-  const byMode = groupBy(cells, (cell) => `${cell.workload} ${cell.variant} ${cell.mode}`).map(
+  const byMode = groupBy(cells, (cell) => `${workloadId(cell)} ${cell.variant} ${cell.mode}`).map(
     (group) => ({ ...group[0], levels: group.map((cell) => cell.precision) }),
   );
-  return groupBy(byMode, (row) => `${row.workload} ${row.variant} ${row.levels}`).map((group) => {
-    const [{ workload, variant, levels }] = group;
-    const modes: Mode[] = group.map((row) => row.mode);
-    const precisions: Precision[] = levels;
-    return {
-      workload: workload === DEFAULT_WORKLOAD ? undefined : workload,
-      variant: variant === DEFAULT_VARIANT ? undefined : variant,
-      modes: modes.length === MODES.length ? undefined : modes,
-      precisions: precisions.length === PRECISIONS.length ? undefined : precisions,
-    };
-  });
+  return groupBy(byMode, (row) => `${workloadId(row)} ${row.variant} ${row.levels}`).map(
+    (group) => {
+      const [{ workload, dtype, variant, levels }] = group;
+      const modes: Mode[] = group.map((row) => row.mode);
+      const precisions: Precision[] = levels;
+      return {
+        workload: workload === DEFAULT_WORKLOAD ? undefined : workload,
+        dtype: dtype === dtypeOf({ workload }) ? undefined : dtype,
+        variant: variant === DEFAULT_VARIANT ? undefined : variant,
+        modes: modes.length === MODES.length ? undefined : modes,
+        precisions: precisions.length === PRECISIONS.length ? undefined : precisions,
+      };
+    },
+  );
 }
 
 function cellsOf(entry: KnownFailure): CellKey[] {
   const workloads = [entry.workload ?? DEFAULT_WORKLOAD];
-  const all = plannedCells({ workloads, modes: [...MODES], precisions: [...PRECISIONS] });
+  const all = plannedCells({
+    workloads,
+    dtypes: [...DTYPES],
+    modes: [...MODES],
+    precisions: [...PRECISIONS],
+  });
   return all.filter((cell) => coversCell(entry, cell));
 }
 

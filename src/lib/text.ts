@@ -33,9 +33,13 @@ export function plural(count: number, noun: string): string {
   return `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
+/** What is stored, since JSON has no infinity, for a NaN, another shape or a missing tensor. */
+const PLACEHOLDERS = [Number.MAX_VALUE, 1e30, Math.fround(1e30)];
+
 /** JSON turns a number that is not finite into null. */
 export function formatError(error: number | null | undefined): string {
   if (error === undefined || error === null) return "–";
+  if (PLACEHOLDERS.includes(error)) return "beyond measure";
   return error === 0 ? "0" : error.toExponential(1);
 }
 

@@ -39,6 +39,22 @@ export function runtimeSettings(): Record<string, string> {
   );
 }
 
+/** For every process that may open the device: a runner, or a command under `exec`. */
+export function backendVariables(toolchain: Toolchain): NodeJS.ProcessEnv {
+  return {
+    // JAX only traces a model's kernels, and must not open the chip that TorchTPU holds.
+    JAX_PLATFORMS: process.env.JAX_PLATFORMS ?? "cpu",
+    // A model that names CUDA must fail in the same way on a machine that has a GPU.
+    CUDA_VISIBLE_DEVICES: "",
+    // We register the device ourselves, and runners that compute references never do.
+    TORCH_DEVICE_BACKEND_AUTOLOAD: "0",
+    // We switch this cache ourselves, and the variable would overrule us.
+    TORCHINDUCTOR_AUTOGRAD_CACHE: undefined,
+    TPUCHECK_BRIDGE: toolchain.bridgeLibrary,
+    TPUCHECK_CPU_PLUGIN: toolchain.cpuPlugin,
+  };
+}
+
 export interface RunnerFolders {
   scratch: string;
   /** Compiled programs of the `cpu` backend. */
@@ -53,14 +69,11 @@ export function runnerEnvironment(toolchain: Toolchain, folders: RunnerFolders):
     // Huge pages: every large tensor is fresh memory, and small pages cost many more faults.
     GLIBC_TUNABLES: "glibc.malloc.hugetlb=1",
     TPUCHECK_RUNNER_MEMORY_BYTES: String(Math.floor(machineMemoryBytes() * 0.8)),
-    // JAX only traces a model's kernels, and must not open the chip that TorchTPU holds.
-    JAX_PLATFORMS: "cpu",
     ...variablesWhere(() => true),
+    ...backendVariables(toolchain),
     // JAX's own frames show that it, and not TorchTPU, refused a kernel.
     JAX_TRACEBACK_FILTERING: "off",
     LD_PRELOAD: [toolchain.opensLibrary, process.env.LD_PRELOAD].filter(Boolean).join(":"),
-    // A model that names CUDA must fail in the same way on a machine that has a GPU.
-    CUDA_VISIBLE_DEVICES: "",
     PYTHONPATH: [join(PACKAGE_ROOT, "runners"), process.env.PYTHONPATH].filter(Boolean).join(":"),
     PYTHONHASHSEED: "0",
     HF_HUB_OFFLINE: "1",
@@ -71,15 +84,9 @@ export function runnerEnvironment(toolchain: Toolchain, folders: RunnerFolders):
     // The fork server lifts this only when it has found a TPU and is to use it.
     TPU_SKIP_MDS_QUERY: "1",
     ...(skipsMetadata ? {} : { TPUCHECK_SET_SKIP_MDS_QUERY: "1" }),
-    // Runners that compute references must never open the device.
-    TORCH_DEVICE_BACKEND_AUTOLOAD: "0",
-    // Runners switch this cache themselves, and the variable would overrule them.
-    TORCHINDUCTOR_AUTOGRAD_CACHE: undefined,
     TORCHINDUCTOR_CACHE_DIR: join(folders.scratch, "inductor"),
-    TPUCHECK_BRIDGE: toolchain.bridgeLibrary,
     TPUCHECK_LIBTPU: toolchain.libtpu,
     TPUCHECK_WITHOUT_LIBTPU: withoutLibtpu("this machine's TPU cannot be used"),
-    TPUCHECK_CPU_PLUGIN: toolchain.cpuPlugin,
     TPUCHECK_PROGRAMS: folders.programs,
     TPUCHECK_SCRATCH: folders.scratch,
     TPUCHECK_LOCKS: join(cacheHome(), "locks"),

@@ -59,6 +59,11 @@ export class Launcher {
     return RunnerGroup.start(await this.server(), options, signal);
   }
 
+  /** Frees the fork server's memory. It starts again if it is needed. */
+  async rest(): Promise<void> {
+    await this.latest?.close();
+  }
+
   async close(): Promise<void> {
     if (this.closed) return;
     this.closed = true;
@@ -154,7 +159,7 @@ export class Launcher {
   }
 
   /** Not keyed by TorchTPU: what it changes shows in the programs themselves. */
-  private async programsFolder(): Promise<string> {
+  async programsFolder(): Promise<string> {
     const { packages } = this.toolchain;
     const ours = await contentHash(
       ["runners/tpucheck_rewriter", "native/bridge"].map((part) => join(PACKAGE_ROOT, part)),

@@ -1,4 +1,6 @@
+import { existsSync } from "node:fs";
 import { resolve } from "node:path";
+import { withoutCredentials } from "../lib/text.js";
 import type { Conditions } from "../protocol/conditions.js";
 import type { Backend } from "../protocol/vocabulary.js";
 import { ensureToolchain, type Toolchain } from "../toolchain/toolchain.js";
@@ -20,6 +22,8 @@ export interface Machine {
   launcher: Launcher;
   cache: ContentCache;
   memory: MemoryBudget;
+  /** The flags that chose its toolchain, as they would be given in any other folder. */
+  flags: { python?: string; with?: string[] };
 }
 
 export interface MachineOptions {
@@ -42,5 +46,11 @@ export async function openMachine(options: MachineOptions): Promise<Machine> {
     throw error;
   });
   const memory = new MemoryBudget(machineMemoryBytes() * USABLE_MEMORY_SHARE);
-  return { ...proof, toolchain, cache, launcher, memory };
+  const anywhere = (given: string): string =>
+    existsSync(given) ? resolve(given) : withoutCredentials(given);
+  const flags = {
+    python: options.python && anywhere(options.python),
+    with: options.with?.map(anywhere),
+  };
+  return { ...proof, toolchain, cache, launcher, memory, flags };
 }

@@ -4,11 +4,11 @@ import type { CellKey, Status } from "./vocabulary.js";
 import { casesOf } from "./workloads.js";
 
 export function plannedCells(
-  settings: Pick<JobSettings, "workloads" | "modes" | "precisions">,
+  settings: Pick<JobSettings, "workloads" | "dtypes" | "modes" | "precisions">,
 ): CellKey[] {
-  return casesOf(settings.workloads).flatMap(({ workload, variant }) =>
+  return casesOf(settings).flatMap(({ workload, variant, dtype }) =>
     settings.modes.flatMap((mode) =>
-      settings.precisions.map((precision) => ({ workload, variant, mode, precision })),
+      settings.precisions.map((precision) => ({ workload, variant, dtype, mode, precision })),
     ),
   );
 }

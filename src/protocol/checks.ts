@@ -36,14 +36,21 @@ export function checkOf({ source }: Subject): CheckName {
   return CHECK_NAMES.find((name) => name === source.kind) ?? "model";
 }
 
+const WEIGHTS: Record<Subject["source"]["kind"], Result["weights"]> = {
+  hub: "trained",
+  folder: "trained",
+  script: "unknown",
+  arch: "synthetic",
+  probe: "synthetic",
+};
+
 /** A result that holds nothing yet but its subject's name and this verdict. */
 export function bareResult(
   { source, ...names }: Subject,
   verdict: Pick<Result, "status" | "reason" | "stage" | "message">,
 ): Result {
-  const trained = ["hub", "folder", "script"].includes(source.kind);
   return {
-    ...{ ...names, weights: trained ? "trained" : "synthetic", ...verdict },
+    ...{ ...names, weights: WEIGHTS[source.kind], ...verdict },
     ...{ reused: false, attempts: [], durationMs: 0, tpuCompile: [], cells: [], artifacts: [] },
   };
 }

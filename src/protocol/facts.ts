@@ -20,6 +20,8 @@ export const RaisedException = z.object({
   declined: z.enum([...ERROR_REASONS, ...SKIP_REASONS]).optional(),
   /** The library that refused to build one of the model's own kernels. */
   kernelLibrary: z.enum(["Pallas", "Helion"]).optional(),
+  /** A package that it imports, and that exists for CUDA alone. */
+  cudaPackage: z.string().optional(),
   /** PyTorch cannot trace the model in this mode on its own CPU either. */
   untraceable: z.enum(["export", "compile"]).optional(),
 });

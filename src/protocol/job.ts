@@ -1,6 +1,8 @@
 import { z } from "zod";
-import { Attention, Backend, Mode, Precision, TpuTarget, Workload } from "./vocabulary.js";
-import { DEFAULT_WORKLOAD } from "./workloads.js";
+import { Attention, Backend, Dtype, Mode, Precision, TpuTarget, Workload } from "./vocabulary.js";
+import { DEFAULT_WORKLOAD, MOST_STEPS } from "./workloads.js";
+
+export const VisionLibrary = z.enum(["timm", "torchvision"]);
 
 export const ModelSource = z.discriminatedUnion("kind", [
   z.object({
@@ -12,8 +14,16 @@ export const ModelSource = z.discriminatedUnion("kind", [
   }),
   /** Paths are absolute. */
   z.object({ kind: z.literal("folder"), path: z.string() }),
-  z.object({ kind: z.literal("script"), path: z.string() }),
-  z.object({ kind: z.literal("arch"), type: z.string() }),
+  z.object({
+    kind: z.literal("script"),
+    /** The file or, with `module`, the folder from which that is imported. */
+    path: z.string(),
+    module: z.string().optional(),
+    /** In place of `build`. */
+    builder: z.string().optional(),
+  }),
+  /** transformers' own, unless `library` says otherwise. */
+  z.object({ kind: z.literal("arch"), type: z.string(), library: VisionLibrary.optional() }),
 ]);
 export type ModelSource = z.infer<typeof ModelSource>;
 
@@ -52,6 +62,9 @@ export const JobSettings = z.object({
   modes: z.array(Mode).min(1),
   precisions: z.array(Precision).min(1),
   workloads: z.array(Workload).min(1),
+  /** These two are absent unless they were asked for. */
+  dtypes: z.array(Dtype).min(1).optional(),
+  steps: z.int().positive().max(MOST_STEPS).optional(),
   /** Absent from runs that had no choice; their conditions say which they used. */
   attention: Attention.optional(),
   inputs: InputSettings,

@@ -5,7 +5,6 @@ import { CellKey, Sha256, TpuTarget, Workload } from "./vocabulary.js";
 export const CellTiming = CellKey.extend({
   /** Of its own workload. Where absent, only the first workload's shape was kept. */
   shape: z.string().optional(),
-  dtype: z.string().optional(),
   /** From an empty compilation cache. */
   first: z.object({
     totalMs: z.number(),

@@ -1,7 +1,7 @@
 import { commandLine } from "../lib/shell.js";
 import type { Result, Run } from "./results.js";
 import type { CellKey, MODES, PRECISIONS } from "./vocabulary.js";
-import { DEFAULT_WORKLOAD } from "./workloads.js";
+import { DEFAULT_DTYPE, DEFAULT_WORKLOAD, dtypeOf } from "./workloads.js";
 
 /* Typed against the vocabulary, whose values would bring all of zod into the page. */
 const ALL_MODES: (typeof MODES)["length"] = 5;
@@ -18,14 +18,21 @@ export function rerunCommand(
 ): string {
   const { settings, invocation, conditions } = run;
   const { inputs } = settings;
-  const { workloads, modes, precisions } = cell
-    ? { workloads: [cell.workload], modes: [cell.mode], precisions: [cell.precision] }
+  const { workloads, dtypes, modes, precisions } = cell
+    ? {
+        workloads: [cell.workload],
+        dtypes: [dtypeOf(cell)],
+        modes: [cell.mode],
+        precisions: [cell.precision],
+      }
     : settings;
   // An adapter's revision goes on with its base model's.
   const commit = /^[0-9a-f]{40}(?=\+|$)/.exec(revision)?.[0];
   const flags = {
     backend: settings.backend,
     workloads: workloads.join() !== DEFAULT_WORKLOAD && workloads.join(),
+    dtypes: dtypes?.join() !== DEFAULT_DTYPE && dtypes?.join(),
+    steps: settings.steps,
     modes: modes.length < ALL_MODES && modes.join(),
     precisions: precisions.length < ALL_PRECISIONS && precisions.join(),
     attention: (settings.attention ?? conditions?.attention) === "math" && "math",

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { Conditions } from "./conditions.js";
 import { JobSettings } from "./job.js";
 import { ModelPerformance, TpuCompile } from "./performance.js";
+import { Porting } from "./porting.js";
 import { OutputStatistics } from "./statistics.js";
 import { Backend, CellKey, Mode, Precision, Reason, Sha256, Stage, Status } from "./vocabulary.js";
 
@@ -35,16 +36,6 @@ export const Blame = Site.partial().extend({
   durationMs: z.number(),
 });
 export type Blame = z.infer<typeof Blame>;
-
-/** A line that would fail on any accelerator. */
-export const Porting = z.object({
-  file: z.string(),
-  line: z.int(),
-  /** `mixed-devices`, `cuda`, `cpu-only` or `kernel`. */
-  kind: z.string(),
-  message: z.string(),
-});
-export type Porting = z.infer<typeof Porting>;
 
 const Verdict = z.object({
   status: Status,
@@ -132,7 +123,8 @@ export const Result = z.object({
   id: z.string(),
   key: z.string(),
   title: z.string().optional(),
-  weights: z.enum(["trained", "synthetic"]),
+  /** `unknown`: whatever the model's own code gave it. */
+  weights: z.enum(["trained", "synthetic", "unknown"]),
   /** A Hub commit, or the content hash of a local model. */
   revision: z.string().optional(),
   downloads: z.number().optional(),

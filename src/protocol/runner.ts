@@ -2,9 +2,11 @@
 import { z } from "zod";
 import { Canary } from "./conditions.js";
 import { Diagnosis, Kernel, RaisedException } from "./facts.js";
+import { VisionLibrary } from "./job.js";
 import { CellTiming } from "./performance.js";
+import { Survey } from "./porting.js";
 import { Blame, CellResult, ModelInfo, Result, Site } from "./results.js";
-import { Attention, Backend, Mode, Precision, Stage } from "./vocabulary.js";
+import { Attention, Backend, Dtype, Mode, Precision, Stage } from "./vocabulary.js";
 
 export const RUNNER_PROTOCOL = 1;
 export const Version = z.literal(RUNNER_PROTOCOL);
@@ -60,7 +62,8 @@ export type Fork = Extract<z.infer<typeof ForkServerCommand>, { type: "fork" }>;
 /** A row of workloads.ts, as far as a runner needs it. */
 export const RunnerCase = z.object({
   program: z.string(),
-  dtype: z.enum(["float32", "bfloat16"]),
+  dtype: Dtype,
+  steps: z.int().optional(),
   size: z
     .object({ batch: z.int(), length: z.int(), needsLength: z.boolean().optional() })
     .optional(),
@@ -82,24 +85,29 @@ export type CellRequest = z.infer<typeof CellRequest>;
 const Libraries = z.string().optional();
 const FunctionErrors = z.record(z.string(), z.number());
 
+const Load = z.object({
+  kind: z.enum(["folder", "script", "arch", "config"]),
+  location: z.string(),
+  key: z.string(),
+  module: z.string().optional(),
+  builder: z.string().optional(),
+  library: VisionLibrary.optional(),
+  baseLocation: z.string().optional(),
+  allowRemoteCode: z.boolean(),
+  allowPickle: z.boolean(),
+  /** Builds the full-size model with no weights, for the TPU compiler alone. */
+  weightless: z.boolean().optional(),
+  seed: z.int(),
+  batch: z.int().optional(),
+  length: z.int().optional(),
+  inputsFile: z.string().optional(),
+  /** What that file holds, if it is texts: each is one, or a pair. */
+  texts: z.array(z.array(z.string())).optional(),
+  libraries: Libraries,
+});
+
 export const Requests = {
-  load: z.object({
-    kind: z.enum(["folder", "script", "arch", "config"]),
-    location: z.string(),
-    key: z.string(),
-    baseLocation: z.string().optional(),
-    allowRemoteCode: z.boolean(),
-    allowPickle: z.boolean(),
-    /** Builds the full-size model with no weights, for the TPU compiler alone. */
-    weightless: z.boolean().optional(),
-    seed: z.int(),
-    batch: z.int().optional(),
-    length: z.int().optional(),
-    inputsFile: z.string().optional(),
-    /** What that file holds, if it is texts: each is one, or a pair. */
-    texts: z.array(z.array(z.string())).optional(),
-    libraries: Libraries,
-  }),
+  load: Load,
   dependencies: z.object({}),
   prepare: OfCase,
   recordDraws: CellRequest,
@@ -116,6 +124,9 @@ export const Requests = {
   /** `suspects`: operators whose lowering is searched for matrix products. */
   audit: CellRequest.extend({ suspects: z.array(z.string()) }),
   diagnose: CellRequest,
+  survey: OfCase.extend({ precision: Precision }),
+  /** Also loads the model, with the CPU in CUDA's place. */
+  surveyUnported: Load.extend({ case: RunnerCase, precision: Precision }),
   traceOnCpu: CellRequest.extend({ output: z.string() }),
   graph: OfCase.extend({ precision: Precision, file: z.string() }),
   /** Without `alone`, shares the machine with other work, and keeps only timings out. */
@@ -211,6 +222,8 @@ export const Replies = {
   }),
   audit: z.object({ hostOps: z.array(z.string()), productOps: z.array(z.string()) }),
   diagnose: Diagnosis,
+  survey: Survey,
+  surveyUnported: Survey,
   traceOnCpu: z.object({ difference: z.number() }),
   graph: z.object({
     graph: Result.shape.graph.unwrap(),

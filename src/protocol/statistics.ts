@@ -39,8 +39,8 @@ export const DEFECTS = [
   "draws",
 ] as const;
 
-/** What the names of the second call's tensors start with. */
-export const SECOND_CALL = "second:";
+/** What the names of tensors start with, after those of the first call. */
+export const LATER_CALL = /^(second|step\d+):/;
 
 /** All that the verdict reads about one output, so that a stored run can be judged again. */
 export const OutputStatistics = z.object({

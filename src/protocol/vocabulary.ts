@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { WORKLOADS } from "./workloads.js";
+import { DTYPES, WORKLOADS, workloadId } from "./workloads.js";
 
 export const BACKENDS = ["cpu", "tpu"] as const;
 export const MODES = ["strict", "debug", "fuse", "compile", "export"] as const;
@@ -67,6 +67,7 @@ export const Backend = z.enum(BACKENDS);
 export const Mode = z.enum(MODES);
 export const Precision = z.enum(PRECISIONS);
 export const Workload = z.enum(WORKLOADS);
+export const Dtype = z.enum(DTYPES);
 export const TpuTarget = z.enum(TPU_TARGETS);
 export const Attention = z.enum(ATTENTIONS);
 export const Status = z.enum(STATUSES);
@@ -100,13 +101,15 @@ export function statusOf(reason: Reason): Status {
 export const CellKey = z.object({
   workload: Workload,
   variant: z.string(),
+  /** Where absent, the workload's own. */
+  dtype: Dtype.optional(),
   mode: Mode,
   precision: Precision,
 });
 export type CellKey = z.infer<typeof CellKey>;
 
 export function cellId(cell: CellKey): string {
-  return `${cell.workload}/${cell.variant}/${cell.mode}/${cell.precision}`;
+  return `${workloadId(cell)}/${cell.variant}/${cell.mode}/${cell.precision}`;
 }
 
 export const Sha256 = z.string().regex(/^[0-9a-f]{64}$/);

@@ -1,5 +1,13 @@
 // The one table of workloads. It imports nothing, so that the reports can read it too.
 
+/** `autocast` keeps float32 weights, and computes in bfloat16 where `torch.autocast` does. */
+export const DTYPES = ["float32", "bfloat16", "autocast"] as const;
+export type Dtype = (typeof DTYPES)[number];
+export const DEFAULT_DTYPE: Dtype = "float32";
+export const DEFAULT_STEPS = 3;
+/** Each step's gradients are kept, on disk and in memory. */
+export const MOST_STEPS = 32;
+
 interface Variant {
   /** Replaces the size of the model's own inputs. */
   size?: { batch: number; length: number; needsLength?: boolean };
@@ -10,11 +18,14 @@ interface Variant {
 interface Row {
   /** The file in runners/tpucheck_runner/workloads that runs it. */
   program: string;
-  dtype?: "float32" | "bfloat16";
+  /** In place of the run's dtypes. The row is then another name for its program in this one. */
+  dtype?: Dtype;
   /** Fixed, so that a plan is known before any model is loaded. */
   variants?: Record<string, Variant>;
   /** Copies of the float32 weights that are alive at once. */
   weightCopies?: number;
+  /** Set where it takes `--steps`: the further copies that each step needs. */
+  copiesPerStep?: number;
   /** What the TPU compiler needs in order to compile it, if it can. */
   compilesFrom?: "config" | "weights" | "never";
   /** Device processes. */
@@ -27,6 +38,7 @@ const TABLE = {
   forward: { program: "forward", compilesFrom: "config" },
   // An exported training step would hold the forward pass only, and so understate the memory.
   train: { program: "train", weightCopies: 20, compilesFrom: "never" },
+  finetune: { program: "finetune", weightCopies: 18, copiesPerStep: 5, compilesFrom: "never" },
   generate: { program: "generate" },
   shapes: {
     program: "forward",
@@ -46,30 +58,67 @@ export type Workload = keyof typeof TABLE;
 export const WORKLOADS = Object.keys(TABLE) as [Workload, ...Workload[]];
 export const DEFAULT_WORKLOAD: Workload = "forward";
 
-/** One program on one set of inputs. Its cells share a reference. */
-export interface Case extends Variant, Required<Omit<Row, "variants">> {
+/** One program on one set of inputs, in one dtype. Its cells share a reference. */
+export interface Case extends Variant, Required<Omit<Row, "variants" | "copiesPerStep">> {
   workload: Workload;
   variant: string;
+  steps?: number;
 }
 
-const DEFAULTS = { dtype: "float32", weightCopies: 6, compilesFrom: "weights", ranks: 1 } as const;
-
-export const CASES: readonly Case[] = WORKLOADS.flatMap((workload) => {
-  const { variants = { [DEFAULT_VARIANT]: {} }, ...row }: Row = TABLE[workload];
-  return Object.entries(variants).map(([variant, own]) => ({
-    ...{ ...DEFAULTS, ...row, ...own },
-    ...{ workload, variant },
-  }));
-});
-
-export function casesOf(workloads: readonly Workload[]): Case[] {
-  return workloads.flatMap((workload) => CASES.filter((each) => each.workload === workload));
+interface Choice {
+  workloads: readonly Workload[];
+  dtypes?: readonly Dtype[];
+  steps?: number;
 }
 
-export function dtypeOf(workload: string): string {
-  return CASES.find((each) => each.workload === workload)?.dtype ?? DEFAULTS.dtype;
+/** A cell, a timing or a compilation. Those of older runs have no dtype but their workload's. */
+interface Work {
+  workload: string;
+  dtype?: string;
 }
 
-export function isOfCase(cell: { workload: string; variant: string }, which: Case): boolean {
-  return cell.workload === which.workload && cell.variant === which.variant;
+const ROWS: Record<string, Row> = TABLE;
+const DEFAULTS = { weightCopies: 6, compilesFrom: "weights", ranks: 1 } as const;
+
+function casesIn(workload: Workload, wanted: Dtype, steps: number): Case[] {
+  const { variants = { [DEFAULT_VARIANT]: {} }, copiesPerStep, ...row }: Row = TABLE[workload];
+  const shared: Omit<Case, "variant"> = { ...DEFAULTS, dtype: wanted, ...row, workload };
+  if (copiesPerStep) {
+    shared.steps = steps;
+    shared.weightCopies += steps * copiesPerStep;
+  }
+  // Autocast's casts are made as a graph runs, so the exported one would be float32's.
+  if (shared.dtype === "autocast") shared.compilesFrom = "never";
+  return Object.entries(variants).map(([variant, own]) => ({ ...shared, ...own, variant }));
+}
+
+export function casesOf({ workloads, dtypes = [DEFAULT_DTYPE], steps }: Choice): Case[] {
+  const all = workloads.flatMap((workload) =>
+    dtypes.flatMap((dtype) => casesIn(workload, dtype, steps ?? DEFAULT_STEPS)),
+  );
+  return all.filter((which, at) => all.findIndex((other) => isOfCase(other, which)) === at);
+}
+
+export function dtypeOf({ workload, dtype }: Work): string {
+  return dtype ?? ROWS[workload]?.dtype ?? DEFAULT_DTYPE;
+}
+
+/** A workload with its dtype, as in `train`, `train:autocast` or `bfloat16`. It starts a cell's id. */
+export function workloadId(work: Work): string {
+  const [{ workload }, dtype] = [work, dtypeOf(work)];
+  if (dtype === dtypeOf({ workload })) return workload;
+  const isOtherName = (name: string): boolean =>
+    ROWS[name]?.program === workload && ROWS[name].dtype === dtype;
+  return WORKLOADS.find(isOtherName) ?? `${workload}:${dtype}`;
+}
+
+/** Takes a `workloadId`, and gives for example `train float32`. */
+export function workloadLabel(id: string): string {
+  const [workload = "", dtype] = id.split(":");
+  const row = ROWS[workload];
+  return `${row?.dtype ? row.program : workload} ${dtypeOf({ workload, dtype })}`;
+}
+
+export function isOfCase(cell: Work & { variant: string }, which: Case): boolean {
+  return workloadId(cell) === workloadId(which) && cell.variant === which.variant;
 }

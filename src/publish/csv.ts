@@ -1,5 +1,6 @@
 import { stringify } from "csv-stringify/sync";
 import { printable } from "../lib/text.js";
+import { dtypeOf, workloadId } from "../protocol/workloads.js";
 import type { CoverageModel, PerformanceModel } from "./formats.js";
 import { TextFile } from "./text-file.js";
 
@@ -72,6 +73,7 @@ export function coverageColumns(backend: string): Columns<CoverageModel> {
     blamed_module: (cell, model) => (cell.status === "fail" ? model.blame?.module : undefined),
     blamed_op: (cell, model) => (cell.status === "fail" ? model.blame?.op : undefined),
     message: (cell) => cell.message,
+    dtype: dtypeOf,
   };
 }
 
@@ -91,6 +93,6 @@ export function performanceColumns(backend: string, machine?: string): Columns<P
     shape_change_compilations: (cell) => cell.shapeChange?.compilations,
     peak_memory_bytes: (cell) => cell.peakMemoryBytes,
     pytorch_cpu_ms: (cell, model) =>
-      cell.workload === model.cells[0]?.workload ? model.cpuBaselineMs : undefined,
+      workloadId(cell) === workloadId(model.cells[0] ?? cell) ? model.cpuBaselineMs : undefined,
   };
 }

@@ -67,6 +67,17 @@ export function dataScript(name: string, json: string): string {
   return `${DATA_CALLBACK}(${JSON.stringify(name)},${json});\n`;
 }
 
+function folderOf(artifacts: readonly Artifact[]): string {
+  const name = hashText(artifacts.map((each) => each.sha256).join()).slice(0, 16);
+  return posix.join(DATA_FOLDER, "files", name);
+}
+
+/** Where the coverage report holds a model's reproducer, if it has one. */
+export function reproducerFolder(artifacts: readonly Artifact[]): string | undefined {
+  const files = artifacts.filter(({ kind }) => kind === "reproducer");
+  return files.length > 0 ? posix.join(folderOf(files), REPRODUCER) : undefined;
+}
+
 /** Keeps a name inside its folder, and to characters that need no escaping in a link. */
 function safePath(name: string): string {
   const parts = name.split("/").filter((part) => !/^\.*$/.test(part));
@@ -125,8 +136,7 @@ export class ReportFolder {
       if (!existsSync(source)) return artifact;
       const together = artifact.kind === "reproducer";
       const group = together ? artifacts.filter(({ kind }) => kind === artifact.kind) : [artifact];
-      const folder = hashText(group.map((each) => each.sha256).join()).slice(0, 16);
-      const path = posix.join(DATA_FOLDER, "files", folder, safePath(artifact.name));
+      const path = posix.join(folderOf(group), safePath(artifact.name));
       if (!existsSync(this.path(path))) {
         mkdirSync(dirname(this.path(path)), { recursive: true });
         if (this.served) linkSync(source, this.path(path));

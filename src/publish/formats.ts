@@ -4,6 +4,7 @@ import { FORMAT_VERSION, TimedModel } from "../compare/views.js";
 import { CellTiming, TpuCompile } from "../protocol/performance.js";
 import { Artifact, Blame, CellResult, OperatorSupport, Result, Run } from "../protocol/results.js";
 import {
+  Dtype,
   Mode,
   Precision,
   Reason,
@@ -39,6 +40,7 @@ export const Totals = z.object({
   knownFailures: z.int().describe("Of the failing models, those that fail only as listed."),
   trained: Tally,
   synthetic: Tally,
+  unknownWeights: Tally.optional().describe("Models whose own code gave them their weights."),
   architectures: Tally.describe("An architecture takes the gravest status among its models."),
   downloads: Tally,
   cells: Tally,
@@ -111,6 +113,7 @@ export type PerformanceModel = z.infer<typeof PerformanceModel>;
 
 const MeanRatio = z.object({
   workload: Workload.optional(),
+  dtype: Dtype.optional(),
   mode: Mode,
   precision: Precision,
   cells: z.int(),

@@ -10,6 +10,7 @@ import {
 import { shortened } from "../lib/text.js";
 import type { Run } from "../protocol/results.js";
 import { cellId } from "../protocol/vocabulary.js";
+import { workloadId } from "../protocol/workloads.js";
 import type { Store } from "../store/store.js";
 import { CsvFile, performanceColumns } from "./csv.js";
 import type { ReportFolder } from "./folder.js";
@@ -141,7 +142,7 @@ export class PerformanceWriter {
       file,
       architecture: model.architecture,
       shapes: Object.fromEntries(
-        model.cells.map((cell) => [cell.workload, cell.shape ?? model.shape]),
+        model.cells.map((cell) => [workloadId(cell), cell.shape ?? model.shape]),
       ),
       labels: labels.filter((label) => label !== false),
       cells,

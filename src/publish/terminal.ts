@@ -1,8 +1,11 @@
+import { dirname, join } from "node:path";
 import { type PlannedResult, plannedResults } from "../compare/views.js";
 import { formatCount, formatError, oneLine, printable } from "../lib/text.js";
 import { modelVerdict } from "../protocol/cells.js";
 import type { Precision, Status } from "../protocol/vocabulary.js";
 import type { Store } from "../store/store.js";
+import { reproducerFolder } from "./folder.js";
+import { portingLines } from "./porting-text.js";
 import { describeTally, emptyTally, sumOf } from "./tally.js";
 import { failsOnlyAsKnown } from "./totals.js";
 
@@ -38,7 +41,7 @@ function indented(code: string): string[] {
   return code.split("\n").map((line) => `    ${printable(line)}`);
 }
 
-function rowOf(result: PlannedResult, precisions: readonly Precision[]): Row {
+function rowOf(result: PlannedResult, precisions: readonly Precision[], report?: string): Row {
   const labels = [
     result.reused && "reused",
     result.weights === "synthetic" && "synthetic",
@@ -48,6 +51,7 @@ function rowOf(result: PlannedResult, precisions: readonly Precision[]): Row {
   const notes = [
     result.status !== "pass" && !result.noResult && `${result.reason}: ${result.message ?? ""}`,
     result.status === "fail" && result.blame && `blame: ${result.blame.summary}`,
+    result.missingOperators && `missing operators: ${result.missingOperators.join(", ")}`,
     ...result.tpuCompile
       .filter((compile) => compile.status === "fail")
       .map(({ target, kernel, reason, message }) =>
@@ -55,12 +59,16 @@ function rowOf(result: PlannedResult, precisions: readonly Precision[]): Row {
       ),
   ];
   const workaround = result.status === "fail" ? result.blame?.workaround : undefined;
+  const reproducer = report && reproducerFolder(result.artifacts);
+  const porting = portingLines(result.porting ?? []);
   return {
     status: result.status,
     entries: [{ text: name }, ...precisions.map((each) => precisionEntry(result, each))],
     notes: [
       ...notes.flatMap((note) => (note ? [`  ${oneLine(note, 300)}`] : [])),
       ...(workaround ? ["  workaround:", ...indented(workaround)] : []),
+      ...(reproducer ? [`  reproducer: ${oneLine(join(dirname(report), reproducer))}`] : []),
+      ...(porting.length > 0 ? ["  to port:", ...indented(porting.join("\n"))] : []),
     ],
   };
 }
@@ -81,7 +89,8 @@ function layOut(rows: readonly Pick<Row, "entries" | "notes">[], color: boolean)
 export function closingTable(
   store: Store,
   runId: string,
-  options: { color?: boolean } = {},
+  /** `report`: the path of the published coverage page. */
+  options: { color?: boolean; report?: string } = {},
 ): string {
   const run = store.resolveRun(runId);
   const { precisions } = run.settings;
@@ -89,7 +98,7 @@ export function closingTable(
   const kept: Row[] = [];
   for (const result of plannedResults(store, run)) {
     tally[result.status] += 1;
-    if (tally[result.status] <= MAX_ROWS) kept.push(rowOf(result, precisions));
+    if (tally[result.status] <= MAX_ROWS) kept.push(rowOf(result, precisions, options.report));
   }
 
   const hidden = sumOf(tally) - MAX_ROWS;

@@ -2,7 +2,7 @@ import type { TimedModel } from "../compare/views.js";
 import type { CellTiming } from "../protocol/performance.js";
 import type { CellResult } from "../protocol/results.js";
 import { type CellKey, cellId, MODES, PRECISIONS } from "../protocol/vocabulary.js";
-import { DEFAULT_WORKLOAD, WORKLOADS } from "../protocol/workloads.js";
+import { DEFAULT_WORKLOAD, DTYPES, dtypeOf, WORKLOADS, workloadId } from "../protocol/workloads.js";
 import type { PerformanceCell, PerformanceTotals } from "./formats.js";
 
 /** Samples that include compile time are shown with a flag, and enter no ratio. */
@@ -32,7 +32,7 @@ export function withRatios(model: TimedModel, results: readonly CellResult[]): P
     const { medianMs } = cell.steady;
     const strict = other(cell, { mode: "strict" });
     const medium = other(cell, { precision: "medium" });
-    const cpuMs = cell.workload === DEFAULT_WORKLOAD ? model.cpuBaselineMs : undefined;
+    const cpuMs = workloadId(cell) === DEFAULT_WORKLOAD ? model.cpuBaselineMs : undefined;
     return {
       ...cell,
       error,
@@ -44,20 +44,24 @@ export function withRatios(model: TimedModel, results: readonly CellResult[]): P
   });
 }
 
-/** Geometric means of one ratio over a run, for each workload, mode and precision. */
+/** Geometric means of one ratio over a run, for each workload, dtype, mode and precision. */
 export class MeanRatios {
   private readonly sums = new Map<string, { cells: number; logs: number }>();
 
-  add({ workload, mode, precision }: CellKey, ratio: number | undefined): void {
+  add(cell: CellKey, ratio: number | undefined): void {
     if (ratio === undefined) return;
-    const name = `${workload} ${mode} ${precision}`;
+    const name = `${cell.workload} ${dtypeOf(cell)} ${cell.mode} ${cell.precision}`;
     const { cells, logs } = this.sums.get(name) ?? { cells: 0, logs: 0 };
     this.sums.set(name, { cells: cells + 1, logs: logs + Math.log(ratio) });
   }
 
   means(): PerformanceTotals["costOverMedium"] {
     const keys = WORKLOADS.flatMap((workload) =>
-      MODES.flatMap((mode) => PRECISIONS.map((precision) => ({ workload, mode, precision }))),
+      DTYPES.flatMap((dtype) =>
+        MODES.flatMap((mode) =>
+          PRECISIONS.map((precision) => ({ workload, dtype, mode, precision })),
+        ),
+      ),
     );
     return keys.flatMap((key) => {
       const sum = this.sums.get(Object.values(key).join(" "));

@@ -79,6 +79,7 @@ export class TotalsCounter {
       knownFailures,
       trained: main.of("trained"),
       synthetic: main.of("synthetic"),
+      unknownWeights: main.of("unknown"),
       architectures: this.architectureTally(),
       downloads: main.of("downloads"),
       cells: main.of("cells"),

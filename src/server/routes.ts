@@ -70,7 +70,7 @@ async function submit({ service, input }: Call): Promise<unknown> {
   const sweeps = sweepsOf(service);
   const local = new UsageError("Over the network, a model is a Hub id or arch:TYPE.");
   // Refused before anything looks at the disk, whose answer would show which files exist.
-  if (request.models?.some((name) => /^\s*[./~]|\.\.|\.(py|pt2)$/.test(name))) throw local;
+  if (request.models?.some((name) => /^\s*[./~]|\.\.|\.(py|pt2)(:|$)/.test(name))) throw local;
   const plan = await planRun({ ...request, data: service.store.dataDir }, service.log);
   if (plan.models.some(({ source }) => "path" in source)) throw local;
   const { backend = "auto" } = request;

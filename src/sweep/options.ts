@@ -3,11 +3,13 @@ import { UsageError } from "../protocol/errors.js";
 import {
   Attention,
   BACKENDS,
+  Dtype,
   Mode,
   Precision,
   TpuTarget,
   Workload,
 } from "../protocol/vocabulary.js";
+import { MOST_STEPS } from "../protocol/workloads.js";
 
 export const DEFAULT_DATA = ".tpucheck";
 export const DEFAULT_OUT = "tpucheck-report";
@@ -45,6 +47,8 @@ export const RunRequest = z
     modes: z.array(Mode).min(1),
     precisions: z.array(Precision).min(1),
     workloads: z.array(Workload).min(1),
+    dtypes: z.array(Dtype).min(1),
+    steps: Count.max(MOST_STEPS),
     attention: Attention,
     batch: Count,
     length: Count,

@@ -4,7 +4,7 @@ import { withoutCredentials } from "../lib/text.js";
 import { UsageError } from "../protocol/errors.js";
 import { DEFAULT_SETTINGS, type InputSettings } from "../protocol/job.js";
 import { MODES, PRECISIONS, TPU_TARGETS } from "../protocol/vocabulary.js";
-import { WORKLOADS } from "../protocol/workloads.js";
+import { DTYPES, WORKLOADS } from "../protocol/workloads.js";
 import { readInputs } from "../sources/inputs/read-inputs.js";
 import { selectModels } from "../sources/select/select.js";
 import type { RunPlan } from "./coordinator.js";
@@ -30,6 +30,8 @@ export async function settingsOf(options: RunOptions): Promise<RunPlan["settings
     modes: ordered(MODES, options.modes ?? defaults.modes),
     precisions: ordered(PRECISIONS, options.precisions ?? defaults.precisions),
     workloads: ordered(WORKLOADS, options.workloads ?? defaults.workloads),
+    dtypes: options.dtypes && ordered(DTYPES, options.dtypes),
+    steps: options.steps,
     attention: options.attention ?? defaults.attention,
     inputs: {
       seed: options.seed ?? defaults.inputs.seed,

@@ -2,7 +2,12 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { PACKAGE_ROOT } from "./paths.js";
 
-type PinFile = "requirements" | "requirements-dev" | "requirements-kernels" | "constraints";
+type PinFile =
+  | "requirements"
+  | "requirements-dev"
+  | "requirements-exec"
+  | "requirements-kernels"
+  | "constraints";
 
 export function pinFile(name: PinFile): string {
   return join(PACKAGE_ROOT, "runners", `${name}.txt`);

@@ -28,6 +28,8 @@ export interface Toolchain {
   python: string;
   pythonVersion: string;
   packages: Conditions["packages"];
+  /** The names of all its packages. */
+  installed: string[];
   harness: Conditions["harness"];
   /** Changes when any installed package does, pinned or not, by an upgrade or by an edit. */
   installationStamp: string;
@@ -104,6 +106,7 @@ async function assemble({ log, ...options }: ToolchainOptions): Promise<Toolchai
     tpuClient: await ensureTpuClient(dirname(pjrtHeader), log),
     kernelLibraries: () => ensureKernelLibraries(interpreter, log),
     packages: await identifyPackages(interpreter),
+    installed: Object.keys(interpreter.versions),
     harness: await identifyHarness(),
   };
 }

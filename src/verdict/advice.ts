@@ -1,7 +1,7 @@
 import type { CellResult, Result } from "../protocol/results.js";
 import type { OutputStatistics } from "../protocol/statistics.js";
 import { PRECISIONS } from "../protocol/vocabulary.js";
-import { DEFAULT_WORKLOAD } from "../protocol/workloads.js";
+import { DEFAULT_WORKLOAD, workloadId } from "../protocol/workloads.js";
 
 /** The error that a budget is held against: centred, since a common offset flatters the plain one. */
 export function budgetError(outputs: OutputStatistics[]): number {
@@ -28,7 +28,7 @@ export function adviseOnPrecision(
 ): Result["advice"] {
   const levels = PRECISIONS.flatMap((precision) => {
     const judged = cells.filter(
-      (c) => c.workload === DEFAULT_WORKLOAD && c.precision === precision && c.status !== "skip",
+      (c) => workloadId(c) === DEFAULT_WORKLOAD && c.precision === precision && c.status !== "skip",
     );
     if (judged.length === 0 || judged.some(({ status }) => status !== "pass")) return [];
     const outputs = judged.flatMap((cell) => cell.outputs);

@@ -1,6 +1,7 @@
+import { formatError } from "../lib/text.js";
 import type { Judgement } from "../protocol/facts.js";
 import type { CellResult } from "../protocol/results.js";
-import { type Measurement, type OutputStatistics, SECOND_CALL } from "../protocol/statistics.js";
+import { LATER_CALL, type Measurement, type OutputStatistics } from "../protocol/statistics.js";
 import type { Backend, Precision } from "../protocol/vocabulary.js";
 import { limitFor } from "./limit.js";
 
@@ -97,7 +98,7 @@ function inconclusive(message: string): Judgement {
 export function judge(outputs: OutputStatistics[], backend: Backend): Judgement {
   // What is wrong from the start is named there, though the second call repeats it.
   const first = judgeTogether(
-    outputs.filter(({ name }) => !name.startsWith(SECOND_CALL)),
+    outputs.filter(({ name }) => !LATER_CALL.test(name)),
     backend,
   );
   return first.status === "fail" ? first : judgeTogether(outputs, backend);
@@ -121,7 +122,7 @@ function judgeTogether(outputs: OutputStatistics[], backend: Backend): Judgement
     return inconclusive(`${decidedBy.output}: the yardstick gives no finite limit.`);
   }
   if (decidedBy && excess(decidedBy) > 1) {
-    const [value, limit] = [decidedBy.value, decidedBy.limit].map((x) => x.toExponential(1));
+    const [value, limit] = [decidedBy.value, decidedBy.limit].map(formatError);
     const what = WORDS[decidedBy.measure as Measurement["measure"]];
     const message = `${decidedBy.output}: the ${what} is ${value}, over its limit of ${limit}.`;
     return { ...figures, ...mismatch, message };

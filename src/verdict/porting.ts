@@ -1,6 +1,6 @@
 // Evidence that a model would fail on any accelerator, and where.
 import type { Diagnosis, RaisedException } from "../protocol/facts.js";
-import type { Porting } from "../protocol/results.js";
+import type { Porting } from "../protocol/porting.js";
 import { MISALIGNED } from "./kernels.js";
 
 const NEEDS_CUDA =
@@ -35,6 +35,8 @@ export function portingEvidence(
   ) {
     return evidence("cuda", "The model needs CUDA", raised);
   }
+  if (raised.cudaPackage)
+    return evidence("cuda-package", `${raised.cudaPackage} exists only for CUDA`, raised);
   if (/last two dimensions of your block shape/.test(words))
     return evidence("kernel", MISALIGNED, raised);
   if (raised.kernelLibrary)

@@ -1,11 +1,13 @@
 """One investigation of one failing case. Nothing found here changes a verdict."""
 
 import traceback
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 
 from tpucheck_runner.blame.isolation import IsolatedCall
 from tpucheck_runner.blame.operators import (
@@ -19,13 +21,14 @@ from tpucheck_runner.blame.reproducer import write_reproducer
 from tpucheck_runner.blame.taps import CallId, Reading, Record, Taps
 from tpucheck_runner.core import messages, tensors
 from tpucheck_runner.core.placement import HOST
-from tpucheck_runner.core.repro import errors_between, limits_from
+from tpucheck_runner.core.repro import WHOLLY_WRONG, errors_between, limits_from
 from tpucheck_runner.core.sources import source_line
 from tpucheck_runner.core.wrapping import Around, wrapped_calls
 from tpucheck_runner.device.cell import DEVICE, DeviceCase, device_settings
 from tpucheck_runner.reference.arithmetic import Arithmetic
+from tpucheck_runner.reference.draws import Replay
 from tpucheck_runner.reference.products import MatrixUnit
-from tpucheck_runner.workloads.forward import CALL_PREFIXES
+from tpucheck_runner.workloads.calls import call_of, without_call
 
 BlameRequest = messages.TapModules | messages.ExecuteTapped | messages.Trace | messages.Reproduce
 # Integer tensors, such as a router's choices, may differ a little by honest rounding.
@@ -37,10 +40,11 @@ LIKE_EXCESS = 10
 
 
 class Investigation:
-    def __init__(self, device: DeviceCase, model: messages.Load) -> None:
+    def __init__(self, device: DeviceCase, model: messages.Load, draws: Path) -> None:
         self.device = device
         self.case = device.case
         self.model = model
+        self._draws = load_file(draws) if draws.exists() else None
         self._call = 0
         self._record: Record | None = None
         self._weight_gradients: tensors.Outputs = {}
@@ -78,12 +82,19 @@ class Investigation:
             weights = self.case.module.named_parameters()
             return {name: weight.grad.cpu() for name, weight in weights if weight.grad is not None}
 
+    @contextmanager
+    def on_host(self) -> Iterator[list[torch.Tensor]]:
+        """With the device's random numbers, or every dropout would seem to be at fault."""
+        replay = nullcontext() if self._draws is None else Replay(self._draws)
+        with replay, self.case.placed(HOST, self._call) as inputs:
+            yield inputs
+
     @property
     def record(self) -> Record:
         if self._record is None:
             taps = Taps()
             with device_settings("strict", "highest", "math"):
-                self._weight_gradients = self.run(self.case.placed(HOST, self._call), taps.around)
+                self._weight_gradients = self.run(self.on_host(), taps.around)
             self._record = taps.record
         return self._record
 
@@ -105,8 +116,8 @@ class Investigation:
                 taps.readings["weight", name] = Reading(CallId(owner, 0), "backward", errors)
 
     def tap_modules(self, request: messages.TapModules) -> dict[str, Any]:
-        output = request.output.removeprefix(CALL_PREFIXES[1])
-        if (call_number := int(output != request.output)) != self._call:
+        output = without_call(request.output)
+        if (call_number := call_of(request.output)) != self._call:
             self._call, self._record = call_number, None
         self._culprit = self._op = None
         device = Taps(self.record)
@@ -117,7 +128,7 @@ class Investigation:
             matrix_unit=MatrixUnit(request.precision, 0, request.rounds_vector_products),
             attention=self.device.attention,
         )
-        self.read(honest, self.case.placed(HOST, self._call), arithmetic.applied())
+        self.read(honest, self.on_host(), arithmetic.applied())
 
         measured: list[tuple[Reading, float, float]] = []
         for place, reading in device.readings.items():
@@ -131,7 +142,8 @@ class Investigation:
         layers: dict[str, dict[str, Any]] = {}
         for reading, error, limit in measured:
             worst = layers.get(name := reading.owner.module)
-            if error > 0 and (worst is None or error / limit > worst["error"] / worst["limit"]):
+            is_worst = worst is None or error / limit > worst["error"] / worst["limit"]
+            if is_worst and 0 < error < WHOLLY_WRONG / 2:
                 layers[name] = {"module": name, "error": error, "limit": limit}
 
         reply: dict[str, Any] = {"layers": list(layers.values())}

@@ -8,11 +8,13 @@ import torch
 
 from tpucheck_runner.blame.taps import Call
 from tpucheck_runner.core import repro, torchtpu
+from tpucheck_runner.core.dispatch import OperatorWatch
 from tpucheck_runner.core.messages import Mode, Precision, Rule
 from tpucheck_runner.core.placement import HOST
 from tpucheck_runner.core.tensors import Outputs
 from tpucheck_runner.device.cell import DeviceCase, device_settings
 from tpucheck_runner.reference.arithmetic import Arithmetic
+from tpucheck_runner.reference.draws import draws_any
 from tpucheck_runner.reference.products import MatrixUnit
 
 
@@ -64,7 +66,18 @@ class IsolatedCall:
             for path, tensor in expected.items()
         }
 
+    def draws(self) -> bool:
+        """By itself, such a call gets other random numbers on each side."""
+
+        def run(watch: OperatorWatch) -> None:
+            with self.on_host() as inputs, watch:
+                self.results(inputs)
+
+        return draws_any(run)
+
     def is_wrong(self, mode: Mode, precision: Precision, rule: Rule) -> bool:
+        if self.draws():
+            return False
         expected, limits = self.standard(precision, rule)
         with (
             self.on_device(mode, precision) as inputs,

@@ -127,7 +127,12 @@ class OpCheck(OpWatch):
             expected = tensors_of(op(*host_args, **host_kwargs))
         except (RuntimeError, NotImplementedError):
             return result
-        actual = tensors_of(result)
+        # What it writes into its arguments, which not every schema declares.
+        before, after = (tensors_of(each) for each in (inputs, (host_args, host_kwargs)))
+        expected |= {f".input{p}": t for p, t in after.items() if not torch.equal(t, before[p])}
+        actual = tensors_of(result) | {
+            f".input{p}": t for p, t in tensors_of((args, kwargs)).items()
+        }
         floats = {p: t for p, t in expected.items() if is_inexact(t) and t.numel() and p in actual}
         error = max((errors_between(actual[p], t)[0] for p, t in floats.items()), default=0.0)
         allowance = PRODUCT_ALLOWANCE[self._precision] if products else PLAIN_ALLOWANCE
@@ -150,6 +155,8 @@ def first_difference(on_host: list[OpCall], on_tpu: list[OpCall]) -> tuple[str, 
     """Where a model takes another branch on the device, though each operator there is right."""
     # TorchTPU runs some ops whole that the CPU takes apart, which is no difference in the model.
     whole = {call.source for call in on_tpu if not _runs_whole_on_cpu(call.op)}
+    # Each side has its own operators for dropout.
+    whole |= {c.source for c in on_tpu if torch.Tag.nondeterministic_seeded in c.op.tags}
     on_host, on_tpu = ([c for c in calls if c.source not in whole] for calls in (on_host, on_tpu))
     tokens = [[call.token for call in calls] for calls in (on_host, on_tpu)]
     matcher = difflib.SequenceMatcher(a=tokens[0], b=tokens[1], autojunk=False)

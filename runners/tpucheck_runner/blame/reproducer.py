@@ -1,6 +1,7 @@
 """Writes the files that let someone without tpucheck's model loaders see a failure."""
 
 import json
+import math
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from tpucheck_runner.blame.operators import OpCall
 from tpucheck_runner.core import messages, repro, torchtpu
 from tpucheck_runner.core.dispatch import tensors_in
 from tpucheck_runner.device.audit import on_device
-from tpucheck_runner.loading.script import packages_of
+from tpucheck_runner.loading.script import import_roots, packages_of
 
 # A reproducer must stay small enough to attach to a bug report.
 LARGEST_BYTES = 48 * 1024**2
@@ -27,15 +28,12 @@ def write_reproducer(
         "module": isolated.name,
         "mode": request.mode,
         "precision": request.precision,
-        "bfloat16": isolated.device.case.bfloat16,
+        "dtype": isolated.device.case.dtype,
+        "training": isolated.device.case.steps is not None,
         "mathAttention": isolated.device.attention == "math",
     }
-    saved: dict[str, Any]
-    # Any other operator exists only once the model's own code has run.
-    if op is not None and op.expected is not None and op.op.namespace == "aten":
+    if op is not None and (saved := _operator_alone(op, case)):
         case["op"] = str(op.op)
-        limits = dict.fromkeys(op.expected, (op.allowance, repro.WHOLLY_WRONG))
-        saved = {"inputs": op.inputs, "gradients": {}, "expected": op.expected, "limits": limits}
     elif request.lower and not isolated.is_wrong(request.mode, request.precision, request.rule):
         # One call of this module does not show the mismatch, so it would reproduce nothing.
         return
@@ -50,7 +48,7 @@ def write_reproducer(
     if sum(tensor.nbytes for tensor in tensors_in(saved)) > LARGEST_BYTES:
         return
     if "op" not in case and model.kind == "script":
-        case |= _copy_model(Path(model.location), request.sources, folder)
+        case |= _copy_model(model, request.sources, folder)
     elif "op" not in case:
         saved["module"] = isolated.module
     torch.save(saved, folder / "case.pt")
@@ -62,22 +60,41 @@ def write_reproducer(
         )
 
 
-def _copy_model(script: Path, sources: Sequence[str], folder: Path) -> dict[str, str]:
+def _operator_alone(op: OpCall, case: dict[str, Any]) -> dict[str, Any]:
+    """What to save of it. Nothing where, given its real inputs and no more, it does not fail."""
+    # Any other operator exists only once the model's own code has run.
+    if op.expected is None or op.op.namespace not in ("aten", "torchvision"):
+        return {}
+    limits = dict.fromkeys(op.expected, (op.allowance, math.inf))
+    saved = {"inputs": op.inputs, "gradients": {}, "expected": op.expected, "limits": limits}
+    try:
+        fails, _ = repro.reproduce({**case, "op": str(op.op)}, saved, op.op)
+    except RuntimeError:
+        fails = not op.expected
+    return saved if fails else {}
+
+
+def _copy_model(model: messages.Load, sources: Sequence[str], folder: Path) -> dict[str, str]:
     """With the modules that it imports from around it, and the package that it lies in."""
+    script = Path(model.location)
     if script.suffix == ".pt2":
         shutil.copyfile(script, folder / "checked_model.pt2")
         return {"program": "checked_model.pt2"}
-    packages = packages_of(script)
-    names = [*(package.name for package in packages), "checked_model"]
-    copies = {folder.joinpath(*names).with_suffix(".py"): script}
-    # Both are on the path when the model is loaded.
-    for root in {script.parent, *(package.parent for package in packages[:1])}:
+    if model.module:
+        name, copies, roots = model.module, {}, import_roots(script)
+    else:
+        packages = packages_of(script)
+        names = [*(package.name for package in packages), "checked_model"]
+        name, copies = ".".join(names), {folder.joinpath(*names).with_suffix(".py"): script}
+        # Both are on the path when the model is loaded.
+        roots = [script.parent, *(package.parent for package in packages[:1])]
+    for root in roots:
         inside = [each for each in map(Path, sources) if each.is_relative_to(root)]
         copies |= {folder / each.relative_to(root): each for each in inside if each != script}
     for target, source in copies.items():
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, target)
-    return {"script": ".".join(names)}
+    return {"script": name, "builder": model.builder or "build"}
 
 
 def _stablehlo(isolated: IsolatedCall, op: OpCall | None, request: messages.Reproduce) -> str:

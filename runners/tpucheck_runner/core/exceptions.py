@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
+from tpucheck_runner.core.cuda_packages import CUDA_PACKAGES
 from tpucheck_runner.core.sources import own_line
 from tpucheck_runner.core.subject import ProblemError
 
@@ -53,12 +54,18 @@ def _kernel_library(error: BaseException) -> str | None:
     return "Pallas" if any(module.startswith("jax.") for module in modules) else None
 
 
+def _cuda_package(error: BaseException) -> str | None:
+    missing = (link.name or "" for link in _chain(error) if isinstance(link, ModuleNotFoundError))
+    return next((name for name in missing if name in CUDA_PACKAGES), None)
+
+
 def exception_facts(error: BaseException) -> dict[str, Any]:
     facts = {
         "chain": [summarize(link) for link in _chain(error) if type(link).__name__ != JAX_ECHO],
         "site": site_of(error),
         "declined": error.reason if isinstance(error, ProblemError) else None,
         "kernelLibrary": _kernel_library(error),
+        "cudaPackage": _cuda_package(error),
         "untraceable": error.mode if isinstance(error, UntraceableError) else None,
     }
     return {name: value for name, value in facts.items() if value is not None}

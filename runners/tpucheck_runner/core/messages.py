@@ -44,7 +44,8 @@ class Case(BaseModel):
         frozen=True,
     )
     program: str
-    dtype: Literal["float32", "bfloat16"]
+    dtype: Literal["float32", "bfloat16", "autocast"]
+    steps: int | None = None
     size: Size | None = None
     batch_bound: Annotated[int | None, Field(alias="batchBound")] = None
     attention: Attention
@@ -96,6 +97,9 @@ class Load(BaseModel):
     kind: Literal["folder", "script", "arch", "config"]
     location: str
     key: str
+    module: str | None = None
+    builder: str | None = None
+    library: Literal["timm", "torchvision"] | None = None
     base_location: Annotated[str | None, Field(alias="baseLocation")] = None
     allow_remote_code: Annotated[bool, Field(alias="allowRemoteCode")]
     allow_pickle: Annotated[bool, Field(alias="allowPickle")]
@@ -185,6 +189,42 @@ class Diagnose(BaseModel):
     mode: Mode
     precision: Precision
     type: Literal["diagnose"]
+
+
+class Survey(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
+    precision: Precision
+    type: Literal["survey"]
+
+
+class SurveyUnported(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    kind: Literal["folder", "script", "arch", "config"]
+    location: str
+    key: str
+    module: str | None = None
+    builder: str | None = None
+    library: Literal["timm", "torchvision"] | None = None
+    base_location: Annotated[str | None, Field(alias="baseLocation")] = None
+    allow_remote_code: Annotated[bool, Field(alias="allowRemoteCode")]
+    allow_pickle: Annotated[bool, Field(alias="allowPickle")]
+    weightless: bool | None = None
+    seed: int
+    batch: int | None = None
+    length: int | None = None
+    inputs_file: Annotated[str | None, Field(alias="inputsFile")] = None
+    texts: list[list[str]] | None = None
+    libraries: str | None = None
+    case: Case
+    precision: Precision
+    type: Literal["surveyUnported"]
 
 
 class TraceOnCpu(BaseModel):
@@ -344,6 +384,8 @@ Request = TypeAliasType(
     | Execute
     | Audit
     | Diagnose
+    | Survey
+    | SurveyUnported
     | TraceOnCpu
     | Graph
     | Reserve

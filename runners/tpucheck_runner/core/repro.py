@@ -9,6 +9,7 @@ import copy
 import dataclasses
 import importlib
 import json
+import operator
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -95,6 +96,8 @@ def mismatch_in(actual: Any, expected: Any, limits: dict[str, list[float]]) -> s
     for path, tensor in expected.items():
         errors = errors_between(actual[path], tensor) if path in actual else [WHOLLY_WRONG] * 2
         for error, limit in zip(errors, limits[path], strict=True):
+            if error > limit and error > WHOLLY_WRONG / 2:
+                return f"Result{path} is missing, has another shape, or is wrongly NaN or nonzero."
             if error > limit:
                 return f"Result{path} is off by {error:.1e}; rounding explains {limit:.1e}."
     return None
@@ -122,11 +125,10 @@ def results_of(call: Any, args: Any, kwargs: Any, gradients: dict[str, torch.Ten
         if gradients:
             args, kwargs = map_tensors((args, kwargs), lambda _, tensor: tensor.clone())
         outputs = tensors_of(call(*args, **kwargs))
-    if not gradients and isinstance(call, torch.nn.Module):
-        buffers = {f".{n.removeprefix('_orig_mod.')}": t for n, t in call.named_buffers()}
-        return {**outputs, **{f".input{path}": t for path, t in inputs.items()}, **buffers}
     if not gradients:
-        return outputs
+        held = call.named_buffers() if isinstance(call, torch.nn.Module) else []
+        buffers = {f".{name.removeprefix('_orig_mod.')}": tensor for name, tensor in held}
+        return {**outputs, **{f".input{path}": t for path, t in inputs.items()}, **buffers}
     paths = [path for path in gradients if path in outputs and outputs[path].requires_grad]
     torch.autograd.backward(
         [outputs[path] for path in paths], [gradients[p].to(outputs[p].device) for p in paths]
@@ -156,16 +158,21 @@ def in_eval_mode(module: torch.nn.Module) -> torch.nn.Module:
 def load_subject(case: dict[str, Any], saved: dict[str, Any], folder: Path) -> Any:
     if "op" in case:
         namespace, name, overload = case["op"].split(".")
+        if namespace != "aten":
+            importlib.import_module(namespace)
         return getattr(getattr(getattr(torch.ops, namespace), name), overload)
     module = saved.get("module")
     if module is None:
         if "program" in case:
             module = torch.export.load(folder / case["program"]).module()
         else:
-            module = in_eval_mode(importlib.import_module(case["script"]).build()[0])
+            build = operator.attrgetter(case["builder"])(importlib.import_module(case["script"]))
+            module = in_eval_mode(build()[0])
         module = module.get_submodule(case["module"])
         module.load_state_dict(saved["weights"])
-    return module.to(torch.bfloat16) if case["bfloat16"] else module
+    if case["training"]:
+        module.train()
+    return module.to(torch.bfloat16) if case["dtype"] == "bfloat16" else module
 
 
 def reproduce(case: dict[str, Any], saved: dict[str, Any], subject: Any) -> tuple[bool, str]:
@@ -174,7 +181,11 @@ def reproduce(case: dict[str, Any], saved: dict[str, Any], subject: Any) -> tupl
     eager_mode = getattr(tpu.EagerMode, modes.get(case["mode"], "DEFER_NEVER"))
     attention = sdpa_kernel(SDPBackend.MATH) if case["mathAttention"] else contextlib.nullcontext()
     torch.set_float32_matmul_precision(case["precision"])
-    with attention, tpu.set_eager_mode(eager_mode):
+    # An operator's saved inputs have been through autocast already.
+    autocast = torch.autocast(
+        "tpu", torch.bfloat16, case["dtype"] == "autocast" and "op" not in case
+    )
+    with attention, autocast, tpu.set_eager_mode(eager_mode):
         args, kwargs = map_tensors(saved["inputs"], lambda _, tensor: copied_to(tensor, "tpu"))
         if "op" not in case:
             with torch.set_grad_enabled(bool(saved["gradients"])):

@@ -29,13 +29,19 @@ def is_installed(file: str) -> bool:
     return file.startswith(_installation())
 
 
-def _is_machinery(file: str) -> bool:
+@cache
+def is_machinery(file: str) -> bool:
     is_standard = file.startswith(_STANDARD) and "-packages/" not in file
     is_runtime = any(f"/{name}/" in file for name in _RUNTIME)
     return is_standard or is_runtime or file.startswith((_TORCH, _OURS, "<"))
 
 
-def _short(file: str) -> str:
+def is_own(file: str) -> bool:
+    """Whether the user can edit it."""
+    return not is_machinery(file) and not is_installed(file)
+
+
+def short_name(file: str) -> str:
     """Reports are published, and this machine's folders mean nothing to their readers."""
     folders = (f"{Path.cwd()}/", *_installation(), f"{sys.path[0]}/")
     holders = [folder for folder in folders if file.startswith(folder)]
@@ -46,17 +52,17 @@ def source_line(frames: Frames) -> str | None:
     """The innermost line of the model's own code, or else of one of PyTorch's layers."""
     for file, line in frames:
         is_layer = file.startswith(_LAYERS) and not file.endswith(("module.py", "container.py"))
-        if is_layer or not _is_machinery(file):
-            return f"{_short(file)}:{line}"
+        if is_layer or not is_machinery(file):
+            return f"{short_name(file)}:{line}"
     return None
 
 
 def own_line(frames: Frames) -> dict[str, object] | None:
     """The innermost line that the model's authors wrote."""
     for file, line in frames:
-        if line and not _is_machinery(file):
+        if line and not is_machinery(file):
             return {
-                "file": _short(file),
+                "file": short_name(file),
                 "line": line,
                 "code": linecache.getline(file, line).strip(),
             }

@@ -25,6 +25,11 @@ class LoadRequest:
     key: str
     # The folder of the base model, for an adapter.
     base_location: str | None = None
+    # For a script: a module to import from the folder `location`, and the function to call.
+    module: str | None = None
+    builder: str | None = None
+    # For an architecture that is not transformers'.
+    library: str | None = None
     seed: int = 0
     allow_remote_code: bool = False
     allow_pickle: bool = False
@@ -53,6 +58,8 @@ class Batch:
     padding_masks: list[torch.Tensor] = field(default_factory=list)
     # Further keyword arguments, such as `labels`, with which the model returns its own `loss`.
     targets: dict[str, Any] = field(default_factory=dict)
+    # What the user's own loss takes after the model's output.
+    loss_arguments: list[torch.Tensor] = field(default_factory=list)
 
 
 @dataclass
@@ -78,3 +85,5 @@ class Subject:
     vocabulary: int | None = None
     # The Python modules that are the model's own code, whose variables are part of its state.
     own_modules: list[str] = field(default_factory=list)
+    # The user's own `loss` and `optimizer`, by those names.
+    training: dict[str, Any] = field(default_factory=dict)

@@ -12,6 +12,8 @@ from types import SimpleNamespace
 from typing import Any
 
 DEVICE = "tpu"
+# Kernels ask which chip they are on, and the `cpu` backend's arithmetic is this one's.
+STAND_IN_CHIP = "TPU v6e"
 
 
 def preload() -> None:
@@ -33,9 +35,9 @@ def api() -> Any:
     return sys.modules["torch.tpu"]
 
 
-def name_chip(name: str) -> None:
+def stand_in_for_chip() -> None:
     hardware: Any = importlib.import_module("torch_tpu._internal.utils.hardware")
-    hardware.get_tpu_device_name = lambda: name
+    hardware.get_tpu_device_name = lambda: STAND_IN_CHIP
 
 
 def _kernel_registry() -> Any:

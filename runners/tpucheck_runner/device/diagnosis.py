@@ -34,26 +34,33 @@ class _Onward(OperatorWatch):
         try:
             return op(*args, **kwargs)
         except Exception as error:
-            missing = _MISSING.search(str(error))
-            cpu_only = (
-                missing is not None and op.namespace != "aten" and not has_kernel(op.name(), "CUDA")
-            )
-            if cpu_only or _mixes_devices(op, args, kwargs):
+            missing = missing_operator(error)
+            cpu_only = missing is not None and is_cpu_only(op)
+            if cpu_only or mixes_devices(op, args, kwargs):
                 self.refused = {"op": op._schema.name, "why": "cpu-only" if cpu_only else "mixed"}
             if missing is None or self.refused:
                 raise
-            self.missing.append(missing[1] or missing[2])
-        return _on_host(op, args, kwargs)
+            self.missing.append(missing)
+        return run_on_host(op, args, kwargs)
 
 
-def _mixes_devices(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def missing_operator(error: Exception) -> str | None:
+    found = _MISSING.search(str(error))
+    return (found[1] or found[2]) if found else None
+
+
+def is_cpu_only(op: Any) -> bool:
+    return op.namespace != "aten" and not has_kernel(op.name(), "CUDA")
+
+
+def mixes_devices(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     tensors = tensors_in(args, kwargs)
     if _TAKE_CPU_OPERANDS.fullmatch(op._schema.name) and not tensors[0].is_cpu:
         return False
     return bool(on_device(tensors)) and any(t.is_cpu and t.ndim for t in tensors)
 
 
-def _on_host(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def run_on_host(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     host_args, host_kwargs = copied_to_host((args, kwargs))
     result = op(*host_args, **host_kwargs)
     pairs = zip(tensors_in(host_args, host_kwargs), tensors_in(args, kwargs), strict=True)

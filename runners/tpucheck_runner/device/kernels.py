@@ -9,8 +9,6 @@ from typing import Any
 from tpucheck_runner.core import torchtpu
 from tpucheck_runner.core.messages import Precision
 
-# Kernels ask which chip they are on, and the `cpu` backend's arithmetic is this one's.
-STAND_IN_CHIP = "TPU v6e"
 _LEVELS: dict[str, Precision] = {"DEFAULT": "medium", "HIGH": "high", "HIGHEST": "highest"}
 
 
@@ -20,7 +18,7 @@ class Kernels:
         self._described: dict[bytes, dict[str, Any]] = {}
         torchtpu.on_kernel(lambda name, code: self._names.setdefault(code, name))
         if backend == "cpu":
-            torchtpu.name_chip(STAND_IN_CHIP)
+            torchtpu.stand_in_for_chip()
 
     def described(self, folder: Path) -> list[dict[str, Any]]:
         """Each that has run in this process, with its StableHLO in a file."""

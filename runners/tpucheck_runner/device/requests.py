@@ -20,6 +20,7 @@ from tpucheck_runner.device.export import export_case
 from tpucheck_runner.device.kernels import Kernels
 from tpucheck_runner.device.precision_mix import modules_with_products, raised_precision
 from tpucheck_runner.device.probes import run_probe
+from tpucheck_runner.device.reproducing import run_reproducer
 from tpucheck_runner.device.timing import CellTimer, time_on_cpu
 from tpucheck_runner.inputs.problems import failing_as
 from tpucheck_runner.reference.arithmetic import Arithmetic
@@ -48,10 +49,7 @@ class DeviceRequests:
         if isinstance(request, messages.Probe):
             return run_probe(request.name)
         if isinstance(request, messages.RunReproducer):
-            with failing_as("load"):
-                loaded = repro.load(Path(request.folder))
-            failed, message = repro.reproduce(*loaded)
-            return {"passed": not failed, "message": message}
+            return run_reproducer(Path(request.folder))
         if model is None:
             raise ProblemError("environment", f"No model is loaded for {request.type}.")
         match request:

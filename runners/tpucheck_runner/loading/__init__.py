@@ -57,11 +57,15 @@ def load_weightless(request: LoadRequest) -> Subject:
 
 def _load_kind(request: LoadRequest) -> Subject:
     if request.kind == "script":
-        return load_script(Path(request.location).absolute())
+        return load_script(request)
     if request.kind == "folder":
         from tpucheck_runner.loading.folders import load_folder
 
         return load_folder(Path(request.location).absolute(), request)
+    if request.library:
+        from tpucheck_runner.loading.named_vision import load_named
+
+        return load_named(request)
     from tpucheck_runner.loading.synthetic import load_synthetic
 
     return load_synthetic(request)

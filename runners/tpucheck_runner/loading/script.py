@@ -11,27 +11,30 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from tpucheck_runner.core.arguments import Arguments, converted
+from tpucheck_runner.core.cuda_packages import CUDA_PACKAGES
 from tpucheck_runner.core.objects import tensors_within
 from tpucheck_runner.core.repro import in_eval_mode
 from tpucheck_runner.core.sources import is_installed
-from tpucheck_runner.core.subject import Batch, InputRequest, ProblemError, Subject
+from tpucheck_runner.core.subject import Batch, InputRequest, LoadRequest, ProblemError, Subject
 from tpucheck_runner.inputs.masks import padding_masks
 from tpucheck_runner.inputs.problems import describe
 from tpucheck_runner.loading.repeatable import dtype_name, named_tensors
 
 
-def load_script(path: Path) -> Subject:
-    if not path.is_file():
+def load_script(request: LoadRequest) -> Subject:
+    path = Path(request.location).absolute()
+    if not request.module and not path.is_file():
         raise ProblemError("load", f"{path} is not a file")
-    earlier_modules = set(sys.modules) - {_module_name(path)}
-    module, args, kwargs = (_exported if path.suffix == ".pt2" else _built)(path)
+    earlier_modules = set(sys.modules) - {_module_name(path) if path.is_file() else ""}
+    path, built = (path, _exported(path)) if path.suffix == ".pt2" else _built(path, request)
+    module, args, kwargs, targets, training = built
     _check_call(path, module, args, kwargs)
-    _check_devices(path, module, (args, kwargs))
+    _check_devices(path, module, (args, kwargs, targets))
     arguments = Arguments(module, args, kwargs)
     # The weights become float32, so the inputs that shared their dtype must too.
     weight_dtypes = {weight.dtype for weight in module.parameters() if weight.is_floating_point()}
@@ -46,7 +49,8 @@ def load_script(path: Path) -> Subject:
             raise ProblemError("not-applicable", f"{path.name} fixes the input sizes")
         tensors = converted(list(arguments.tensors.values()), fresh_copy)
         new_args, new_kwargs = arguments.split(arguments.rebuilt(tensors))
-        return Batch(new_args, new_kwargs, padding_masks(new_kwargs))
+        loss_arguments = converted(targets, fresh_copy)
+        return Batch(new_args, new_kwargs, padding_masks(new_kwargs), {}, loss_arguments)
 
     return Subject(
         module=module,
@@ -55,6 +59,7 @@ def load_script(path: Path) -> Subject:
         library="torch",
         modality="custom",
         checkpoint_dtype=_commonest_dtype(module),
+        training=training,
         own_modules=[
             name
             for name, imported in list(sys.modules.items())
@@ -63,34 +68,68 @@ def load_script(path: Path) -> Subject:
     )
 
 
-Call = tuple[torch.nn.Module, tuple[Any, ...], dict[str, Any]]
+class Built(NamedTuple):
+    module: torch.nn.Module
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    targets: list[torch.Tensor]
+    training: dict[str, Any]
 
 
-def _exported(path: Path) -> Call:
+def _exported(path: Path) -> Built:
     program = torch.export.load(path)
     if program.example_inputs is None:
         raise ProblemError("inputs", f"{path.name} has no example inputs; load it in a .py model")
     args, kwargs = program.example_inputs
-    return program.module(), args, kwargs
+    return Built(program.module(), args, kwargs, [], {})
 
 
-def _built(path: Path) -> Call:
-    module, inputs = _unpack(path, _run_build(path))
-    return (module, (), inputs) if isinstance(inputs, dict) else (module, tuple(inputs), {})
-
-
-def _run_build(path: Path) -> object:
+def _built(path: Path, request: LoadRequest) -> tuple[Path, Built]:
+    """With the file that built it."""
+    name = request.builder or "build"
     try:
-        build = getattr(_import(path), "build", None)
+        code = _import_named(request.module, path) if request.module else _import(path)
+        path = Path(code.__file__ or path)
+        build: Any = code
+        for part in name.split("."):
+            build = getattr(build, part, None)
         if not callable(build):
-            raise ProblemError(
-                "load", f"{path.name} must define a function build() that returns (module, inputs)"
-            )
-        return build()
+            message = f"{path.name} must define a function {name}() that returns (module, inputs)"
+            raise ProblemError("load", message)
+        built = build()
     except ProblemError:
         raise
     except (Exception, SystemExit) as error:
-        raise ProblemError("load", f"{_place(path, error)}: {describe(error)}") from error
+        place = _place(path, error) if path.is_file() else request.module
+        raise ProblemError("load", f"{place}: {describe(error)}{_remedy(error)}") from error
+    module, inputs, targets = _unpack(f"{name}() in {path.name}", built)
+    args, kwargs = ((), inputs) if isinstance(inputs, dict) else (tuple(inputs), {})
+    training = {each: getattr(code, each) for each in ("loss", "optimizer") if hasattr(code, each)}
+    return path, Built(module, args, kwargs, targets, training)
+
+
+def _remedy(error: BaseException) -> str:
+    is_absent = isinstance(error, ModuleNotFoundError) and error.name not in CUDA_PACKAGES
+    return ". --with adds a package, and --python brings your own environment" if is_absent else ""
+
+
+def import_roots(folder: Path) -> list[Path]:
+    return [root for root in (folder, folder / "src") if root.is_dir()]
+
+
+def _import_named(name: str, folder: Path) -> ModuleType:
+    _prepare_import(import_roots(folder)[::-1], name)
+    return importlib.import_module(name)
+
+
+def _prepare_import(folders: list[Path], program: str) -> None:
+    for folder in map(str, folders):
+        if folder not in sys.path:
+            sys.path.insert(0, folder)
+    # A script that parses its arguments would otherwise find the runner's.
+    sys.argv = [program]
+    # Cached bytecode would litter the user's folder, and can miss a quick edit.
+    sys.dont_write_bytecode = True
 
 
 def _is_own(module: ModuleType) -> bool:
@@ -121,13 +160,7 @@ def _import(path: Path) -> ModuleType:
     if spec is None:
         raise ProblemError("load", f"{path.name} is not a .py file")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    for folder in (path, *packages_of(path)[:1]):
-        if str(folder.parent) not in sys.path:
-            sys.path.insert(0, str(folder.parent))
-    # A script that parses its arguments would otherwise find the runner's.
-    sys.argv = [str(path)]
-    # Cached bytecode would litter the user's folder, and can miss a quick edit.
-    sys.dont_write_bytecode = True
+    _prepare_import([each.parent for each in (path, *packages_of(path)[:1])], str(path))
     if spec.parent:
         importlib.import_module(spec.parent)
     exec(compile(path.read_bytes(), str(path), "exec"), module.__dict__)
@@ -139,27 +172,29 @@ def _place(path: Path, error: BaseException) -> str:
     return f"{path.name}, line {lines[-1]}" if lines else path.name
 
 
-def _unpack(path: Path, built: object) -> tuple[torch.nn.Module, Any]:
-    where = f"build() in {path.name}"
-    if not isinstance(built, tuple | list) or len(built) != 2:
+def _unpack(where: str, built: object) -> tuple[torch.nn.Module, Any, list[torch.Tensor]]:
+    if not isinstance(built, tuple | list) or len(built) not in (2, 3):
         got = f"{len(built)} values" if isinstance(built, tuple | list) else type(built).__name__
         raise ProblemError("load", f"{where} must return (module, inputs), but returned {got}")
-    module, inputs = built
+    module, inputs, *rest = built
     if not isinstance(module, torch.nn.Module):
         got = f"the class {module.__name__}" if isinstance(module, type) else type(module).__name__
         raise ProblemError("load", f"{where} must return a torch.nn.Module first, not {got}")
+    targets = list(rest[0]) if rest and isinstance(rest[0], tuple | list) else rest
+    if not all(isinstance(target, torch.Tensor) for target in targets):
+        raise ProblemError("load", f"{where} must return only tensors third, as its loss's targets")
     if isinstance(inputs, torch.Tensor):
-        return module, (inputs,)
+        return module, (inputs,), targets
     # A tokenizer's output is a mapping, but no dict.
     if hasattr(inputs, "keys") and all(isinstance(key, str) for key in inputs):
-        return module, dict(inputs)
+        return module, dict(inputs), targets
     if not isinstance(inputs, tuple | list):
         raise ProblemError(
             "inputs",
             f"{where} must return inputs as a tuple of arguments or a dict of keyword arguments "
             f"with string keys, not {type(inputs).__name__}",
         )
-    return module, inputs
+    return module, inputs, targets
 
 
 def _check_call(

@@ -1,5 +1,6 @@
 """A timm checkpoint: `config.json` names the architecture and how to prepare its pictures."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,16 @@ def load_timm(checkpoint: Checkpoint) -> Subject:
         **options,
     )
     report = module.load_state_dict(_read_weights(checkpoint.weights[0]), strict=False)
+    return replace(
+        timm_subject(module, config["architecture"]),
+        missing_weights=sorted(report.missing_keys),
+        unused_weights=sorted(report.unexpected_keys),
+    )
+
+
+def timm_subject(module: torch.nn.Module, architecture: str) -> Subject:
+    import timm
+
     data = timm.data.resolve_model_data_config(module)
 
     def make_batch(request: InputRequest) -> Batch:
@@ -37,11 +48,9 @@ def load_timm(checkpoint: Checkpoint) -> Subject:
     return Subject(
         module=module,
         make_batch=make_batch,
-        architecture=config["architecture"],
+        architecture=architecture,
         library="timm",
         modality="image",
-        missing_weights=sorted(report.missing_keys),
-        unused_weights=sorted(report.unexpected_keys),
     )
 
 

@@ -10,17 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from tpucheck_runner.blame.investigation import BlameRequest, Investigation
-from tpucheck_runner.core import messages
+from tpucheck_runner.core import messages, torchtpu
 from tpucheck_runner.core.exceptions import exception_facts
 from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.core.vocabulary import VERSION
 from tpucheck_runner.device.kernels import offer_libraries
 from tpucheck_runner.device.requests import DeviceRequests
+from tpucheck_runner.porting.survey import survey, survey_unported
 from tpucheck_runner.process.backend import Backend, short_path
 from tpucheck_runner.process.dependencies import Dependencies
 from tpucheck_runner.process.machine_lock import MachineLock
 from tpucheck_runner.reference.writer import prepare_case, write_reference
-from tpucheck_runner.workloads.loaded import LoadedModel
+from tpucheck_runner.workloads.loaded import DRAWS_FILE, LoadedModel
 
 
 class Runner:
@@ -90,10 +91,18 @@ class Runner:
             return write_reference(self.model, request, lambda: self.send("started"))
         if self.device is None:
             raise ProblemError("environment", f"This runner cannot answer {request.type} now.")
+        if isinstance(request, messages.SurveyUnported):
+            offer_libraries(request.libraries, on_device=True)
+            torchtpu.open_device()
+            return survey_unported(request)
+        if isinstance(request, messages.Survey) and self.model is not None:
+            torchtpu.open_device()
+            return survey(self.model, request)
         if isinstance(request, BlameRequest) and self.model is not None:
             device = self.device.device_case(self.model, request.case)
             if self.investigation is None or self.investigation.device is not device:
-                self.investigation = Investigation(device, self.model.request)
+                draws = Path(request.case.folder, DRAWS_FILE)
+                self.investigation = Investigation(device, self.model.request, draws)
             return self.investigation.answer(request)
         return self.device.answer(request, self.model)
 

@@ -1,6 +1,7 @@
 """Random numbers. Every device has its own generator, so the CPU is given the device's draws."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ _CONDITIONAL = frozenset(
 )
 # The chance that two samples of one distribution are told apart, and a gap that narrow floats give.
 FALSE_ALARM_CHANCE, SMALLEST_GAP = 1e-9, 0.02
+SMALLEST_RATE_GAP = 2**-7
 
 
 def _name(op: Any) -> str:
@@ -75,8 +77,15 @@ class Replay(OperatorWatch):
         super().__init__()
         self._draws = draws
         self._count = 0
-        # Operators whose draws on the device cannot come from the right distribution.
-        self.implausible: list[str] = []
+        self._skewed: list[str] = []
+        # By the chance of a one, as of keeping a value in dropout: the ones drawn, and all draws.
+        self._ones: defaultdict[float, float] = defaultdict(float)
+        self._coins: Counter[float] = Counter()
+
+    def implausible(self) -> list[str]:
+        """Operators whose draws on the device cannot come from the right distribution."""
+        are_fair = all(_is_fair(p, self._ones[p], count) for p, count in self._coins.items())
+        return self._skewed if are_fair else [*self._skewed, "aten::bernoulli_"]
 
     def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if torch.Tag.nondeterministic_seeded not in op.tags:
@@ -96,7 +105,10 @@ class Replay(OperatorWatch):
             if there is None or not _alike(given, there):
                 raise _impossible(op, "what it draws depends on rounded values")
         if not _could_be(op, drawn, result):
-            self.implausible.append(op._schema.name)
+            self._skewed.append(op._schema.name)
+        if _name(op) == "bernoulli" and isinstance(args[-1], float) and drawn.numel():
+            self._ones[args[-1]] += float(drawn.count_nonzero())
+            self._coins[args[-1]] += drawn.numel()
         return result.copy_(drawn)
 
 
@@ -107,6 +119,13 @@ def _impossible(op: Any, cause: str) -> ProblemError:
 
 def _alike(a: torch.Tensor, b: torch.Tensor) -> bool:
     return a.shape == b.shape and a.double().allclose(b.double(), rtol=1e-5, atol=0)
+
+
+def _is_fair(chance: float, ones: float, count: int) -> bool:
+    """Bernstein's bound, over every mask of one rate, where each alone may be too small to tell."""
+    odds = -math.log(FALSE_ALARM_CHANCE / 2) / count
+    allowed = math.sqrt(2 * chance * (1 - chance) * odds) + 2 * odds / 3
+    return abs(ones / count - chance) <= max(allowed, SMALLEST_RATE_GAP)
 
 
 def _could_be(op: Any, drawn: torch.Tensor, honest: torch.Tensor) -> bool:

@@ -125,7 +125,7 @@ class ReferenceWriter:
                 yield
 
         outputs = self.case.observe(placement, watch=watch)
-        self.implausible_draws = replay.implausible if replay else []
+        self.implausible_draws = replay.implausible() if replay else []
         return outputs
 
     def save(self, outputs: Outputs, stem: str, only: Collection[str] | None = None) -> str:
@@ -146,7 +146,7 @@ class ReferenceWriter:
                 continue
             if not any(_blew_up(wide[name], plain[name]) for name in plain):
                 return wide, "float64" if arithmetic.narrowest_bits == 64 else "mixed"
-        if self.case.bfloat16:
+        if self.case.dtype != "float32":
             outputs = self.run(Arithmetic(self.decider("hold")), Placement(bits=32))
             return _aligned(outputs, plain), "float32"
         return plain, "float32"

@@ -12,6 +12,7 @@ from tpucheck_runner.core.placement import HOST, Placement, installed, state_of
 from tpucheck_runner.core.subject import Batch, Subject
 from tpucheck_runner.core.tensors import Outputs, flatten, to_host
 from tpucheck_runner.workloads import changes
+from tpucheck_runner.workloads.calls import SECOND, call_of
 from tpucheck_runner.workloads.other_values import VARIATIONS, other_values
 
 Model = Callable[..., Any]
@@ -24,8 +25,6 @@ Watch = Callable[[int], AbstractContextManager[Any]]
 SMALLEST_BATCH = 2
 ARGUMENT = "argument:"
 PADDING_MASK = "attention_mask"
-# What the names of each call's tensors start with. src/protocol/statistics.ts knows the second.
-CALL_PREFIXES = ("", "second:")
 
 
 @dataclass
@@ -48,12 +47,14 @@ class Forward:
     resizable = True
     # Set where one compiled program is to serve every batch up to this size.
     batch_bound: int | None = None
+    # Set for a workload that takes `--steps`.
+    steps: int | None = None
 
-    def __init__(self, subject: Subject, batch: Batch, seed: int, bfloat16: bool = False) -> None:
+    def __init__(self, subject: Subject, batch: Batch, seed: int, dtype: str = "float32") -> None:
         self.subject = subject
         self.module = subject.module
         self.seed = seed
-        self.bfloat16 = bfloat16
+        self.dtype = dtype
         batch = self.adapted(batch)
         self._masks = batch.padding_masks
         self.arguments = Arguments(subject.module, batch.args, batch.kwargs)
@@ -69,10 +70,17 @@ class Forward:
     def calls(self) -> int:
         return 1 if self.plan.variation is None else 2
 
+    def prefix(self, call: int) -> str:
+        return SECOND if call else ""
+
+    def state(self) -> dict[str, torch.Tensor]:
+        """The tensors in which a call's changes are sought."""
+        return state_of(self.subject)
+
     def inputs(self, call: int = 0) -> list[torch.Tensor]:
         """On the CPU, in the case's dtype."""
         given = list(self.arguments.tensors.values())
-        if call and self.plan.variation is not None:
+        if call % 2 and self.plan.variation is not None:
             given = other_values(given, self.plan.variation)
             given = [
                 self._other_side(tensor) if name == PADDING_MASK else tensor
@@ -90,7 +98,7 @@ class Forward:
 
     def padding_masks(self, output: str) -> list[torch.Tensor]:
         """Those of the call that gave this output."""
-        if not _call_of(output) or self.plan.variation is None:
+        if call_of(output) % 2 == 0 or self.plan.variation is None:
             return self._masks
         return [self._other_side(mask) for mask in other_values(self._masks, self.plan.variation)]
 
@@ -101,7 +109,7 @@ class Forward:
         return mask.flip(-1) if is_padding and self._masks and self.plan.variation == 0 else mask
 
     def _cast(self, tensor: torch.Tensor) -> torch.Tensor:
-        narrow = self.bfloat16 and tensor.dtype == torch.float32
+        narrow = self.dtype == "bfloat16" and tensor.dtype == torch.float32
         return tensor.to(torch.bfloat16 if narrow else tensor.dtype, copy=True)
 
     def prepare(self) -> None:
@@ -129,9 +137,9 @@ class Forward:
         return results | {ARGUMENT + name: t for name, t in stored if held.get(name) is not t}
 
     def finish(
-        self, results: dict[str, Any], tensors: Sequence[torch.Tensor], call: int = 0
+        self, results: dict[str, Any], tensors: Sequence[torch.Tensor], call: int | None = None
     ) -> dict[str, Any]:
-        """What follows the graph, such as the backward pass."""
+        """What follows the graph, such as the backward pass. `call` is None if not compared."""
         return results
 
     def step(self, model: Model | None = None) -> Step:
@@ -139,8 +147,11 @@ class Forward:
 
     @contextmanager
     def installed(self, placement: Placement) -> Iterator[Outputs]:
-        state = installed(self.subject, placement, self.bfloat16, self.seed)
-        with state as start, torch.set_grad_enabled(self.training):
+        state = installed(self.subject, placement, self.dtype == "bfloat16", self.seed)
+        casts = self.dtype == "autocast" and placement.bits is None and placement.device != "meta"
+        # Its cache of weights would outlive an optimiser's step.
+        autocast = torch.autocast(placement.device, torch.bfloat16, True, False) if casts else None
+        with state as start, torch.set_grad_enabled(self.training), autocast or nullcontext():
             yield start
 
     def placed_inputs(self, placement: Placement, call: int = 0) -> list[torch.Tensor]:
@@ -174,7 +185,8 @@ class Forward:
         changing: list[str] = []
         names = [ARGUMENT + name for name in self.arguments.tensors]
         with self.installed(placement) as start:
-            for call, prefix in enumerate(CALL_PREFIXES[: self.calls]):
+            for call in range(self.calls):
+                prefix = self.prefix(call)
                 tensors = self.placed_inputs(placement, call)
                 with watch(call):
                     results = self.finish((step or self.step())(tensors), tensors, call)
@@ -182,9 +194,9 @@ class Forward:
                     with _disable_current_modes():
                         results = to_host(results)
                 before = start | dict(zip(names, self.inputs(call), strict=False))
-                now = state_of(self.subject) | dict(zip(names, tensors, strict=False))
+                now = self.state() | dict(zip(names, tensors, strict=False))
                 expected = [
-                    n.removeprefix(prefix) for n in self.plan.changing if _call_of(n) == call
+                    n.removeprefix(prefix) for n in self.plan.changing if call_of(n) == call
                 ]
                 if searching:
                     expected = changes.changed(before, now)
@@ -193,19 +205,21 @@ class Forward:
                     others = {n: now[n] for n in before if n in now and n not in expected}
                     expected += changes.changed(before, others, changes.UNCHANGED_WITHIN)
                 results |= changes.values_of([n for n in expected if n not in results], before, now)
-                outputs |= {prefix + name: value for name, value in results.items()}
+                outputs |= {
+                    prefix + name: self._comparable(value) for name, value in results.items()
+                }
         if searching:
             self.plan.changing = changing
         return outputs
 
-
-def _call_of(name: str) -> int:
-    return int(name.startswith(CALL_PREFIXES[1]))
+    def _comparable(self, value: torch.Tensor) -> torch.Tensor:
+        """Which operators autocast narrows is up to each device, and so is a result's dtype."""
+        return value.float() if (self.dtype, value.dtype) == ("autocast", torch.bfloat16) else value
 
 
 def _second_call_overflows(outputs: Outputs) -> bool:
     """Whether it gives NaN, or an infinity, of which the first call has none."""
     return any(
-        {_call_of(name) for name, tensor in outputs.items() if test(tensor).any()} == {1}
+        min((call_of(name) for name, t in outputs.items() if test(t).any()), default=0)
         for test in (torch.isnan, torch.isinf)
     )

@@ -36,6 +36,9 @@ class LoadedModel:
                     location=request.location,
                     key=request.key,
                     base_location=request.base_location,
+                    module=request.module,
+                    builder=request.builder,
+                    library=request.library,
                     seed=request.seed,
                     allow_remote_code=request.allow_remote_code,
                     allow_pickle=request.allow_pickle,
@@ -69,8 +72,8 @@ class LoadedModel:
             if key.size and key.size.needs_length and not self.subject.has_length:
                 raise ProblemError("not-applicable", "This model's inputs have no length to vary.")
             batch = batch or (self.resized(key.size.batch, key.size.length) if key.size else None)
-            bfloat16 = key.dtype == "bfloat16"
-            case = workload_of(key)(self.subject, batch or self.batch, self.inputs.seed, bfloat16)
+            case = workload_of(key)(self.subject, batch or self.batch, self.inputs.seed, key.dtype)
+        case.steps = key.steps
         case.batch_bound = key.batch_bound
         return case
 

@@ -4,7 +4,7 @@ Adam would magnify harmless noise, and so would batch statistics taken over two 
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -58,7 +58,8 @@ class Train(Forward):
             and torch.equal(given, tensors[position])
         ]
 
-    def _choose_loss_and_rates(self) -> None:
+    def choose_loss(self) -> None:
+        """The model's own where it returns one, and otherwise a projection of its outputs."""
         self.prepared = {}
         with self.placed(HOST) as tensors:
             outputs = super().compute(self.module, tensors)
@@ -73,8 +74,11 @@ class Train(Forward):
             generator = torch.Generator().manual_seed(self.seed)
             for name, value in learnable.items():
                 self.prepared[PROJECTION + name] = self._projection(value, generator)
+
+    def _choose_loss_and_rates(self) -> None:
+        self.choose_loss()
         with self.placed(HOST) as tensors:
-            self.compute(self.module, tensors)["loss"].backward()
+            backward(self.compute(self.module, tensors)["loss"])
             for name, weight in self.module.named_parameters():
                 if weight.grad is not None:
                     self.prepared[RATE + name] = _visible_rate(weight.detach(), weight.grad)
@@ -102,9 +106,9 @@ class Train(Forward):
         return {**outputs, "loss": sum(terms[1:], terms[0])}
 
     def finish(
-        self, results: dict[str, Any], tensors: Sequence[torch.Tensor], call: int = 0
+        self, results: dict[str, Any], tensors: Sequence[torch.Tensor], call: int | None = None
     ) -> dict[str, Any]:
-        results["loss"].backward()
+        backward(results["loss"])
         weights = {n: w for n, w in self.module.named_parameters() if w.grad is not None}
         inputs = {ARGUMENT + n: t for n, t in zip(self.arguments.tensors, tensors, strict=False)}
         leaves = {**weights, **{n: t for n, t in inputs.items() if t.is_leaf}}
@@ -127,6 +131,16 @@ class Train(Forward):
         for name, weight in weights.items():
             weight.copy_(before[name])
         return updates
+
+
+def backward(loss: torch.Tensor) -> None:
+    with outside_autocast(loss):
+        loss.backward()
+
+
+def outside_autocast(tensor: torch.Tensor) -> AbstractContextManager[Any]:
+    """As PyTorch asks of a backward pass and of an optimiser's step."""
+    return nullcontext() if tensor.is_meta else torch.autocast(tensor.device.type, enabled=False)
 
 
 def _real(tensor: torch.Tensor) -> torch.Tensor:

@@ -106,7 +106,7 @@ export async function advise(
   const model = await materialize(job.subject, job.settings, { signal, onProgress: () => {} });
   const attempt = async (libraries?: string): Promise<Advice | Error> => {
     const workspace = await Workspace.open(machine, job, { ...model, libraries }, signal);
-    const [which] = casesOf([DEFAULT_WORKLOAD]) as [Case];
+    const [which] = casesOf({ workloads: [DEFAULT_WORKLOAD] }) as [Case];
     return consultOracle(workspace, which, () => {})
       .then((oracle) => search(new CellExecutor(workspace, oracle), job.settings.errorBudget))
       .catch((error: Error) => error)

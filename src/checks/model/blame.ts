@@ -23,6 +23,8 @@ const MOST_ACCUMULATED_EXCESS = 3;
 const LIKE_ERROR_RATIO = 4;
 const MOST_INVESTIGATIONS = 4;
 
+const AFTER_THE_OPTIMIZER = /^(step\d+:)?updated:/;
+
 const MATH_ATTENTION = `with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
     outputs = model(*inputs)`;
 
@@ -131,6 +133,10 @@ async function findCause(executor: CellExecutor, cell: CellResult, rule: Rule): 
   if (cell.reason !== "mismatch") return traceFailure(executor, cell);
 
   const output = cell.decidedBy?.output ?? "";
+  if (AFTER_THE_OPTIMIZER.test(output)) {
+    const summary = `The optimiser's step is wrong: ${output} differs, though it was given the reference's gradients.`;
+    return { kind: "op", summary };
+  }
   const roundsVectorProducts =
     executor.workspace.machine.conditions.canary.roundsVectorProducts ?? false;
   const request = { ...executor.request(cell), rule, output, roundsVectorProducts };

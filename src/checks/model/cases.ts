@@ -5,13 +5,15 @@ import { orFailure, RunnerFailure } from "../../machine/failure.js";
 import { plannedCells } from "../../protocol/cells.js";
 import type { JobProgress } from "../../protocol/checker.js";
 import { messageOf } from "../../protocol/errors.js";
+import { isOnlySlow, type Porting, portingList, type Survey } from "../../protocol/porting.js";
 import type { CellResult, Result } from "../../protocol/results.js";
 import { type CellKey, cellId } from "../../protocol/vocabulary.js";
-import { CASES, type Case, casesOf, isOfCase } from "../../protocol/workloads.js";
+import { type Case, casesOf, isOfCase, workloadId } from "../../protocol/workloads.js";
 import { type CellOutcome, outcomeOf } from "../shared/outcome.js";
 import { investigate } from "./blame.js";
 import { CellExecutor } from "./cell-executor.js";
 import { consultOracle, type Oracle } from "./oracle.js";
+import { surveyCase, surveyUnported } from "./survey.js";
 import { cellsToTime, timeCells } from "./timing.js";
 import {
   compileKernel,
@@ -25,7 +27,14 @@ import type { Workspace } from "./workspace.js";
 
 export type Findings = Pick<
   Result,
-  "info" | "graph" | "blame" | "tpuCompile" | "cells" | "performance" | "missingOperators"
+  | "info"
+  | "graph"
+  | "blame"
+  | "tpuCompile"
+  | "cells"
+  | "performance"
+  | "missingOperators"
+  | "porting"
 > & {
   /** What a TPU's own functions would add to the forward pass's error. */
   functionError?: number;
@@ -55,9 +64,10 @@ export class Cases {
 
   async run(): Promise<void> {
     const planned = plannedCells(this.workspace.settings);
+    const cases = casesOf(this.workspace.settings);
     let unreached: CellOutcome | undefined;
     try {
-      for (const which of casesOf(this.workspace.settings.workloads)) {
+      for (const which of cases) {
         const runnable = planned.filter((cell) => isOfCase(cell, which) && applies(which, cell));
         if (runnable.length > 0) await this.checkCase(which, runnable);
       }
@@ -82,14 +92,14 @@ export class Cases {
     }
     const results = new Map(this.findings.cells.map((cell) => [cellId(cell), cell]));
     this.findings.cells = planned.map((cell) => {
-      const isDue = CASES.some((which) => isOfCase(cell, which) && applies(which, cell));
+      const isDue = cases.some((which) => isOfCase(cell, which) && applies(which, cell));
       return results.get(cellId(cell)) ?? { ...cell, ...((isDue && unreached) || NOT_APPLICABLE) };
     });
   }
 
   /** For verdicts that were reused: timings never are. */
   async timeAgain(cells: CellResult[]): Promise<void> {
-    for (const which of casesOf(this.workspace.settings.workloads)) {
+    for (const which of casesOf(this.workspace.settings)) {
       const results = cells.filter((cell) => isOfCase(cell, which));
       if (cellsToTime(results).length === 0) continue;
       const oracle = await orFailure(this.oracle(which));
@@ -113,14 +123,17 @@ export class Cases {
   }
 
   private async checkCase(which: Case, cells: CellKey[]): Promise<void> {
-    this.progress("reference", which.workload);
+    this.progress("reference", workloadId(which));
     const oracle = await orFailure(this.oracle(which));
     if (oracle instanceof RunnerFailure) {
-      this.findings.cells.push(...cells.map((cell) => ({ ...cell, ...outcomeOf(oracle, "host") })));
+      const outcome = outcomeOf(oracle, "host");
+      this.findings.cells.push(...cells.map((cell) => ({ ...cell, ...outcome })));
+      const isUnported = outcome.reason === "needs-porting";
+      if (isUnported) this.note(await surveyUnported(this.workspace, which), [outcome]);
       return;
     }
     const { info } = this.findings;
-    if (oracle.manifest.calls === 1 && !info?.notes.includes(CALLED_ONCE))
+    if (oracle.manifest.calls === 1 && which.steps !== 1 && !info?.notes.includes(CALLED_ONCE))
       info?.notes.push(CALLED_ONCE);
 
     const executor = new CellExecutor(this.workspace, oracle);
@@ -131,11 +144,8 @@ export class Cases {
       results.push(result);
       this.findings.cells.push(result);
     }
-    const missing = new Set([
-      ...(this.findings.missingOperators ?? []),
-      ...executor.missingOperators,
-    ]);
-    if (missing.size > 0) this.findings.missingOperators = [...missing];
+    this.note({ porting: [], missingOperators: [...executor.missingOperators] });
+    this.note(await surveyCase(executor, results), results);
     this.findings.functionError ??= await oracle.functionError();
     chargeExport(results);
     await this.captureGraph(executor, results);
@@ -150,6 +160,18 @@ export class Cases {
     // A training step's references take gigabytes.
     if (oracle.folder.startsWith(this.workspace.folder))
       await rm(oracle.folder, { recursive: true });
+  }
+
+  /** A cell's own line is listed too, unless the survey says more about that line. */
+  private note(survey: Survey | undefined, cells: Pick<CellResult, "porting">[] = []): void {
+    const { findings } = this;
+    const surveyed = [...(findings.porting ?? []), ...(survey?.porting ?? [])];
+    const isNew = ({ file, line }: Porting): boolean =>
+      !surveyed.some((each) => each.file === file && each.line === line && !isOnlySlow(each));
+    const porting = [...surveyed, ...cells.flatMap((cell) => cell.porting ?? []).filter(isNew)];
+    if (porting.length > 0) findings.porting = portingList(porting);
+    const missing = [...(findings.missingOperators ?? []), ...(survey?.missingOperators ?? [])];
+    if (missing.length > 0) findings.missingOperators = [...new Set(missing)];
   }
 
   private async captureGraph(executor: CellExecutor, results: CellResult[]): Promise<void> {
@@ -200,7 +222,7 @@ export class Cases {
     if (cells.length === 0) return;
     this.progress("execute", "timing");
     const compiled = this.findings.tpuCompile.find(
-      (c) => c.workload === oracle.case.workload && c.estimates,
+      (c) => workloadId(c) === workloadId(oracle.case) && c.estimates,
     );
     const flops = this.workspace.model.kind === "config" ? undefined : compiled?.estimates?.flops;
     const timed = await timeCells(this.workspace, oracle, cells, flops);

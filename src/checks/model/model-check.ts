@@ -89,7 +89,7 @@ class ModelJob {
     model: LocalModel,
     work: (workspace: Workspace) => Promise<T>,
   ): Promise<T> {
-    const copies = Math.max(...casesOf(this.job.settings.workloads).map((c) => c.weightCopies));
+    const copies = Math.max(...casesOf(this.job.settings).map((c) => c.weightCopies));
     const weightBytes = model.weights === "trained" ? (model.float32Bytes ?? 0) : 0;
     return this.machine.memory.spend(RUNNER_BYTES + copies * weightBytes, async () => {
       const workspace = await Workspace.open(this.machine, this.job, model, this.context.signal);
@@ -126,11 +126,6 @@ class ModelJob {
 
   private async assemble(model: LocalModel, work: Recalled, reused: boolean): Promise<Result> {
     const { functionError, ...findings } = work.findings;
-    const porting = new Map(
-      findings.cells.flatMap(({ porting }) =>
-        porting ? [[`${porting.file}:${porting.line}`, porting]] : [],
-      ),
-    );
     const artifacts: Artifact[] = [];
     for (const { kind, name, path } of work.artifacts) {
       const saved = await this.context.saveArtifact(path).catch((cause) => {
@@ -144,7 +139,6 @@ class ModelJob {
       ...model.listing,
       ...findings,
       advice: adviseOnPrecision(findings.cells, this.job.settings.errorBudget, functionError),
-      porting: porting.size > 0 ? [...porting.values()] : undefined,
     };
   }
 

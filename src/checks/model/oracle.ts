@@ -9,7 +9,7 @@ import type { ModelInfo } from "../../protocol/results.js";
 import { type OutputHeader, Replies, type Reply, type RunnerCase } from "../../protocol/runner.js";
 import type { OutputStatistics } from "../../protocol/statistics.js";
 import type { Backend, Mode, Precision } from "../../protocol/vocabulary.js";
-import { type Case, DEFAULT_WORKLOAD } from "../../protocol/workloads.js";
+import { type Case, DEFAULT_WORKLOAD, workloadId } from "../../protocol/workloads.js";
 import { InvalidReference, type OutputMeter, openMeter } from "../../tensors/output-meter.js";
 import { listTensors, readTensor } from "../../tensors/statistics.js";
 import { budgetError } from "../../verdict/advice.js";
@@ -25,7 +25,7 @@ type Written = z.infer<typeof Written>;
 const Kept = z.object({ written: Written, seal: Seal });
 
 /** An exported graph keeps its buffers, and none of the Python around them. */
-const OUTSIDE_THE_GRAPH = /^(second:)?(attribute|global):/;
+const OUTSIDE_THE_GRAPH = /^(\w+:)?(attribute|global):/;
 
 /** Enough to keep the addon's threads busy. All at once would hold every output's sums. */
 const inTurn = pLimit(8);
@@ -161,7 +161,7 @@ export async function consultOracle(
     precisions,
     functionErrors: injectedFunctionErrors(conditions.canary.functionErrors, backend),
     tpuFunctionErrors:
-      backend === "cpu" && which.workload === DEFAULT_WORKLOAD ? TPU_FUNCTION_ERRORS : {},
+      backend === "cpu" && workloadId(which) === DEFAULT_WORKLOAD ? TPU_FUNCTION_ERRORS : {},
     roundsVectorProducts: conditions.canary.roundsVectorProducts ?? false,
   };
   // A reference never touches TorchTPU, so it outlives a change to it.

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { readdir, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { commandLine } from "../../lib/shell.js";
 import { orFailure, RunnerFailure, unlessFailed } from "../../machine/failure.js";
 import type { Machine } from "../../machine/machine.js";
 import { rerunCommand } from "../../protocol/rerun.js";
@@ -49,12 +50,13 @@ function readme(
   blame: Blame,
   isolated: boolean,
 ): string {
-  const run = { id: job.runId, settings: job.settings, conditions: machine.conditions };
+  const { conditions, flags } = machine;
+  const run = { id: job.runId, settings: job.settings, conditions, invocation: flags };
   const alone = [
     "In this folder, on a TPU:",
     "    python repro.py",
     "Without one:",
-    "    tpucheck reproduce .",
+    `    ${commandLine(["tpucheck", "reproduce", "."], flags)}`,
     "",
   ];
   return [

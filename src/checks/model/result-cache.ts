@@ -12,7 +12,14 @@ import { isSettled } from "./tpu-fit.js";
 import type { Workspace } from "./workspace.js";
 
 const Entry = z.object({
-  findings: Result.pick({ info: true, graph: true, tpuCompile: true, cells: true }).extend({
+  findings: Result.pick({
+    info: true,
+    graph: true,
+    tpuCompile: true,
+    cells: true,
+    porting: true,
+    missingOperators: true,
+  }).extend({
     functionError: z.number().optional(),
   }),
   artifacts: z.array(Artifact.pick({ kind: true, name: true })),
@@ -55,14 +62,15 @@ export async function recallResult(
 /** A failure is never kept, so that each is confirmed by a run of its own. */
 export async function keepResult(
   workspace: Workspace,
-  { info, graph, tpuCompile, cells, functionError }: Findings,
+  { blame, performance, ...findings }: Findings,
 ): Promise<void> {
+  const { cells, tpuCompile } = findings;
   const settled = cells.every(({ status }) => status === "pass" || status === "skip");
   const seal = settled && tpuCompile.every(isSettled) && (await workspace.dependencies.seal());
   if (!seal) return;
   const artifacts = workspace.artifacts.filter(({ kind }) => kind !== "profile");
   const entry: z.infer<typeof Entry> = {
-    findings: { info, graph, tpuCompile, cells, functionError },
+    findings,
     artifacts: artifacts.map(({ kind, name }) => ({ kind, name })),
     seal,
   };

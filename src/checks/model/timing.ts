@@ -4,7 +4,7 @@ import { orFailure, RunnerFailure, unlessFailed } from "../../machine/failure.js
 import type { CellTiming, ModelPerformance } from "../../protocol/performance.js";
 import type { CellResult } from "../../protocol/results.js";
 import type { Reply } from "../../protocol/runner.js";
-import { type CellKey, cellId } from "../../protocol/vocabulary.js";
+import { CellKey, cellId } from "../../protocol/vocabulary.js";
 import { DEFAULT_VARIANT } from "../../protocol/workloads.js";
 import { CellExecutor } from "./cell-executor.js";
 import type { Oracle } from "./oracle.js";
@@ -26,7 +26,7 @@ export function cellsToTime(cells: CellResult[]): CellKey[] {
     .filter(
       (c) => c.mode === fastest || (c.precision === cheapest && ladder.some((m) => m === c.mode)),
     )
-    .map(({ workload, variant, mode, precision }) => ({ workload, variant, mode, precision }));
+    .map((cell) => CellKey.parse(cell));
 }
 
 export function quantile(samples: number[], share: number): number {

@@ -55,7 +55,7 @@ export async function lowerApart(
 /** From the config alone, at full size, for a model whose weights are absent or too large. */
 export async function compileWeightless(workspace: Workspace): Promise<TpuCompile[]> {
   const results: TpuCompile[] = [];
-  for (const which of casesOf(workspace.settings.workloads)) {
+  for (const which of casesOf(workspace.settings)) {
     if (which.compilesFrom !== "config") continue;
     const lowered = await lowerApart(workspace, { case: which, folder: workspace.folder }, true);
     results.push(...(await compileLowered(workspace, lowered)));

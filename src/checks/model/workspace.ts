@@ -132,13 +132,16 @@ export class Workspace {
     await rm(this.folder, { recursive: true, force: true });
   }
 
-  private async loadRequest(): Promise<Requests["load"]> {
+  async loadRequest(): Promise<Requests["load"]> {
     const { kind, location, baseLocation, libraries } = this.model;
     const { allowRemoteCode, allowPickle, inputs } = this.settings;
     const { file, ...sizes } = inputs;
     const source = { kind, location, baseLocation, libraries, key: this.job.subject.key };
     this.texts ??= file && readInputs(file.path);
     const own = { inputsFile: file?.path, texts: await this.texts };
-    return { ...source, ...sizes, ...own, allowRemoteCode, allowPickle };
+    const { source: named } = this.job.subject;
+    const script = named.kind === "script" ? { module: named.module, builder: named.builder } : {};
+    const library = named.kind === "arch" ? named.library : undefined;
+    return { ...source, ...script, library, ...sizes, ...own, allowRemoteCode, allowPickle };
   }
 }

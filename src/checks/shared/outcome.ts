@@ -1,9 +1,10 @@
 import type { RunnerFailure } from "../../machine/failure.js";
 import type { Breakdown } from "../../protocol/facts.js";
 import type { CellResult } from "../../protocol/results.js";
+import type { CellKey } from "../../protocol/vocabulary.js";
 import { attribute } from "../../verdict/attribute.js";
 
-export type CellOutcome = Omit<CellResult, "workload" | "variant" | "mode" | "precision">;
+export type CellOutcome = Omit<CellResult, keyof CellKey>;
 
 /** The outcome of a cell whose runner gave no answer. */
 export function outcomeOf(

@@ -8,11 +8,11 @@ import { addMachineOptions, type MachineFlags, withMachine } from "../machine.js
 
 export function register(program: Command, context: CliContext): void {
   addMachineOptions(program.command("reproduce"))
-    .description("run a reproducer's code; exits with 1 while its failure is there")
+    .description("run a reproducer's repro.py; exits with 1 while its failure is there")
     .argument("<folder>", "a reproducer from a coverage report")
     .action(async (folder: string, flags: MachineFlags) => {
-      if (!existsSync(join(folder, "case.json"))) {
-        throw new UsageError(`${folder} is not a reproducer: it has no case.json.`);
+      if (!existsSync(join(folder, "repro.py"))) {
+        throw new UsageError(`${folder} is not a reproducer: it has no repro.py.`);
       }
       await withMachine(flags, context, async (machine) => {
         const { runReproducer } = await import("../../checks/model/reproducer.js");

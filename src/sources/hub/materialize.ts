@@ -3,6 +3,7 @@ import { resolve } from "node:path";
 import { hashFile } from "../../lib/hash.js";
 import { EnvironmentError, ModelProblem, messageOf } from "../../protocol/errors.js";
 import type { JobSettings, ModelSource, ModelSpec } from "../../protocol/job.js";
+import type { Result } from "../../protocol/results.js";
 import { HubClient } from "./client.js";
 import { hubEnvironment } from "./environment.js";
 import { DEFAULT_CACHE_BYTES, evictDownTo } from "./eviction.js";
@@ -27,7 +28,7 @@ export interface LocalModel {
   baseLocation?: string;
   /** A commit or a content hash. An adapter's is followed by `+` and its base's. */
   revision?: string;
-  weights: "trained" | "synthetic";
+  weights: Result["weights"];
   /** Of the real weights, even where synthetic ones stand in. */
   float32Bytes?: number;
   /** Why the weights are synthetic. */
@@ -90,8 +91,8 @@ class Locator {
       throw skip("not-found", `${location} does not exist on this machine`);
     }
     if (source.kind === "folder") return this.fromFolder(location);
-    const revision = await hashFile(location, this.context.signal);
-    return { kind: "script", location, revision, weights: "trained" };
+    const revision = source.module ? undefined : await hashFile(location, this.context.signal);
+    return { kind: "script", location, revision, weights: "unknown" };
   }
 
   async release(): Promise<void> {

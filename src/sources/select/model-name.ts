@@ -2,7 +2,7 @@ import { realpathSync, type Stats, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, relative, resolve } from "node:path";
 import { UsageError } from "../../protocol/errors.js";
-import type { ModelSpec } from "../../protocol/job.js";
+import { type ModelSpec, VisionLibrary } from "../../protocol/job.js";
 import type { RepoSummary } from "../hub/metadata.js";
 import type { RepoRef } from "../hub/names.js";
 import { isUrl, parseHubId, parseHubUrl, quote } from "./hub-name.js";
@@ -15,6 +15,7 @@ export interface NameScope {
   architectures: ReadonlySet<string>;
 }
 
+const PYTHON_MODULE = /^[\p{L}_][\p{L}\d_]*(\.[\p{L}_][\p{L}\d_]*)*$/u;
 const LOOKS_LIKE_PATH = /^[./~]|\.(py|pt2)$/;
 
 /** Reads any form of model without asking the Hub. A folder hides a Hub id of the same name. */
@@ -24,6 +25,8 @@ export function parseModel(text: string, scope: NameScope): ModelSpec {
   if (isUrl(text)) return hubModel(parseHubUrl(text));
   const local = localModel(text, scope.folders);
   if (local) return local;
+  const named = visionModel(text) ?? functionModel(text, scope.folders);
+  if (named) return named;
   if (LOOKS_LIKE_PATH.test(text)) throw new UsageError(`no such file or folder: ${quote(text)}`);
   const ref = parseHubId(text.replace(/\/$/, ""));
   if (ref) return hubModel(ref);
@@ -54,6 +57,29 @@ function architectureModel(typed: string, { architectures }: NameScope): ModelSp
   }
   const id = `arch:${type ?? typed}`;
   return { id, key: id, source: { kind: "arch", type: type ?? typed } };
+}
+
+/** timm's name has a tag where it means trained weights, which timm keeps on the Hub. */
+function visionModel(text: string): ModelSpec | undefined {
+  const [, prefix = "", type = ""] = /^(\w+):(\w[\w.-]*)$/.exec(text) ?? [];
+  const library = VisionLibrary.safeParse(prefix.toLowerCase()).data;
+  if (!library) return undefined;
+  if (library === "timm" && type.includes(".")) return hubModel({ repo: `timm/${type}` });
+  const id = `${library}:${type}`;
+  return { id, key: id, source: { kind: "arch", type, library } };
+}
+
+/** `file.py:function`, or `package.module:function` as Python would import it from here. */
+function functionModel(text: string, folders: string[]): ModelSpec | undefined {
+  const [, where = "", builder] = /^(.+):([\p{L}_][\p{L}\d_.]*)$/u.exec(text) ?? [];
+  if (where.endsWith(".py")) {
+    const file = localModel(where, folders);
+    if (file?.source.kind !== "script") throw new UsageError(`no such file: ${quote(where)}`);
+    return { id: text, key: `${file.key}:${builder}`, source: { ...file.source, builder } };
+  }
+  if (!PYTHON_MODULE.test(where)) return undefined;
+  const source = { kind: "script", path: process.cwd(), module: where, builder } as const;
+  return { id: text, key: text, source };
 }
 
 function localModel(text: string, folders: string[]): ModelSpec | undefined {

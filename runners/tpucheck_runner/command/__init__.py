@@ -1,0 +1,1 @@
+"""What `tpucheck exec` does inside the user's own Python processes."""

@@ -1,0 +1,55 @@
+"""One run of a model that goes on past everything that it must have ported, to list it all."""
+
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from tpucheck_runner.core import messages, torchtpu
+from tpucheck_runner.core.exceptions import summarize
+from tpucheck_runner.device.cell import DEVICE, device_settings
+from tpucheck_runner.porting.cuda import cuda_stood_in
+from tpucheck_runner.porting.findings import Findings
+from tpucheck_runner.porting.source import read_own_files
+from tpucheck_runner.porting.watch import PortingWatch
+from tpucheck_runner.workloads.forward import Forward
+from tpucheck_runner.workloads.loaded import LoadedModel
+
+
+def survey(model: LoadedModel, request: messages.Survey) -> dict[str, Any]:
+    return _survey(request, lambda _: model.prepared_case(request.case))
+
+
+def survey_unported(request: messages.SurveyUnported) -> dict[str, Any]:
+    def unprepared(findings: Findings) -> Forward:
+        fields = {name: getattr(request, name) for name in messages.Load.model_fields}
+        with cuda_stood_in(findings, "cpu"):
+            model = LoadedModel(messages.Load.model_construct(**fields), lambda _: None)
+            case = model.new_case(request.case)
+            # A loss is chosen on the CPU. Without one, the forward pass is still seen.
+            with suppress(Exception):
+                case.prepare()
+        return case
+
+    return _survey(request, unprepared)
+
+
+def _survey(
+    request: messages.Survey | messages.SurveyUnported, make_case: Callable[[Findings], Forward]
+) -> dict[str, Any]:
+    findings, ending, files = Findings(), {}, []
+    try:
+        case = make_case(findings)
+        with (
+            device_settings("debug", request.precision, request.case.attention),
+            case.placed(DEVICE) as inputs,
+            cuda_stood_in(findings, torchtpu.DEVICE),
+            PortingWatch(findings, goes_on=True),
+        ):
+            case.finish(case.step()(inputs), inputs)
+    except Exception as error:
+        ending = {"endedBy": summarize(error)}
+        # A module whose import failed is no longer among those that are loaded.
+        files = [f.filename for f in traceback.extract_tb((error.__cause__ or error).__traceback__)]
+    read_own_files(findings, files)
+    return {**findings.described(), **ending}

@@ -1,0 +1,99 @@
+// What a command's processes did on the device. runners/tpucheck_runner/command writes their files.
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
+import { z } from "zod";
+import { groupBy } from "../lib/group.js";
+import { firstLines, formatCount, oneLine, plural } from "../lib/text.js";
+import { Journal } from "../machine/journal.js";
+import { portingList, Survey } from "../protocol/porting.js";
+import { portingLines } from "../publish/porting-text.js";
+import { readIfPresent } from "../toolchain/bootstrap/base.js";
+import { describeLimit, limitNamedBy } from "../verdict/backend-limits.js";
+
+const MOST_PLACES = 5;
+
+const Count = z.object({
+  file: z.string().optional(),
+  line: z.int().optional(),
+  count: z.int(),
+  cause: z.string().optional(),
+});
+type Count = z.infer<typeof Count>;
+
+const OfProcess = Survey.extend({
+  compilations: z.int(),
+  repeated: z.array(Count),
+  waits: z.array(Count),
+});
+
+export interface Summary extends z.infer<typeof OfProcess> {
+  processes: number;
+  /** Errors that a TPU would not have raised. */
+  troubleOfOurs: string[];
+}
+
+function troubleIn(folder: string): string[] {
+  const { rewriterBroke, untranslatable, pluginRefused, pluginCrashed } = new Journal(folder).read()
+    .facts;
+  const limit = limitNamedBy(pluginRefused ?? "");
+  return [
+    rewriterBroke && `Our rewriter broke: ${rewriterBroke}`,
+    untranslatable && `A kernel uses ${untranslatable}, which we cannot run on a CPU.`,
+    limit
+      ? describeLimit(limit)
+      : pluginRefused && `OpenXLA's CPU plugin refused: ${pluginRefused}`,
+    pluginCrashed && "OpenXLA's CPU plugin crashed in its own code.",
+  ].filter((line): line is string => Boolean(line));
+}
+
+export function readSummary(root: string): Summary {
+  const folders = readdirSync(root)
+    .filter((name) => name.startsWith("process-"))
+    .map((name) => join(root, name));
+  const parts = folders
+    .flatMap((folder) => readIfPresent(join(folder, "summary.json")) ?? [])
+    .map((text) => OfProcess.parse(JSON.parse(text)));
+  return {
+    processes: folders.length,
+    compilations: parts.reduce((sum, part) => sum + part.compilations, 0),
+    repeated: parts.flatMap((part) => part.repeated),
+    waits: parts.flatMap((part) => part.waits),
+    missingOperators: [...new Set(parts.flatMap((part) => part.missingOperators))],
+    porting: portingList(parts.flatMap((part) => part.porting)),
+    troubleOfOurs: [...new Set(folders.flatMap(troubleIn))],
+  };
+}
+
+const total = (counts: readonly Count[]): number =>
+  counts.reduce((sum, { count }) => sum + count, 0);
+
+function commonest(counts: Count[]): string[] {
+  const placed = counts.filter(({ file }) => file);
+  const lines = groupBy(placed, ({ file, line }) => `${file}:${line}`)
+    .sort((a, b) => total(b) - total(a))
+    .map((group) => {
+      const [{ file, line, cause }] = group;
+      return oneLine(
+        `${formatCount(total(group))} at ${file}:${line}${cause ? `: ${cause}` : ""}`,
+        300,
+      );
+    });
+  return firstLines(lines, MOST_PLACES).map((line) => `  ${line}`);
+}
+
+export function describeSummary(summary: Summary): string[] {
+  const { compilations, repeated, waits, missingOperators, porting } = summary;
+  if (summary.processes === 0) return ["No process imported torch in tpucheck's Python."];
+  const toPort = [
+    `${plural(porting.length, "line")} to port:`,
+    ...portingLines(porting).map((line) => `  ${line}`),
+  ];
+  return [
+    `${plural(compilations, "compilation")}, ${formatCount(total(repeated))} of them repeated${repeated.length > 0 ? ":" : ""}`,
+    ...commonest(repeated),
+    `${plural(total(waits), "host synchronisation")}${waits.some(({ file }) => file) ? ":" : ""}`,
+    ...commonest(waits),
+    `Missing operators: ${missingOperators.join(", ") || "none"}`,
+    ...(porting.length > 0 ? toPort : []),
+  ];
+}
