@@ -47,6 +47,8 @@ function environmentFor(
     TPU_LIBRARY_PATH: backend === "cpu" ? toolchain.bridgeLibrary : toolchain.libtpu,
     // On a real TPU host, libtpu learns its topology from the metadata server.
     ...(backend === "cpu" && { TPU_SKIP_MDS_QUERY: "1" }),
+    // The CPU plugin logs an error for each fusion that it passes over, on the command's stream.
+    ...(backend === "cpu" && { TF_CPP_MIN_LOG_LEVEL: process.env.TF_CPP_MIN_LOG_LEVEL ?? "3" }),
     TPUCHECK_EXEC_BACKEND: backend,
     TPUCHECK_EXEC_MODE: options.mode,
     TPUCHECK_EXEC_PRECISION: options.precision,

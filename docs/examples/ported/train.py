@@ -15,4 +15,4 @@ for step in range(20):
     optimizer.step()
     optimizer.zero_grad()
     print(f"step {step}: loss {loss.item():.3f}")
-torch.tpu.synchronize()
+torch.accelerator.synchronize()

@@ -5,7 +5,7 @@ import functools
 import io
 import os
 import tempfile
-from contextlib import ExitStack, redirect_stderr
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from tpucheck_runner.device.bridge import Bridge
 from tpucheck_runner.porting.cuda import cuda_stood_in
 from tpucheck_runner.porting.findings import Findings
 
-# Never left: these settings last as long as the process.
+# These last as long as the process.
 _SETTINGS = ExitStack()
 
 
@@ -29,13 +29,14 @@ def start() -> None:
     folder = Path(tempfile.mkdtemp(prefix="process-", dir=root))
     Bridge(backend, reuse_programs=True, journal=str(folder))
     # TorchTPU narrates its start, and the stream is the command's.
-    with redirect_stderr(io.StringIO()):
+    with redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()):
         torchtpu.register_device()
     if backend == "cpu":
         torchtpu.stand_in_for_chip()
         torchtpu.open_device()
     # This cache ignores the precision, and would serve one level's program to another.
     torch._functorch.config.enable_autograd_cache = False
+    atexit.register(_SETTINGS.close)
     if precision:
         torch.set_float32_matmul_precision(precision)
     if mode == "compile":

@@ -58,8 +58,8 @@ def _like_cuda(name: str) -> Any:
         return lambda *args, **kwargs: True
     if "memory" in name:
         return lambda *args, **kwargs: 0
-    if name in ("device_count", "current_device") or "seed" in name:
-        return getattr(torchtpu.api(), name, mock.MagicMock())
+    if name in ("device_count", "current_device"):
+        return lambda: int(name == "device_count")
     return mock.MagicMock(**{"return_value.elapsed_time.return_value": 1.0})
 
 

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
+import torch
+
 from tpucheck_runner.core.cuda_packages import CUDA_PACKAGES
 from tpucheck_runner.core.sources import is_machinery, short_name
 
@@ -44,11 +46,17 @@ GRAD_SCALER = Advice(
     "A TPU autocasts to bfloat16, whose gradients need no scaling.",
     "Drop the scaler, and call loss.backward() and optimizer.step().",
 )
+_ON_ANY_DEVICE = {
+    **dict.fromkeys(["manual_seed", "manual_seed_all"], "torch.manual_seed, which seeds it too"),
+    **{name: f"torch.{name}" for name in ("Event", "Stream")},
+    "current_device": "torch.accelerator.current_device_index",
+    "set_device": "torch.accelerator.set_device_index",
+}
 _RENAMINGS = {
     r"\.cuda\(\s*(\d*|non_blocking=\w+)\s*\)": '.to("tpu")',
     r"\.cuda\(": ".to(",
     r"\.is_cuda\b": ".is_tpu",
-    r"\btorch\.cuda\.": "torch.tpu.",
+    r"\btorch\.cuda\.": "torch.accelerator.",
     r"(?<=[\"'])cuda(?=[\"':])": "tpu",
     r"(?<=[\"'])nccl(?=[\"'])": "tpu_dist",
 }
@@ -62,11 +70,10 @@ def for_cuda_function(name: str) -> Advice:
     if name == "is_available":
         return ASKS_FOR_CUDA
     message = f"torch.cuda.{name} does not reach a TPU."
-    if hasattr(sys.modules.get("torch.tpu"), name):
+    if hasattr(torch.accelerator, name):
         return Advice("cuda", message)
-    if hasattr(sys.modules["torch.accelerator"], name):
-        return Advice("cuda", message, f"torch.accelerator.{name}")
-    return Advice("cuda", message, "Leave it out: a TPU has nothing like it.")
+    nothing = "Leave it out: a TPU has nothing like it."
+    return Advice("cuda", message, _ON_ANY_DEVICE.get(name, nothing))
 
 
 def frames() -> Iterator[FrameType]:

@@ -11,6 +11,8 @@ from typing import Any, Literal
 
 import torch
 
+from tpucheck_runner.reference.noise import uniform
+
 # A choice is a near tie within this many standard deviations of its operand's noise.
 NEAR_TIE_SIGMAS = 6.0
 # Kinks are so many that the yardsticks tip their fair share unaided. This covers the rare one.
@@ -52,7 +54,7 @@ class Tip:
     generator: torch.Generator | None = None
 
     def shaken(self, values: torch.Tensor, reach: torch.Tensor) -> torch.Tensor:
-        return values + reach * (2 * torch.rand(values.shape, generator=self.generator) - 1)
+        return values + reach * (2 * uniform(values.shape, self.generator) - 1)
 
 
 class Decider:
@@ -129,7 +131,7 @@ def _decide(op: Any, args: Any, kwargs: Any, choice: Choice, tip: Tip | None) ->
         _tip_kinks(args[0], choice)
     result = op(*args, **kwargs)
     if tip and name in _POOLS:
-        shake = torch.rand(args[0].shape, generator=torch.Generator().manual_seed(0)) - 0.5
+        shake = uniform(args[0].shape, torch.Generator().manual_seed(0)) - 0.5
         return result[0], op(
             args[0] + (shake * choice.reach()).to(args[0].dtype), *args[1:], **kwargs
         )[1]
@@ -148,7 +150,7 @@ def _decide(op: Any, args: Any, kwargs: Any, choice: Choice, tip: Tip | None) ->
     if tip.generator is not None:
         shaken = op.overloadpacket(tip.shaken(choice.operand, reach), *rest, **kwargs)
         tipped = torch.where(
-            torch.rand(shaken.shape, generator=tip.generator) < 0.5, tipped, shaken
+            uniform(shaken.shape, tip.generator) < 0.5, tipped, shaken
         )
     return tipped.to(result.dtype)
 
@@ -212,7 +214,7 @@ def _reorder_near_ties(
         source = run_start + (place - run_start + tip.turn) % run_length
     else:
         # Equal values change places at random, and others as far as their reach lets them.
-        source = torch.rand(order.shape, generator=tip.generator).argsort(-1)
+        source = uniform(order.shape, tip.generator).argsort(-1)
         shaken = tip.shaken(values, reach).gather(-1, source)
         source = source.gather(-1, shaken.argsort(dim=-1, descending=descending, stable=True))
         source = source.gather(-1, run_start.gather(-1, source).argsort(dim=-1, stable=True))

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from tpucheck_runner.reference.noise import uniform
+
 # The function whose error each operator inherits.
 _FUNCTION_OF = {
     **dict.fromkeys(
@@ -36,7 +38,7 @@ class InexactFunctions:
         error = self._errors.get(_FUNCTION_OF.get(name, ""), 0.0)
         if error and isinstance(result, torch.Tensor) and result.is_floating_point():
             # Uniform, with `error` as its RMS.
-            noise = (torch.rand(result.shape, generator=self._generator) - 0.5) * math.sqrt(12)
+            noise = (uniform(result.shape, self._generator) - 0.5) * math.sqrt(12)
             result.mul_(1 + noise * error)
             self.disturbed = True
         return result

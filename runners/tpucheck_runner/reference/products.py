@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from tpucheck_runner.reference.noise import uniform
+
 from tpucheck_runner.core.messages import Precision
 
 aten = torch.ops.aten
@@ -159,7 +161,7 @@ class MatrixUnit:
 
     def _narrow(self, result: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         if result.dtype != dtype and self._random is not None:
-            nudge = torch.rand(result.shape, generator=self._generator) - 0.5
+            nudge = uniform(result.shape, self._generator) - 0.5
             result = result * (1 + nudge * torch.finfo(dtype).eps / 2)
         return result.to(dtype)
 
