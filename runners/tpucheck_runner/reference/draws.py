@@ -10,6 +10,7 @@ import torch
 from tpucheck_runner.core.dispatch import OperatorWatch, tensors_in
 from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.core.tensors import Outputs, as_host_tensor
+from tpucheck_runner.reference.attention_dropout import arguments_with_dropout, dropout_mask
 
 _INDEPENDENT = frozenset(
     {"rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like"}
@@ -44,6 +45,10 @@ class Recorder(OperatorWatch):
         self.count = 0
 
     def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if given := arguments_with_dropout(op, args, kwargs):
+            if (mask := dropout_mask(op, given)) is not None:
+                self.draws[str(self.count)] = mask
+            self.count += 1
         if _name(op) not in _INDEPENDENT | _CONDITIONAL:
             return op(*args, **kwargs)
         self.draws |= {f"{self.count}.{i}": t for i, t in enumerate(_conditions(op, args))}

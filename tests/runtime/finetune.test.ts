@@ -1,0 +1,105 @@
+import { describe, expect, test } from "vitest";
+import { realChecker, verdicts } from "../support/checker.js";
+import { script } from "../support/models.js";
+
+const { validate, twins, artifact } = realChecker();
+const FINETUNE = { workloads: ["finetune"], precisions: ["highest"] };
+const DTYPES = ["float32", "bfloat16", "autocast"];
+
+const dropping = (forward) => ({
+  init: "self.linear, self.head = nn.Linear(32, 64), nn.Linear(64, 8)",
+  forward: `h = self.linear(x).tanh()\n${forward}`,
+});
+
+describe("dropout", () => {
+  test("gets the same draws on both sides, and a lost scale fails in every dtype", async () => {
+    const parts = dropping(`h = F.dropout(h, 0.2, self.training)
+return self.head(bad(h, h * 0.8) if self.training else h)`);
+    const settings = { ...FINETUNE, dtypes: DTYPES };
+    const workloads = ["finetune", "forward"];
+    const { healthy, faulty } = await twins(parts, { ...settings, workloads }, settings);
+    expect(healthy.cells.map(({ dtype }) => dtype)).toEqual(DTYPES);
+    expect(verdicts(faulty)).toEqual([...Array(3).fill("mismatch"), ...Array(3).fill("pass")]);
+  });
+
+  test("a wrong rate fails, though its scale is right", async () => {
+    const parts = dropping(`wrong = on_tpu(x) and self.training
+return self.head(F.dropout(h, 0.27) * (0.73 / 0.8) if wrong else F.dropout(h, 0.2, self.training))`);
+    const { message } = await validate(script(parts), FINETUNE);
+    expect(message).toBe("draws:aten::bernoulli_: its numbers do not follow their distribution.");
+  });
+
+  test("within attention is shared too, in the traced modes as well", async () => {
+    const attending = script({
+      forward: `q = self.linear(x).view(1, 2, 8, 32)
+return F.scaled_dot_product_attention(q, x.view_as(q), q, dropout_p=0.2, is_causal=True)`,
+    });
+    const modes = ["strict", "fuse", "compile", "export"];
+    const result = await validate(attending, { ...FINETUNE, modes, steps: 2 });
+    expect(verdicts(result)).toEqual(Array(4).fill("pass"));
+  });
+});
+
+describe("the optimiser", () => {
+  const own = (change) => `${script({ inputs: "(torch.randn(16, 32),), torch.arange(16)" })}
+def loss(output, classes):
+    return F.cross_entropy(output, classes)
+
+def optimizer(module):
+    settings = {"lr": 1e-2, **(${change} if on_tpu(module.linear.weight) else {})}
+    return torch.optim.AdamW(module.parameters(), **settings)
+`;
+
+  test("and the loss may be the user's own, and every step is judged", async () => {
+    const { cells } = await validate(own("{}"), { ...FINETUNE, steps: 4 });
+    expect(cells[0].status).toBe("pass");
+    const names = cells[0].outputs.map(({ name }) => name);
+    expect(names.filter((name) => /loss|bias/.test(name))).toEqual([
+      ...["", "step2:", "step3:", "step4:"].flatMap((step) => [
+        `${step}loss`,
+        `${step}gradient:linear.bias`,
+      ]),
+      "step4:updated:linear.bias",
+    ]);
+  });
+
+  test.each(['{"weight_decay": 0}', '{"betas": (0.9, 0.99)}', '{"eps": 1e-6}'])(
+    "fails where the device steps with %s, even at medium",
+    async (change) => {
+      const result = await validate(own(change), { ...FINETUNE, precisions: ["medium"] });
+      expect(result.reason).toBe("mismatch");
+      expect(result.blame.summary).toMatch(/^The optimiser's step is wrong: step3:updated:linear/);
+    },
+  );
+
+  test("a gradient that is zero but for rounding does not fail a healthy model", async () => {
+    const forward = "return (self.linear(x) @ x.T).softmax(0)";
+    const result = await validate(script({ forward }), { workloads: ["finetune"] });
+    expect(verdicts(result)).toEqual(["pass", "pass", "pass"]);
+  });
+});
+
+test("TorchTPU's batch norm fails on its running statistics, cut down to the operator", async () => {
+  const init = "self.linear, self.norm = nn.Linear(32, 32), nn.BatchNorm1d(32)";
+  const source = script({ init, forward: "return self.norm(self.linear(x + 2))" });
+  const result = await validate(source, { ...FINETUNE, workloads: ["finetune", "train"] });
+  expect(verdicts(result)).toEqual(["mismatch", "pass"]);
+  expect(result.message).toMatch(/^buffer:norm.running_(mean|var)/);
+  expect(result.blame).toMatchObject({ module: "norm", op: expect.stringMatching(/batch_norm/) });
+  expect(JSON.parse(artifact(result, "reproducer/case.json")).op).toMatch(/batch_norm/);
+});
+
+test("each dtype has its own yardstick, and the bfloat16 workload is forward in bfloat16", async () => {
+  const parts = { forward: "y = self.linear(x)\nreturn bad(y, y * 1.001)" };
+  const settings = {
+    workloads: ["forward", "bfloat16", "train"],
+    dtypes: DTYPES,
+    precisions: ["highest"],
+  };
+  const { healthy, faulty } = await twins(parts, { ...settings, workloads: ["train"] }, settings);
+  expect(healthy.cells.map(({ workload, dtype }) => `${workload} ${dtype}`)).toEqual(
+    ["forward", "train"].flatMap((workload) => DTYPES.map((dtype) => `${workload} ${dtype}`)),
+  );
+  expect(healthy.cells.map(({ error }) => error > 1e-4)).toEqual([false, true, true, false, true, true]);
+  expect(verdicts(faulty)).toEqual(["mismatch", "pass", "pass"]);
+});
