@@ -13,7 +13,7 @@ from tpucheck_rewriter.bounds import pad_to_static, take_as_bytes
 from tpucheck_rewriter.mosaic.grid import translate_kernel
 from tpucheck_rewriter.mosaic.kernel import is_kernel
 from tpucheck_rewriter.products import PRODUCT_OPS, emulate_passes
-from tpucheck_rewriter.sums import REDUCE_OPS, separate_sums
+from tpucheck_rewriter.sums import REDUCE_OPS, rewrite_sums
 from tpucheck_rewriter.validity import SORT_OPS, require_strict_order, require_verified
 
 # The newest StableHLO that the pinned xla-cpu-pjrt reads.
@@ -53,7 +53,7 @@ def rewrite(code: bytes) -> Program:
         for product in products:
             emulate_passes(product)
         for reduction in reductions:
-            separate_sums(reduction)
+            rewrite_sums(reduction)
         for call in calls:
             if is_kernel(call):
                 loops.append(translate_kernel(call))

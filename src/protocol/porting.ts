@@ -15,8 +15,6 @@ export type Porting = z.infer<typeof Porting>;
 export const Survey = z.object({
   porting: z.array(Porting),
   missingOperators: z.array(z.string()),
-  /** What ended it early, so that later lines were only read. */
-  endedBy: z.string().optional(),
 });
 export type Survey = z.infer<typeof Survey>;
 

@@ -89,6 +89,14 @@ test("TorchTPU's batch norm fails on its running statistics, cut down to the ope
   expect(JSON.parse(artifact(result, "reproducer/case.json")).op).toMatch(/batch_norm/);
 });
 
+test("TorchTPU's layer norm fails under autocast, where a linear layer feeds it", async () => {
+  const init = "self.linear, self.norm = nn.Linear(32, 32), nn.LayerNorm(32)";
+  const source = script({ init, forward: "return self.norm(self.linear(x))" });
+  const result = await validate(source, { dtypes: DTYPES, precisions: ["medium"] });
+  expect(result.cells.map(({ status }) => status)).toEqual(["pass", "pass", "fail"]);
+  expect(result.blame.op).toMatch(/layer_norm/);
+});
+
 test("each dtype has its own yardstick, and the bfloat16 workload is forward in bfloat16", async () => {
   const parts = { forward: "y = self.linear(x)\nreturn bad(y, y * 1.001)" };
   const settings = {

@@ -11,7 +11,6 @@ from unittest import mock
 import torch
 from torch.overrides import TorchFunctionMode
 
-from tpucheck_runner.core import torchtpu
 from tpucheck_runner.core.sources import is_own
 from tpucheck_runner.porting import findings as advice
 from tpucheck_runner.porting.findings import Findings
@@ -84,7 +83,7 @@ def cuda_stood_in(findings: Findings, device: str) -> Iterator[None]:
     ) -> None:
         if device_type == "cuda" and enabled:
             findings.note(advice.AUTOCAST)
-            device_type, dtype = torchtpu.DEVICE, torch.bfloat16
+            enabled = False
         start_autocast(self, device_type, dtype, enabled, *rest, **more)
 
     @functools.wraps(load)

@@ -7,9 +7,10 @@ from typing import Any
 
 from tpucheck_runner.core import messages, torchtpu
 from tpucheck_runner.core.exceptions import summarize
+from tpucheck_runner.core.sources import is_own
 from tpucheck_runner.device.cell import DEVICE, device_settings
 from tpucheck_runner.porting.cuda import cuda_stood_in
-from tpucheck_runner.porting.findings import Findings
+from tpucheck_runner.porting.findings import Advice, Findings, Place
 from tpucheck_runner.porting.source import read_own_files
 from tpucheck_runner.porting.watch import PortingWatch
 from tpucheck_runner.workloads.forward import Forward
@@ -37,7 +38,7 @@ def survey_unported(request: messages.SurveyUnported) -> dict[str, Any]:
 def _survey(
     request: messages.Survey | messages.SurveyUnported, make_case: Callable[[Findings], Forward]
 ) -> dict[str, Any]:
-    findings, ending, files = Findings(), {}, []
+    findings, files = Findings(), []
     try:
         case = make_case(findings)
         with (
@@ -48,8 +49,13 @@ def _survey(
         ):
             case.finish(case.step()(inputs), inputs)
     except Exception as error:
-        ending = {"endedBy": summarize(error)}
+        traceback.print_exc()
+        frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
         # A module whose import failed is no longer among those that are loaded.
-        files = [f.filename for f in traceback.extract_tb((error.__cause__ or error).__traceback__)]
+        files = [frame.filename for frame in frames]
+        own = [Place(f.filename, f.lineno or 0) for f in frames if is_own(f.filename)]
+        if own and isinstance(request, messages.SurveyUnported):
+            message = f"The run ended here, so later lines were only read: {summarize(error)}"
+            findings.add(own[-1], Advice("unreached", message, "Mend this, and check again."))
     read_own_files(findings, files)
-    return {**findings.described(), **ending}
+    return findings.described()
