@@ -9,5 +9,5 @@ export default defineConfig({
   workers: 1,
   forbidOnly: Boolean(process.env.CI),
   reporter: "list",
-  use: { launchOptions: LAUNCH_OPTIONS, screenshot: "only-on-failure" },
+  use: { actionTimeout: 30_000, launchOptions: LAUNCH_OPTIONS, screenshot: "only-on-failure" },
 });

@@ -25,7 +25,7 @@ test.describe("coverage", () => {
     await elsewhere.spawn("tar", ["-xf", "a.tar.gz"]).ended;
     const { exitCode, stdout } = await elsewhere.run(["reproduce", "reproducer"]);
     await elsewhere.remove();
-    expect([exitCode, stdout]).toEqual([1, expect.stringMatching(/error/)]);
+    expect([exitCode, stdout]).toEqual([1, expect.stringMatching(/^Reproduced: Result is off by 5.0e-01/)]);
     await expect(page.locator('a[download="true"]')).toHaveCount(0);
   });
 
@@ -112,8 +112,8 @@ test.describe("coverage", () => {
     await expect(modelNames(page)).toHaveText(["mixed.py"]);
 
     await open(page, nights.url("last/coverage", "view=operators"));
-    await page.getByRole("link", { name: "aten::add.Tensor" }).click();
-    await expect(modelNames(page)).toHaveText(["mixed.py"]);
+    await page.getByRole("link", { name: "aten::linear" }).click();
+    await expect(modelNames(page)).toHaveText(["nets/shifting.py"]);
   });
 });
 

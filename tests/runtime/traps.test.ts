@@ -85,8 +85,9 @@ describe("what is set apart hides no fault", () => {
     parameters: "x, attention_mask",
     inputs: `{"x": torch.randn(2, 4, 32), "attention_mask": torch.tensor([[1, 1, 1, 1], [0, 1, 1, 1]])}`,
   };
+  // On the left only: the second call pads on the right, which the model defines.
   const atPadding = (value) =>
-    `return bad(y, y.masked_fill(attention_mask[..., None] == 0, ${value}))`;
+    `return bad(y, y.masked_fill(attention_mask.cumsum(1)[..., None] == 0, ${value}))`;
   // The first position may attend to nothing, and then float32 loses its scores to the fill.
   const attention = `allowed = attention_mask[:, None] * x.new_ones(4, 4).tril()
 y = (x @ self.linear(x).mT / 4 - 1e9 * (1 - allowed)).softmax(-1) @ x`;

@@ -122,7 +122,7 @@ describe("a comparison", () => {
       "  strict at medium: fail (mismatch) -> pass",
       "DRIFT drifting",
       "  strict at medium: error 1.0e-5 -> 5.0e-5, still under its limit",
-      "Cells: 1 regressed, 1 missing, 1 fixed, 2 unchanged.",
+      "1 model regressed, 1 model missing, 1 model fixed. 1 cell regressed, 1 cell missing, 1 cell fixed, 2 cells unchanged.",
     ]);
   });
 

@@ -7,9 +7,9 @@ import { SaxesParser } from "saxes";
 import { expect, test } from "vitest";
 import { markKnownFailures } from "../../../src/expectations/known-failures.js";
 import { csvRow } from "../../../src/publish/csv.js";
+import { rerunCommand } from "../../../src/protocol/rerun.js";
 import { JunitFile } from "../../../src/publish/junit.js";
 import { markdownText } from "../../../src/publish/markdown.js";
-import { rerunCommand } from "../../../src/publish/rerun.js";
 import { closingTable } from "../../../src/publish/terminal.js";
 import {
   HOSTILE,
@@ -92,21 +92,17 @@ test("no text becomes a formula or an extra column in CSV, with either separator
 
 test("the command to run a model again passes its name through a shell unchanged", () => {
   const id = `my 'model' $(echo no) "x".py`;
-  const command = rerunCommand({ id }, { ...SETTINGS, modes: ["fuse"], inputs: { seed: 7 } });
+  const settings = { ...SETTINGS, modes: ["fuse"], inputs: { seed: 7 } };
+  const invocation = { python: "my env/python", with: ["a.whl", "b==1"] };
+  const command = rerunCommand({ key: id }, { id: "night", settings, invocation });
   const words = execFileSync("sh", ["-c", `printf '%s\\n' ${command}`], { encoding: "utf8" });
   expect(words.trim().split("\n")).toEqual([
-    "tpucheck",
-    "check",
-    id,
-    "--backend",
-    "cpu",
-    "--modes",
-    "fuse",
-    "--seed",
-    "7",
-    "--fresh",
+    ...["tpucheck", "check", id, "--backend", "cpu", "--modes", "fuse", "--seed", "7"],
+    ...["--timeout", "600", "--error-budget", "0.001", "--tpu-targets", "v6e"],
+    ...["--python", "my env/python", "--with", "a.whl", "--with", "b==1", "--fresh"],
+    ...["--data", "tpucheck-again/store", "--out", "tpucheck-again/night"],
   ]);
-  expect(rerunCommand(sampleModel("a/b"), SETTINGS)).toContain(` a/b@${"1".repeat(40)} `);
+  expect(rerunCommand(sampleModel("a/b"), { id: "night", settings })).toContain(` a/b@${"1".repeat(40)} `);
 });
 
 test("a known failure is skipped in JUnit, and still a failure in coverage", async () => {
