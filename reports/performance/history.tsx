@@ -51,7 +51,8 @@ function HistoryChart({ points }: { points: readonly Point[] }): JSX.Element {
           domain: ids,
           label: null,
           // A run's id starts with its date and time, and is too wide for a phone.
-          tickFormat: (id: string) => id.replace(/^\d{4}(\d\d)(\d\d)-(\d\d)(\d\d).*/, "$1-$2 $3:$4"),
+          tickFormat: (id: string) =>
+            id.replace(/^\d{4}(\d\d)(\d\d)-(\d\d)(\d\d).*/, "$1-$2 $3:$4"),
           inset: 24,
           ticks: ids.filter(
             (_, index) => (ids.length - 1 - index) % Math.ceil((ids.length * 170) / width) === 0,

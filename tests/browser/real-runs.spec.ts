@@ -25,7 +25,10 @@ test.describe("coverage", () => {
     await elsewhere.spawn("tar", ["-xf", "a.tar.gz"]).ended;
     const { exitCode, stdout } = await elsewhere.run(["reproduce", "reproducer"]);
     await elsewhere.remove();
-    expect([exitCode, stdout]).toEqual([1, expect.stringMatching(/^Reproduced: Result is off by 5.0e-01/)]);
+    expect([exitCode, stdout]).toEqual([
+      1,
+      expect.stringMatching(/^Reproduced: Result is off by 5.0e-01/),
+    ]);
     await expect(page.locator('a[download="true"]')).toHaveCount(0);
   });
 

@@ -45,7 +45,9 @@ test("a partial run in which all else fails shows both", async ({ page, site }) 
   await expect(page.getByRole("row", { name: "a/crash" })).toContainText("Killed by SIGSEGV.");
   await page.getByRole("link", { name: "No result for 1 of 2 planned models" }).click();
   await page.getByRole("link", { name: "b/late" }).click();
-  await expect(page.locator(".banner.error")).toContainText("the run stopped before this model ended");
+  await expect(page.locator(".banner.error")).toContainText(
+    "the run stopped before this model ended",
+  );
 
   await page.goto(`${site.disk}/partial/performance/index.html`);
   await expect(page.getByRole("main")).toContainText(

@@ -108,6 +108,13 @@ test("each dtype has its own yardstick, and the bfloat16 workload is forward in 
   expect(healthy.cells.map(({ workload, dtype }) => `${workload} ${dtype}`)).toEqual(
     ["forward", "train"].flatMap((workload) => DTYPES.map((dtype) => `${workload} ${dtype}`)),
   );
-  expect(healthy.cells.map(({ error }) => error > 1e-4)).toEqual([false, true, true, false, true, true]);
+  expect(healthy.cells.map(({ error }) => error > 1e-4)).toEqual([
+    false,
+    true,
+    true,
+    false,
+    true,
+    true,
+  ]);
   expect(verdicts(faulty)).toEqual(["mismatch", "pass", "pass"]);
 });

@@ -34,8 +34,13 @@ describe("the guide", () => {
   test("trains the ported one with a falling loss, and passes its tests", async () => {
     const { exitCode, stdout, stderr } = await shell("ported", train);
     expect([exitCode, stderr]).toEqual([0, expect.stringContaining("0 of them repeated")]);
-    expect(stderr).toMatch(/20 host synchronisations:\n +20 at train.py:17\n +Missing operators: none\n$/);
-    const losses = stdout.trim().split("\n").map((line) => Number(line.split("loss ")[1]));
+    expect(stderr).toMatch(
+      /20 host synchronisations:\n +20 at train.py:17\n +Missing operators: none\n$/,
+    );
+    const losses = stdout
+      .trim()
+      .split("\n")
+      .map((line) => Number(line.split("loss ")[1]));
     expect(losses.at(-1)).toBeLessThan(losses[0] / 3);
     expect(await shell("ported", pytest)).toMatchObject({
       exitCode: 0,
@@ -70,7 +75,9 @@ torch.nn.functional.mish(x.to("tpu"))
     const medium = await run("--precision", "medium", "--mode", "fuse");
     expect(Number(medium.stdout)).toBeGreaterThan(1e-4);
     expect(medium.exitCode).toBe(1);
-    expect(medium.stderr).toMatch(/2 at shapes.py:7: \S+ got float32\[3,64\] after float32\[2,64\]/);
+    expect(medium.stderr).toMatch(
+      /2 at shapes.py:7: \S+ got float32\[3,64\] after float32\[2,64\]/,
+    );
     expect(medium.stderr).toContain("Missing operators: aten::mish.out");
     const highest = await run("--precision", "highest", "--mode", "compile", "--no-summary");
     expect(Number(highest.stdout)).toBeLessThan(1e-5);
@@ -109,9 +116,15 @@ test("a reproducer's path is printed, it keeps --with, and it runs as it is edit
   const read = (name) => readFileSync(home.path(`copy/${name}`), "utf8");
   expect(read("README.txt").match(/tpucheck .*--with pytest==9.2.0/g)).toHaveLength(2);
 
-  home.write("copy/repro.py", read("repro.py").replace("print(message)", "print('Edited.', message)"));
+  home.write(
+    "copy/repro.py",
+    read("repro.py").replace("print(message)", "print('Edited.', message)"),
+  );
   const again = await home.run(["reproduce", "copy"]);
-  expect([again.exitCode, again.stdout]).toEqual([1, expect.stringMatching(/^Reproduced: Edited. Result/)]);
+  expect([again.exitCode, again.stdout]).toEqual([
+    1,
+    expect.stringMatching(/^Reproduced: Edited. Result/),
+  ]);
   const published = read("README.txt") + JSON.stringify(home.reports().coverage.models[0].blame);
   expect(stdout + again.stdout + published).not.toMatch(/e\+(30|308)/);
 });

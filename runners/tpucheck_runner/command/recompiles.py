@@ -30,7 +30,10 @@ class Recompiles:
     def before(self, op: Any, arguments: Any, author: FrameType | None) -> None:
         if author is None or (place := place_of(author)) is None:
             return
-        forward = next((frame for frame in frames() if frame.f_code.co_name == "forward"), None)
+        stack = list(frames())
+        if any(torchtpu.COMPILER in frame.f_code.co_filename for frame in stack):
+            return
+        forward = next((frame for frame in stack if frame.f_code.co_name == "forward"), None)
         if (visit := (author, author.f_lasti, forward)) != self._visit:
             self._visit, self._turns = visit, Counter()
         self._turns[op] += 1

@@ -5,6 +5,7 @@ import functools
 import io
 import os
 import tempfile
+import warnings
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,8 @@ def start() -> None:
     if mode == "compile":
         _compile_moved_modules()
     elif mode:
-        _SETTINGS.enter_context(torchtpu.eager_mode(mode))
+        with warnings.catch_warnings(action="ignore"):
+            _SETTINGS.enter_context(torchtpu.eager_mode(mode))
     if watching:
         findings = Findings()
         if watching == "port":

@@ -13,6 +13,8 @@ from typing import Any
 import torch
 
 from tpucheck_runner.command.recompiles import Recompiles
+from tpucheck_runner.core import torchtpu
+from tpucheck_runner.device.audit import on_device
 from tpucheck_runner.porting.findings import Findings, Place, authors_frame, place_of
 from tpucheck_runner.porting.source import read_own_files
 from tpucheck_runner.porting.watch import PortingWatch, wait_in
@@ -47,7 +49,9 @@ class SummaryWatch(PortingWatch):
         author = authors_frame()
         if wait_in(op, args, kwargs):
             self._waits[place_of(author)] += 1
-        self._recompiles.before(op, (args, kwargs), author)
+        is_sent = getattr(kwargs.get("device"), "type", None) == torchtpu.DEVICE
+        if is_sent or on_device(args, kwargs):
+            self._recompiles.before(op, (args, kwargs), author)
         try:
             return super().dispatch(op, args, kwargs)
         finally:

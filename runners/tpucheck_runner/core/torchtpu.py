@@ -12,6 +12,8 @@ from types import SimpleNamespace
 from typing import Any
 
 DEVICE = "tpu"
+# Its torch.compile backend, which runs a graph's operators in order to lower them.
+COMPILER = "/torch_tpu/_internal/compile/"
 # Kernels ask which chip they are on, and the `cpu` backend's arithmetic is this one's.
 STAND_IN_CHIP = "TPU v6e"
 

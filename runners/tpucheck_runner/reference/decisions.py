@@ -149,9 +149,7 @@ def _decide(op: Any, args: Any, kwargs: Any, choice: Choice, tip: Tip | None) ->
     tipped = torch.where(one_way != choice.outcome, one_way, other_way)
     if tip.generator is not None:
         shaken = op.overloadpacket(tip.shaken(choice.operand, reach), *rest, **kwargs)
-        tipped = torch.where(
-            uniform(shaken.shape, tip.generator) < 0.5, tipped, shaken
-        )
+        tipped = torch.where(uniform(shaken.shape, tip.generator) < 0.5, tipped, shaken)
     return tipped.to(result.dtype)
 
 

@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner.reference.noise import uniform
-
 from tpucheck_runner.core.messages import Precision
+from tpucheck_runner.reference.noise import uniform
 
 aten = torch.ops.aten
 Bilinear = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]

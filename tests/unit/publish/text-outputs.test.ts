@@ -6,8 +6,8 @@ import { marked } from "marked";
 import { SaxesParser } from "saxes";
 import { expect, test } from "vitest";
 import { markKnownFailures } from "../../../src/expectations/known-failures.js";
-import { csvRow } from "../../../src/publish/csv.js";
 import { rerunCommand } from "../../../src/protocol/rerun.js";
+import { csvRow } from "../../../src/publish/csv.js";
 import { JunitFile } from "../../../src/publish/junit.js";
 import { markdownText } from "../../../src/publish/markdown.js";
 import { closingTable } from "../../../src/publish/terminal.js";
@@ -102,7 +102,9 @@ test("the command to run a model again passes its name through a shell unchanged
     ...["--python", "my env/python", "--with", "a.whl", "--with", "b==1", "--fresh"],
     ...["--data", "tpucheck-again/store", "--out", "tpucheck-again/night"],
   ]);
-  expect(rerunCommand(sampleModel("a/b"), { id: "night", settings })).toContain(` a/b@${"1".repeat(40)} `);
+  expect(rerunCommand(sampleModel("a/b"), { id: "night", settings })).toContain(
+    ` a/b@${"1".repeat(40)} `,
+  );
 });
 
 test("a known failure is skipped in JUnit, and still a failure in coverage", async () => {
