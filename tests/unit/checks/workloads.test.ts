@@ -1,8 +1,23 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { CASES, WORKLOADS } from "../../../src/protocol/workloads.js";
+import { casesOf, WORKLOADS, workloadId, workloadLabel } from "../../../src/protocol/workloads.js";
 import { PACKAGE_ROOT } from "../../../src/toolchain/paths.js";
+
+const CASES = casesOf({ workloads: WORKLOADS });
+
+test("a workload in a dtype has one id, under either of its names", () => {
+  const cases = casesOf({
+    workloads: ["forward", "train", "bfloat16"],
+    dtypes: ["float32", "bfloat16"],
+  });
+  expect(cases.map(workloadId).map((id) => [id, workloadLabel(id)])).toEqual([
+    ["forward", "forward float32"],
+    ["bfloat16", "forward bfloat16"],
+    ["train", "train float32"],
+    ["train:bfloat16", "train bfloat16"],
+  ]);
+});
 
 test("each row of the table has its Python file", () => {
   const folder = join(PACKAGE_ROOT, "runners/tpucheck_runner/workloads");

@@ -99,6 +99,8 @@ test("every job setting can be set by an option", async () => {
     modes: ["fuse", "strict", "fuse"],
     precisions: ["high"],
     workloads: ["train"],
+    dtypes: ["autocast", "float32"],
+    steps: 2,
     attention: "math",
     tpuTargets: [],
     seed: 3,
@@ -116,6 +118,8 @@ test("every job setting can be set by an option", async () => {
     modes: ["strict", "fuse"],
     precisions: ["high"],
     workloads: ["train"],
+    dtypes: ["float32", "autocast"],
+    steps: 2,
     attention: "math",
     tpuTargets: [],
     inputs: {
