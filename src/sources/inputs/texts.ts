@@ -27,11 +27,11 @@ export function textsOfLines(text: string): Text[] {
   return lines.filter(Boolean).map((line) => line.split(/\t(.*)/s, 2).map((half) => half.trim()));
 }
 
-/** As Python writes it, with NaN and Infinity. */
+/** As Python writes it, with NaN and Infinity, or as a person does, with comments. */
 export function parseJson(text: string, firstLine = 1): unknown {
   const source = withoutNonFinite(text, "0");
   const errors: ParseError[] = [];
-  const content: unknown = parse(source, errors, { disallowComments: true });
+  const content: unknown = parse(source, errors, { allowTrailingComma: true });
   const [first] = errors;
   if (!first) return content;
   const line = firstLine + source.slice(0, first.offset).split("\n").length - 1;
@@ -47,7 +47,9 @@ export function textsOfJson(items: unknown[]): Text[] {
 
 /** A JSON string may hold U+2028, so only the usual line ends count. */
 export function textsOfJsonLines(text: string): Text[] {
-  return text
+  const bare = text.replace(/(?<=^|[\r\n])[ \t]*(```|\/\/|#)[^\r\n]*/g, "");
+  if (/^\s*\[\s*[{[\r\n]/.test(bare)) return textsOfJson([parseJson(bare)].flat());
+  return bare
     .split(/\r*\n|\r/)
     .flatMap((line, index) =>
       line.trim() ? [textOf(parseJson(line.trim(), index + 1), `line ${index + 1}`)] : [],

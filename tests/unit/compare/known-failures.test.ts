@@ -24,6 +24,8 @@ test.each<[Partial<KnownFailure>, number]>([
   [{ model: "other.py" }, 0],
   [{ backend: "tpu" }, 0],
   [{ workload: "train" }, 0],
+  [{ dtype: "float32" }, 10],
+  [{ dtype: "autocast" }, 0],
   [{ failure: "crash" }, 0],
   [{ op: "aten::add" }, 0],
 ])("an entry with %j excuses %i cells", (conditions, count) => {

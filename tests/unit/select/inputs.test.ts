@@ -33,6 +33,8 @@ test.each([
   ],
   ["a.jsonl", '{"messages": [{"role": "user", "content": "The ferry left"}]}\n["bread", "rise"]'],
   ["a.jsonl", '{"turns": ["The ferry left", "Why?"], "score": NaN}\n["bread", "rise"]'],
+  ["a.jsonl", '```jsonl\n// mine\n{"text": "The ferry left",}\n["bread", "rise"]\n```'],
+  ["a.jsonl", '[\n  {"text": "The ferry left"},\n  ["bread", "rise"]\n]'],
 ])("%s gives its texts: %j", async (name, content) => {
   expect(await read(name, content)).toEqual(TEXTS);
 });

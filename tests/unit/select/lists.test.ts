@@ -44,6 +44,7 @@ test.for(
     "YAML records": "---\n- model: gpt2\n  batch: 8\n- model: acme/a\n- {model: acme/b.v1}",
     "YAML with anchors":
       "base: &b {batch: 8}\nmodels:\n- {<<: *b, id: gpt2}\n- acme/a\n- id: acme/b.v1",
+    "YAML as it is typed": "models:\n\t- model:\u00a0gpt2\n\t- acme/ａ\n\t- acme/b.v1",
     "YAML by group": "models:\n  text: [gpt2, acme/a]\n  vision:\n    - acme/b.v1",
     "YAML keyed by id": "models:\n- gpt2\n- acme/a:\n    batch: 8\n- acme/b.v1:",
     "a title with a colon": `Models:\n${CLEAN}`,
@@ -82,6 +83,7 @@ test("YAML keeps a revision as it was typed, and names a fault by its line", asy
 });
 
 test.for([
+  ["Model,Train/Eval,v5e/v6e\n", /list: it names no models/],
   ["# none\n\n", /list: it names no models/],
   ["# first\n\nacme/a\nacme/b c\n", /list:4: "acme\/b c" is not a Hub id/],
   ["acme/a b\nacme/c\n", /list:1: "acme\/a b" is not a Hub id/],

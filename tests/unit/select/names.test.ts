@@ -42,6 +42,7 @@ test.for([
   ["acme/m@../x", /not a Hub id/],
   ["./absent", /no such file or folder: "\.\/absent"/],
   ["absent.py", /no such file or folder/],
+  ["absent.py:build", /no such file: "absent.py"/],
   ["package.json", /--list/],
   ["https://huggingface.co/datasets/acme/d", /not the address of a model/],
   [
@@ -57,6 +58,17 @@ test.for([
 test("accepts an architecture that only another transformers knows", async () => {
   expect(await keysOf({ models: ["arch:BERT"] })).toEqual(["arch:bert"]);
   expect(await keysOf({ models: ["arch:bert9"], anyArchitecture: true })).toEqual(["arch:bert9"]);
+});
+
+test("names a function, and timm's and torchvision's models", async ({ hub }) => {
+  hub.add("timm/resnet18.a1_in1k", PLAIN_MODEL);
+  const models = ["lab.nets:small", "TIMM:resnet18", "timm:resnet18.a1_in1k", "torchvision:vgg11"];
+  expect((await select({ models })).map(({ key, source }) => [key, source.kind])).toEqual([
+    ["lab.nets:small", "script"],
+    ["timm:resnet18", "arch"],
+    ["timm/resnet18.a1_in1k", "hub"],
+    ["torchvision:vgg11", "arch"],
+  ]);
 });
 
 test("gives all spellings of a Hub model one key, and pins its commit", async ({ hub }) => {

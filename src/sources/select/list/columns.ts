@@ -25,6 +25,9 @@ const MODEL_HEADERS = [
 const VAGUE_HEADERS = ["id", "name", "path", "url", "link"];
 const REVISION_HEADERS = ["revision", "commit", "sha"];
 
+const PREFIXED = /^(arch|timm|torchvision):\S+$/i;
+const FUNCTION = /^[a-z_][\w.]*:[a-z_][\w.]*$/i;
+
 function normalise(header: string): string {
   return header.toLowerCase().replace(/[^a-z]|s$/g, "");
 }
@@ -42,7 +45,8 @@ export function headsModels(cell: string): boolean {
 /** Could hardly be anything but a model. */
 export function isClearlyModel(cell: string): boolean {
   if (isUrl(cell)) return !/\s/.test(cell);
-  if (/^(arch:\S+$|\.{0,2}\/\S|~\/)|^[^,;|\t]+\.(py|pt2)$/i.test(cell)) return true;
+  if (PREFIXED.test(cell) || /^(\.{0,2}\/\S|~\/)|^[^,;|\t]+\.(py(:\w+)?|pt2)$/i.test(cell))
+    return true;
   return cell.includes("/") && !/^n\/a$/i.test(cell) && couldBeModel(cell);
 }
 
@@ -50,7 +54,9 @@ export function isClearlyModel(cell: string): boolean {
 export function couldBeModel(cell: string): boolean {
   if (!/[a-z]/i.test(cell)) return false;
   const isPathOrUrl = /\/|\.py$/.test(cell) && !/[\s,;|]/.test(cell);
-  return isPathOrUrl || /^arch:\S+$/i.test(cell) || parseHubId(cell) !== undefined;
+  return (
+    isPathOrUrl || PREFIXED.test(cell) || FUNCTION.test(cell) || parseHubId(cell) !== undefined
+  );
 }
 
 export function revisionColumn(header: string[]): number | undefined {

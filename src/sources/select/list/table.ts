@@ -46,7 +46,7 @@ export function tableEntries(rows: Row[], onIgnored: OnIgnored): ListEntry[] {
 function isHeader(rows: Row[], at: number): boolean {
   const column = rows[at]?.cells.findIndex(headsModels) ?? -1;
   const below = rows.slice(at + 1).map(({ cells }) => cells);
-  if (column < 0 || below.length === 0) return false;
+  if (column < 0) return false;
   if (below.some((cells) => isClearlyModel(cells[column] ?? ""))) return true;
   // Bare names, where the first row could also be one model with "model" for its type.
   return column === 0 || !below.some((cells) => cells.some(isClearlyModel));

@@ -15,7 +15,11 @@ const OPTIONS = { schema: "failsafe", uniqueKeys: false, prettyErrors: false } a
  * fault in the YAML into an error, where it would otherwise only mean another format.
  */
 export function yamlEntries(given: string, isNamedSo: boolean): ListEntry[] | undefined {
-  const text = given.replace(LINE_END, "\n");
+  const text = given
+    .replace(LINE_END, "\n")
+    // As it is pasted from a page, or typed with an input method or the tab key.
+    .replace(/[\u00a0\uff01-\uff5e]/g, (character) => character.normalize("NFKC"))
+    .replace(/^\t+/gm, (tabs) => "  ".repeat(tabs.length));
   if (!isNamedSo && !OPENS_YAML.test(FIRST_LINE.exec(text)?.[0] ?? "")) return undefined;
   const lineOf = lineFinder(text);
   const documents = [...parseAllDocuments(text, OPTIONS)];
