@@ -42,6 +42,9 @@ export const DEFECTS = [
 /** What the names of tensors start with, after those of the first call. */
 export const LATER_CALL = /^(second|step\d+):/;
 
+/** The names of weights after an optimiser's last step. */
+export const UPDATED = /^(step\d+:)?updated:/;
+
 /** All that the verdict reads about one output, so that a stored run can be judged again. */
 export const OutputStatistics = z.object({
   name: z.string(),

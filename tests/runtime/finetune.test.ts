@@ -40,6 +40,18 @@ return F.scaled_dot_product_attention(q, x.view_as(q), q, dropout_p=0.2, is_caus
   });
 });
 
+test("TorchTPU's attention kernel fails in bfloat16, and is blamed though it draws", async () => {
+  // Its forward pass rounds the scale to bfloat16, and its backward pass does not.
+  const attending = script({
+    parameters: "q, k, v",
+    inputs: "tuple(torch.randn(2, 4, 32, 32) * 3 for _ in range(3))",
+    forward: "return F.scaled_dot_product_attention(q, k, self.linear(v), dropout_p=0.1)",
+  });
+  const result = await validate(attending, { ...FINETUNE, dtypes: DTYPES.slice(0, 2), steps: 1 });
+  expect(verdicts(result)).toEqual(["pass", "mismatch"]);
+  expect(result.blame.workaround).toContain("SDPBackend.MATH");
+});
+
 describe("the optimiser", () => {
   const own = (change) => `${script({ inputs: "(torch.randn(16, 32),), torch.arange(16)" })}
 def loss(output, classes):

@@ -1,7 +1,7 @@
 """Intercepts a CPU run op by op, with fused ops opened up until every product is visible."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from tpucheck_runner.core.kernels import has_kernel
 from tpucheck_runner.core.messages import Attention
 from tpucheck_runner.core.placement import WIDER
 from tpucheck_runner.core.vocabulary import PRECISIONS
-from tpucheck_runner.reference.attention import BACKWARD, FORWARD, FusedAttention
+from tpucheck_runner.reference.attention import BACKWARD, FORWARD, Dropout, FusedAttention
 from tpucheck_runner.reference.decisions import Decider
 from tpucheck_runner.reference.functions import InexactFunctions
 from tpucheck_runner.reference.products import MatrixUnit, is_product
@@ -39,6 +39,8 @@ class Arithmetic(OperatorWatch):
         self._widen = widen
         fuses = attention == "default" and matrix_unit is not None
         self._attention = [SDPBackend.FLASH_ATTENTION] * fuses + [SDPBackend.MATH]
+        self._dropout = Dropout()
+        self._fuses_dropout = self._dropout.fused if fuses else nullcontext
         self.products = 0
         self.elements = 0
         # Operators that ran whole. A product inside one of them would have gone unseen.
@@ -56,7 +58,7 @@ class Arithmetic(OperatorWatch):
         torch.backends.mha.set_fastpath_enabled(False)
         try:
             # Without oneDNN, recurrent layers run as plain products.
-            with _onednn(False), sdpa_kernel(self._attention), self:
+            with _onednn(False), sdpa_kernel(self._attention), self._fuses_dropout(), self:
                 yield
         finally:
             torch.backends.mha.set_fastpath_enabled(fast_path)
@@ -99,7 +101,7 @@ class Arithmetic(OperatorWatch):
                 return unit.run(op, args, kwargs)
             if args[0].dtype == torch.float64:
                 return op(*args, **kwargs)
-            fused = FusedAttention(unit, self._functions, op, args, kwargs)
+            fused = FusedAttention(unit, self._functions, (op, args, kwargs), self._dropout)
             return fused.forward() if op is FORWARD else fused.backward()
         finally:
             torch.set_float32_matmul_precision(asked)

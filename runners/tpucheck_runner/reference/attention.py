@@ -5,6 +5,8 @@ normalised, and takes the softmax's gradient from its own rounded output.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -17,11 +19,51 @@ FORWARD = aten._scaled_dot_product_flash_attention_for_cpu.default
 BACKWARD = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
 
 
+class Dropout:
+    """PyTorch's CPU has no fused attention with dropout, and a TPU has. This sends it that way."""
+
+    def __init__(self) -> None:
+        self._drawn: torch.Tensor | None = None
+        # By the memory of a forward pass's second result, which its backward pass is given.
+        self._factors: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    @contextmanager
+    def fused(self) -> Iterator[None]:
+        with torch.library._scoped_library("aten", "IMPL") as library:
+            library.impl("scaled_dot_product_attention", self._attend, "AutogradCPU")
+            yield
+
+    def factor_for(self, sums: torch.Tensor) -> torch.Tensor | float:
+        """Zero for a weight that is dropped, and the scale for one that is kept."""
+        if self._drawn is not None:
+            self._factors[sums.data_ptr()], self._drawn = (self._drawn, sums), None
+        return self._factors.get(sums.data_ptr(), (1.0,))[0]
+
+    def _attend(self, *args: Any, **kwargs: Any) -> Any:
+        query, key, value, mask, rate, is_causal = (*args, *(None, 0.0, False)[len(args) - 3 :])
+        is_usual = not query.is_nested and query.ndim == 4 and key.shape == value.shape
+        is_usual &= query.dtype != torch.float64
+        if not (is_usual and 0 < rate < 1) or (mask is not None and mask.requires_grad):
+            plain = torch._C.DispatchKey.CompositeImplicitAutograd
+            return aten.scaled_dot_product_attention.default._op_dk(plain, *args, **kwargs)
+        if mask is not None and mask.dtype == torch.bool:
+            mask = query.new_zeros(mask.shape).masked_fill(~mask, -math.inf)
+        shape = (*query.shape[:-1], key.shape[-2])
+        self._drawn = torch.empty(shape, dtype=torch.float32).bernoulli_(1 - rate) / (1 - rate)
+        scale = kwargs.get("scale")
+        return FORWARD(query, key, value, rate, is_causal, attn_mask=mask, scale=scale)[0]
+
+
 class FusedAttention:
     def __init__(
-        self, unit: MatrixUnit, functions: InexactFunctions | None, op: Any, args: Any, kwargs: Any
+        self,
+        unit: MatrixUnit,
+        functions: InexactFunctions | None,
+        call: tuple[Any, Any, Any],
+        dropout: Dropout,
     ) -> None:
-        self._unit, self._functions = unit, functions
+        self._unit, self._functions, self._dropout = unit, functions, dropout
+        op, args, kwargs = call
         defaults = {a.name: a.default_value for a in op._schema.arguments}
         self._given = defaults | dict(zip(defaults, args, strict=False)) | kwargs
         self._query = self._given["query"]
@@ -54,18 +96,19 @@ class FusedAttention:
 
     def forward(self) -> tuple[torch.Tensor, torch.Tensor]:
         weights, sums = self._weights()
-        output = (self._product(weights, self._value) / sums).to(self._query.dtype)
-        # Laid out as PyTorch's own kernel does, since a model may take a view of it. Only
-        # `backward` would read the second result, and it works the weights out again.
+        kept = weights * self._dropout.factor_for(sums)
+        output = (self._product(kept, self._value) / sums).to(self._query.dtype)
+        # Laid out as PyTorch's own kernel does, since a model may take a view of it.
         return torch.empty_like(self._query).copy_(output), sums.squeeze(-1)
 
     def backward(self) -> tuple[torch.Tensor, ...]:
         gradient = self._given["grad_out"]
         weights = torch.div(*self._weights())
         mean = (gradient.float() * self._given["out"]).sum(-1, keepdim=True)
-        of_scores = weights * (self._product(gradient, self._value.mT) - mean)
+        factor = self._dropout.factor_for(self._given["logsumexp"])
+        of_scores = weights * (self._product(gradient, self._value.mT) * factor - mean)
         of_query = self._product(of_scores, self._key) * self._scale
         of_key = self._product(of_scores.mT, self._query) * self._scale
-        of_value = self._product(weights.mT, gradient)
+        of_value = self._product((weights * factor).mT, gradient)
         shared = (each.unflatten(1, (-1, self._groups)).sum(2) for each in (of_key, of_value))
         return tuple(each.to(gradient.dtype) for each in (of_query, *shared))

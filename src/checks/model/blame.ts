@@ -1,14 +1,16 @@
 // Says where a failing cell goes wrong. Nothing found here changes a verdict.
 
-import { readFile } from "node:fs/promises";
+import { readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { unlessFailed } from "../../machine/failure.js";
 import { type Blame, type CellResult, Site } from "../../protocol/results.js";
 import type { Reply, Rule } from "../../protocol/runner.js";
+import { UPDATED } from "../../protocol/statistics.js";
 import { cellId, MODES, type Mode, PRECISIONS } from "../../protocol/vocabulary.js";
 import { excess, judge } from "../../verdict/judge.js";
 import { PROFILES } from "../../verdict/limit.js";
-import type { CellExecutor } from "./cell-executor.js";
+import { type Cell, CellExecutor } from "./cell-executor.js";
+import { consultOracle } from "./oracle.js";
 import { keepReproducer } from "./reproducer.js";
 
 type Finding = Omit<Blame, "cell" | "durationMs" | "onlyModes">;
@@ -16,14 +18,14 @@ type Culprit = NonNullable<Reply<"tapModules">["culprit"]>;
 
 /** Modules are compared with float32, not float64, so both sides bring their own rounding. */
 const FLOOR_MULTIPLE = 3;
+/** The same where both sides round to bfloat16: four of its roundings. */
+const NARROW_FLOOR = 2 ** -6;
 
 /** Errors that each stay within their own limit can pass the whole's, but not by more than this. */
 const MOST_ACCUMULATED_EXCESS = 3;
 /** Mismatches this close in size are taken for one fault. */
 const LIKE_ERROR_RATIO = 4;
 const MOST_INVESTIGATIONS = 4;
-
-const AFTER_THE_OPTIMIZER = /^(step\d+:)?updated:/;
 
 const MATH_ATTENTION = `with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
     outputs = model(*inputs)`;
@@ -85,7 +87,8 @@ async function blameCell(
   withReproducer: boolean,
 ): Promise<Blame> {
   const { factor, floor } = PROFILES[executor.workspace.settings.backend];
-  const rule = { factor, floor: floor * FLOOR_MULTIPLE };
+  const isNarrow = executor.oracle.case.dtype !== "float32";
+  const rule = { factor, floor: isNarrow ? NARROW_FLOOR : floor * FLOOR_MULTIPLE };
   const started = performance.now();
   const finding = await withAttentionTried(executor, cell, await findCause(executor, cell, rule));
   const durationMs = Math.round(performance.now() - started);
@@ -107,13 +110,29 @@ async function withAttentionTried(
   const { manifest, forRunner } = executor.oracle;
   if (!manifest.attends || forRunner.attention === "math" || found.kind === "vanished")
     return found;
-  const { status } = await executor.run({ mode, precision, attention: "math" });
-  if (status !== "pass") return found;
+  if (!(await passesWithMath(executor, { mode, precision }))) return found;
   const { module = "", pass = "forward", layers } = found;
   const source = found.op?.includes("attention") ? found.source : undefined;
   const site = { module, pass, source, op: "aten::scaled_dot_product_attention" };
   const what = `${site.op} fails with TorchTPU's default kernel, and the cell passes with --attention math`;
   return { kind: "op", ...site, layers, summary: describe(site, what), workaround: MATH_ATTENTION };
+}
+
+async function passesWithMath(executor: CellExecutor, cell: Cell): Promise<boolean> {
+  const { workspace, oracle } = executor;
+  const attention = "math";
+  if (!oracle.written.draws) return (await executor.run({ ...cell, attention })).status === "pass";
+  // The two draw other masks, so each needs a reference of its own.
+  await executor.stop();
+  const precisions = [cell.precision];
+  const own = await unlessFailed(
+    consultOracle(workspace, oracle.case, () => {}, { attention, precisions }),
+  );
+  if (!own) return false;
+  const other = new CellExecutor(workspace, own);
+  const { status } = await other.run(cell).finally(() => other.stop());
+  await rm(own.folder, { recursive: true });
+  return status === "pass";
 }
 
 function modesThatFail({ precision }: CellResult, results: CellResult[]): Mode[] | undefined {
@@ -133,7 +152,7 @@ async function findCause(executor: CellExecutor, cell: CellResult, rule: Rule): 
   if (cell.reason !== "mismatch") return traceFailure(executor, cell);
 
   const output = cell.decidedBy?.output ?? "";
-  if (AFTER_THE_OPTIMIZER.test(output)) {
+  if (UPDATED.test(output)) {
     const summary = `The optimiser's step is wrong: ${output} differs, though it was given the reference's gradients.`;
     return { kind: "op", summary };
   }

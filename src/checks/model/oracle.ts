@@ -5,9 +5,10 @@ import { z } from "zod";
 import { runtimeVariables } from "../../machine/environment.js";
 import { unlessFailed } from "../../machine/failure.js";
 import type { Completion } from "../../protocol/facts.js";
+import type { JobSettings } from "../../protocol/job.js";
 import type { ModelInfo } from "../../protocol/results.js";
 import { type OutputHeader, Replies, type Reply, type RunnerCase } from "../../protocol/runner.js";
-import type { OutputStatistics } from "../../protocol/statistics.js";
+import { type OutputStatistics, UPDATED } from "../../protocol/statistics.js";
 import type { Backend, Mode, Precision } from "../../protocol/vocabulary.js";
 import { type Case, DEFAULT_WORKLOAD, workloadId } from "../../protocol/workloads.js";
 import { InvalidReference, type OutputMeter, openMeter } from "../../tensors/output-meter.js";
@@ -126,7 +127,8 @@ export class Oracle {
         float32: this.path(float32),
         samples: paths([...samples, ...more, ...jumps]),
         ties: { alternatives: paths(alternatives), mixtures: paths(mixtures) },
-        wholeOnly: jumps.length > 0,
+        // A step can cancel a weight, and leave of it only the rounding of larger values.
+        wholeOnly: jumps.length > 0 || (UPDATED.test(name) && dtype === "bfloat16"),
         undefinedMarks: marked.has(name) ? await readTensor({ file: marksFile, name }) : undefined,
         backend: this.backend,
       });
@@ -153,9 +155,11 @@ export async function consultOracle(
   workspace: Workspace,
   which: Case,
   onLoaded: (info: ModelInfo) => void,
+  instead: Partial<Pick<JobSettings, "attention" | "precisions">> = {},
 ): Promise<Oracle> {
   const { cache, conditions, toolchain } = workspace.machine;
-  const { model, settings } = workspace;
+  const [{ model }, settings] = [workspace, { ...workspace.settings, ...instead }];
+  const caseIn = (folder: string): RunnerCase => workspace.runnerCase(which, folder, settings);
   const { backend, precisions, inputs, fresh, allowRemoteCode, allowPickle } = settings;
   const arithmetic = {
     precisions,
@@ -179,10 +183,10 @@ export async function consultOracle(
     const { written, seal } = known.value;
     workspace.dependencies.add({ ...seal, modules: [], inherited: [] });
     onLoaded(written.info);
-    return new Oracle(which, workspace.runnerCase(which, known.folder), written, backend);
+    return new Oracle(which, caseIn(known.folder), written, backend);
   }
 
-  const key = workspace.runnerCase(which, await workspace.newFolder());
+  const key = caseIn(await workspace.newFolder());
   const options = workspace.onHost("reference");
   const written: Written = await workspace.using({ role: "host" }, async ({ group, loaded }) => {
     onLoaded(loaded.info);

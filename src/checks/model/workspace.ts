@@ -66,8 +66,8 @@ export class Workspace {
   }
 
   /** A case as a runner is told of it. */
-  runnerCase(which: Case, folder: string): RunnerCase {
-    return RunnerCase.parse({ ...which, folder, attention: this.settings.attention ?? "default" });
+  runnerCase(which: Case, folder: string, { attention = "default" } = this.settings): RunnerCase {
+    return RunnerCase.parse({ ...which, folder, attention });
   }
 
   onDevice(stage: Stage): RequestOptions {
