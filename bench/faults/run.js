@@ -93,7 +93,11 @@ try {
       for (const [workload, faults] of Object.entries(FAULTS)) {
         const healthy = { model, folder: location, seed, workload, sites: pattern.source };
         plan(healthy);
-        const oracle = await consultOracle(workspace, casesOf([workload])[0], () => {});
+        const oracle = await consultOracle(
+          workspace,
+          casesOf({ workloads: [workload] })[0],
+          () => {},
+        );
         const executor = new CellExecutor(workspace, oracle);
         for (const precision of PRECISIONS) {
           const cell = await executor.run({ mode: "strict", precision });
