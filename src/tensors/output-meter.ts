@@ -18,6 +18,7 @@ import {
   signalReadings,
   sum,
 } from "../verdict/measures.js";
+import { leastYardstick } from "../verdict/narrow.js";
 import { type Layout, layoutOf, without } from "../verdict/rows.js";
 import { findTiedRows, type TieFiles } from "../verdict/ties.js";
 import { compareExact, compareTensors, OCTAVE_BIAS, profileTensor } from "./statistics.js";
@@ -30,6 +31,8 @@ export interface Standards {
   ties: TieFiles;
   /** Leaves out the measures of single elements, rows and channels. */
   wholeOnly: boolean;
+  /** The case computes in bfloat16. */
+  narrow: boolean;
   /** For each row, where PyTorch's own runs disagree in some. */
   undefinedMarks?: Float64Array;
   backend: Backend;
@@ -122,6 +125,12 @@ async function openFloatMeter(
     return standards.wholeOnly ? readings.filter(({ measure }) => measure === "rms") : readings;
   };
   const [float32 = [], ...yardsticks] = honest.map(read);
+  const yardstickAt = (index: number): number =>
+    Math.max(...yardsticks.map((sample) => sample[index]?.value ?? 0));
+  const least = (reading: Reading): number =>
+    standards.narrow && steadyScale === undefined
+      ? leastYardstick(reading, header.dtype, yardstickAt(0))
+      : 0;
   const sampleRows = honest.slice(1).map((run) => run.rows);
   const [spread, centredSpread] = [errorSpread(sampleRows, true), errorSpread(sampleRows, false)];
   let medians: ReturnType<typeof honestMedians> | undefined;
@@ -133,7 +142,7 @@ async function openFloatMeter(
       ...reading,
       elements: Math.min(reading.elements, reading.measure === "centred" ? centredSpread : spread),
       float32: float32[index]?.value ?? 0,
-      yardstick: Math.max(...yardsticks.map((sample) => sample[index]?.value ?? 0)),
+      yardstick: Math.max(yardstickAt(index), least(reading)),
       zeroValue: zeroValueOf(reading, steadyScale !== undefined),
     }));
     const median = needsMedian(measurements, backend) && medianReading(comparison);

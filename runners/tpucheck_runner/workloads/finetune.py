@@ -19,6 +19,9 @@ from tpucheck_runner.workloads.calls import step_prefix
 from tpucheck_runner.workloads.forward import Forward, Model
 from tpucheck_runner.workloads.train import Train, backward, outside_autocast
 
+# At PyTorch's own rate, two steps take a trained model to where rounding swamps its gradients.
+ADAMW: dict[str, Any] = {"lr": 2e-4, "weight_decay": 0.1}
+
 
 class Finetune(Train):
     _records = False
@@ -68,9 +71,8 @@ class Finetune(Train):
             except NotImplementedError as error:
                 raise ProblemError("not-applicable", "This model has no training mode.") from error
             own = self.subject.training.get("optimizer")
-            self._optimizer = (
-                own(self.module) if own else torch.optim.AdamW(self._trained().values())
-            )
+            weights = self._trained().values()
+            self._optimizer = own(self.module) if own else torch.optim.AdamW(weights, **ADAMW)
             try:
                 yield start
             finally:

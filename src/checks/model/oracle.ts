@@ -129,6 +129,7 @@ export class Oracle {
         ties: { alternatives: paths(alternatives), mixtures: paths(mixtures) },
         // A step can cancel a weight, and leave of it only the rounding of larger values.
         wholeOnly: jumps.length > 0 || (UPDATED.test(name) && dtype === "bfloat16"),
+        narrow: this.case.dtype !== "float32",
         undefinedMarks: marked.has(name) ? await readTensor({ file: marksFile, name }) : undefined,
         backend: this.backend,
       });
