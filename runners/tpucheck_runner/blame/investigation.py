@@ -147,13 +147,10 @@ class Investigation:
                 layers[name] = {"module": name, "error": error, "limit": limit}
 
         reply: dict[str, Any] = {"layers": list(layers.values())}
-        guilty = _first_guilty(measured)
-        # No backward pass explains a wrong buffer or argument.
-        is_forward = guilty is not None and guilty.direction == "forward"
-        if not is_forward and (holder := self.wrong_holder(output, request)):
+        if holder := self.wrong_holder(output, request):
             self._culprit = holder
             reply["culprit"] = self.find_op(holder, request)
-        elif guilty is not None:
+        elif (guilty := _first_guilty(measured)) is not None:
             self._culprit = self.isolate(guilty.owner, guilty.direction == "backward")
             reply["culprit"] = self.find_op(self._culprit, request)
         elif request.mode in ("compile", "export") and (call := self.descend(None, request)):
