@@ -107,6 +107,8 @@ export interface Completion {
   fallbackEnabled: boolean;
   /** Whose random numbers the reference had, where the model draws any. */
   draws?: "device" | "own";
+  /** Of a traced cell: the eager run, whose random numbers the reference had, mismatches too. */
+  mismatchesEagerly?: boolean;
   /** Operators that the host computed on the device's activations. */
   hostOps?: string[];
   /** Operators with products that the yardstick cannot see, whose rounding covers the excess. */

@@ -197,7 +197,8 @@ function doubtAboutMismatch(facts: Completion): Attribution | undefined {
   }
   // Only an eager run's draws can be recorded. No draw explains a NaN, or another dtype.
   const byValues = !["non-finite", "dtype", "draws"].includes(judgement.decidedBy?.measure ?? "");
-  if (byValues && (draws === "own" || (draws === "device" && isTraced(mode)))) {
+  const mayDiffer = draws === "device" && isTraced(mode) && !facts.mismatchesEagerly;
+  if (byValues && (draws === "own" || mayDiffer)) {
     const message = `The reference may not have had this cell's random numbers: ${judgement.message}`;
     return because("unstable-reference", "compare", message);
   }

@@ -22,6 +22,19 @@ return self.head(bad(h, h * 0.8) if self.training else h)`);
     expect(verdicts(faulty)).toEqual([...Array(3).fill("mismatch"), ...Array(3).fill("pass")]);
   });
 
+  test("a fault in a traced mode stands only where the eager run, which drew, has it too", async () => {
+    const faultyWhen = (condition) =>
+      script(
+        dropping(
+          `return self.head(F.dropout(h, 0.2, self.training) * (1 + on_tpu(x) * ${condition}))`,
+        ),
+      );
+    const settings = { ...FINETUNE, modes: ["export"], steps: 1 };
+    expect((await validate(faultyWhen("1"), settings)).reason).toBe("mismatch");
+    const traced = faultyWhen("torch.compiler.is_exporting()");
+    expect((await validate(traced, settings)).reason).toBe("unstable-reference");
+  });
+
   test("a wrong rate fails, though its scale is right", async () => {
     const parts = dropping(`wrong = on_tpu(x) and self.training
 return self.head(F.dropout(h, 0.27) * (0.73 / 0.8) if wrong else F.dropout(h, 0.2, self.training))`);

@@ -183,8 +183,15 @@ export class CellExecutor {
       if (difference > Math.max(SMALLEST_TRACING_CHANGE, Math.min(error, 1) / 2))
         return { tracingChangesIt: true };
     }
-    if (!isWithinRounding(judgement, precision)) return {};
-    return { unseenProducts: (await this.watch(cell, manifest.opaqueOps)).productOps };
+    const mismatchesEagerly =
+      facts.draws === "device" && isTraced(mode) && (await this.mismatchesEagerly(cell));
+    if (!isWithinRounding(judgement, precision)) return { mismatchesEagerly };
+    const { productOps: unseenProducts } = await this.watch(cell, manifest.opaqueOps);
+    return { mismatchesEagerly, unseenProducts };
+  }
+
+  private async mismatchesEagerly(cell: Cell): Promise<boolean> {
+    return (await this.run({ ...cell, mode: "strict" })).reason === "mismatch";
   }
 
   /** One eager run serves every mode, unless the model runs only once it is traced. */

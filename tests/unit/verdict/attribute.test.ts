@@ -260,6 +260,11 @@ test.each([
     { ...mismatch(), mode: "compile", draws: "device" },
     "error unstable-reference",
   ],
+  [
+    "is wrong when compiled, and on the draws that were shared too",
+    { ...mismatch(), mode: "compile", draws: "device", mismatchesEagerly: true },
+    "fail mismatch",
+  ],
   ["gives NaN, whatever it drew", { ...mismatch("non-finite"), draws: "own" }, "fail mismatch"],
 ])("a finished cell that %s", (_, facts, expected) => {
   const usual = {
