@@ -80,6 +80,12 @@ describe("every missing operator is listed", () => {
     expect(result.missingOperators).toEqual(["torchvision::nms", "torchvision::roi_align"]);
   });
 
+  test("past a fault of TorchTPU's", async () => {
+    const forward = "return F.mish(x).round().unique().median(0).values";
+    const { missingOperators } = await validate(script({ forward }), MEDIUM);
+    expect(missingOperators).toEqual(["aten::mish.out", "aten::median.dim_values"]);
+  });
+
   test("in the backward pass", async () => {
     const result = await validate(detector, { ...MEDIUM, workloads: ["train"] });
     expect(result.reason).toBe("unsupported-op");

@@ -16,7 +16,9 @@ _PRODUCT = re.compile(
     r"(?:stablehlo\.(?:dot_general|dot|convolution|dynamic_conv)|chlo\.ragged_dot)\b.*"
 )
 # These move or view data and compute nothing.
-_MOVES = frozenset({"_to_copy", "copy_", "clone", "_unsafe_view", "_local_scalar_dense", "detach", "lift_fresh"})
+_MOVES = frozenset(
+    {"_to_copy", "copy_", "clone", "_unsafe_view", "_local_scalar_dense", "detach", "lift_fresh"}
+)
 
 
 def computes(op: Any) -> bool:

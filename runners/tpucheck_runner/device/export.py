@@ -57,7 +57,7 @@ class Exported:
         return {
             "sha256": hashlib.sha256(text.encode()).hexdigest(),
             "operators": {
-                op.name(): {"count": count, "support": _support(op)}
+                op.name(): {"count": count, "support": support_of(op)}
                 for op, count in sorted(counts.items(), key=lambda item: item[0].name())
             },
         }
@@ -97,7 +97,7 @@ def _shape(node: torch.fx.Node) -> list[int]:
     return list(getattr(node.meta.get("val"), "shape", ()))
 
 
-def _support(op: Any) -> str:
+def support_of(op: Any) -> str:
     name = op.name()
     if has_kernel(name, "PrivateUse1", "AutogradPrivateUse1"):
         return "implemented"

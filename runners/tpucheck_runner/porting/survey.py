@@ -5,16 +5,34 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import torch
+
 from tpucheck_runner.core import messages, torchtpu
 from tpucheck_runner.core.exceptions import summarize
 from tpucheck_runner.core.sources import is_own
+from tpucheck_runner.device.audit import computes, on_device
 from tpucheck_runner.device.cell import DEVICE, device_settings
+from tpucheck_runner.device.diagnosis import mixes_devices, run_on_host
+from tpucheck_runner.device.export import support_of
 from tpucheck_runner.porting.cuda import cuda_stood_in
 from tpucheck_runner.porting.findings import Advice, Findings, Place
 from tpucheck_runner.porting.source import read_own_files
 from tpucheck_runner.porting.watch import PortingWatch
 from tpucheck_runner.workloads.forward import Forward
 from tpucheck_runner.workloads.loaded import LoadedModel
+
+
+class _SparingWatch(PortingWatch):
+    """Computes on the host what the device is known to have, whose faults would end the run."""
+
+    def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        is_plain = computes(op) and torch.Tag.nondeterministic_seeded not in op.tags
+        is_there = on_device(args, kwargs) and not mixes_devices(op, args, kwargs)
+        if is_plain and is_there and support_of(op) == "implemented":
+            # TorchTPU has some operators that the CPU has not.
+            with suppress(RuntimeError):
+                return run_on_host(op, args, kwargs)
+        return op(*args, **kwargs)
 
 
 def survey(model: LoadedModel, request: messages.Survey) -> dict[str, Any]:
@@ -45,7 +63,7 @@ def _survey(
             device_settings("debug", request.precision, request.case.attention),
             case.placed(DEVICE) as inputs,
             cuda_stood_in(findings, torchtpu.DEVICE),
-            PortingWatch(findings, goes_on=True),
+            _SparingWatch(findings, goes_on=True),
         ):
             case.finish(case.step()(inputs), inputs)
     except Exception as error:

@@ -66,11 +66,14 @@ class PortingWatch(OperatorWatch):
         if (wait := wait_in(op, args, kwargs)) and modules_in_forward():
             self.findings.note(wait)
         try:
-            return op(*args, **kwargs)
+            return self.run(op, args, kwargs)
         except Exception as error:
             if not self._explain(error, op, args, kwargs) or not self._goes_on:
                 raise
         return run_on_host(op, args, kwargs)
+
+    def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return op(*args, **kwargs)
 
     def _explain(self, error: Exception, op: Any, args: Any, kwargs: Any) -> bool:
         missing = missing_operator(error)

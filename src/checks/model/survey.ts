@@ -9,8 +9,8 @@ import type { Workspace } from "./workspace.js";
 
 /** One more run would only end in the same way, and as slowly. */
 const WOULD_RECUR: (Reason | undefined)[] = ["crash", "timeout", "environment", "out-of-memory"];
-/** A model that meets only these has never run operator by operator. */
-const HIDE_OPERATORS: (Reason | undefined)[] = ["not-exportable", "not-compiled"];
+/** A model that meets only these may have operators that no run has reached. */
+const HIDE_OPERATORS: (Reason | undefined)[] = ["not-exportable", "not-compiled", "unsupported-op"];
 
 export async function surveyCase(
   executor: CellExecutor,
