@@ -195,9 +195,9 @@ describe("code that no accelerator would run needs porting, at its line", () => 
     const line = source.split("\n").findIndex((text) => text.includes(forward)) + 1;
     const result = await validate(source, HIGH);
     expect(result).toMatchObject({ status: "error", reason: "needs-porting" });
-    expect(result.porting).toMatchObject([
-      { file: expect.stringMatching(/^model\d+\.py$/), line, kind },
-    ]);
+    expect(result.porting).toContainEqual(
+      expect.objectContaining({ file: expect.stringMatching(/^model\d+\.py$/), line, kind }),
+    );
     expect(result.message).toContain(`.py:${line}: `);
   });
 

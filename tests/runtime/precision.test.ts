@@ -5,15 +5,16 @@ import { script } from "../support/models.js";
 
 const { validate, folder, probes } = realChecker();
 
-/** What the device itself computed, in float32's full digits. */
+/** What the device itself computed in the first call, in float32's full digits. */
 async function productOnDevice(left, right, precision) {
   const file = `product-${precision}.json`;
   const source = script({
     parameters: "x, y",
     forward: `
       z = x @ y
-      if on_tpu(x):
-          open(${JSON.stringify(folder.path(file))}, "w").write(str(z.cpu().tolist()))
+      file = ${JSON.stringify(folder.path(file))}
+      if on_tpu(x) and not os.path.exists(file):
+          open(file, "w").write(str(z.cpu().tolist()))
       return z`,
     inputs: `(torch.tensor(${JSON.stringify(left)}), torch.tensor(${JSON.stringify(right)}))`,
   });

@@ -40,7 +40,8 @@ class Dropout:
         return self._factors.get(sums.data_ptr(), (1.0,))[0]
 
     def _attend(self, *args: Any, **kwargs: Any) -> Any:
-        query, key, value, mask, rate, is_causal = (*args, *(None, 0.0, False)[len(args) - 3 :])
+        defaults: list[Any] = [None, 0.0, False]
+        query, key, value, mask, rate, is_causal = [*args, *defaults[len(args) - 3 :]]
         is_usual = not query.is_nested and query.ndim == 4 and key.shape == value.shape
         is_usual &= query.dtype != torch.float64
         if not (is_usual and 0 < rate < 1) or (mask is not None and mask.requires_grad):

@@ -5,7 +5,7 @@ import { orFailure, RunnerFailure } from "../../machine/failure.js";
 import { plannedCells } from "../../protocol/cells.js";
 import type { JobProgress } from "../../protocol/checker.js";
 import { messageOf } from "../../protocol/errors.js";
-import { isOnlySlow, type Porting, portingList, type Survey } from "../../protocol/porting.js";
+import { portingList, type Survey } from "../../protocol/porting.js";
 import type { CellResult, Result } from "../../protocol/results.js";
 import { type CellKey, cellId } from "../../protocol/vocabulary.js";
 import { type Case, casesOf, isOfCase, workloadId } from "../../protocol/workloads.js";
@@ -162,13 +162,10 @@ export class Cases {
       await rm(oracle.folder, { recursive: true });
   }
 
-  /** A cell's own line is listed too, unless the survey says more about that line. */
   private note(survey: Survey | undefined, cells: Pick<CellResult, "porting">[] = []): void {
     const { findings } = this;
     const surveyed = [...(findings.porting ?? []), ...(survey?.porting ?? [])];
-    const isNew = ({ file, line }: Porting): boolean =>
-      !surveyed.some((each) => each.file === file && each.line === line && !isOnlySlow(each));
-    const porting = [...surveyed, ...cells.flatMap((cell) => cell.porting ?? []).filter(isNew)];
+    const porting = [...surveyed, ...cells.flatMap((cell) => cell.porting ?? [])];
     if (porting.length > 0) findings.porting = portingList(porting);
     const missing = [...(findings.missingOperators ?? []), ...(survey?.missingOperators ?? [])];
     if (missing.length > 0) findings.missingOperators = [...new Set(missing)];
