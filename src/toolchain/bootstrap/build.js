@@ -36,7 +36,8 @@ async function compile() {
   /** @type {(...args: string[]) => ReturnType<typeof runCommand>} */
   const node = (...args) => runCommand([process.execPath, ...args], { cwd: PACKAGE_ROOT });
   const [tsc, bundler] = await Promise.all([
-    node("node_modules/@typescript/native/bin/tsc", "--noCheck", "--outDir", STAGING),
+    // Its bin/tsc has no extension, which Node refuses in a module before 20.10.
+    node("node_modules/@typescript/native/lib/tsc.js", "--noCheck", "--outDir", STAGING),
     node("reports/build.mjs", join(STAGING, BROWSER)),
   ]);
   // With a syntax error in one file, tsc still writes all the others.
