@@ -26,8 +26,8 @@ function filesIn(folder: string, pattern: RegExp): string[] {
 
 async function ensureLibrary(library: Library, log: Log): Promise<string> {
   const folder = join(PACKAGE_ROOT, "native", library.folder);
-  // A newer compiler has new warnings, so only CI makes them errors.
-  const own = process.env.CXXFLAGS?.split(/\s+/).filter(Boolean) ?? [];
+  // A newer compiler has new warnings, so only CI makes them errors. CXXFLAGS would reach SQLite too.
+  const own = process.env.TPUCHECK_CXXFLAGS?.split(/\s+/).filter(Boolean) ?? [];
   const flags = [...COMMON_FLAGS, ...library.flags, ...own];
   const inputs = [folder, ...library.includeDirs].flatMap((path) => filesIn(path, /\.(cc|h)$/));
   const key = digestOf([process.arch, flags, inputs.map((path) => readFileSync(path, "utf8"))]);

@@ -8,6 +8,7 @@ import { SQLITE_PACKAGE } from "./sqlite.js";
 
 const UNFINISHED = join(STATE_DIR, "npm-unfinished");
 const NODE_ABI = join(STATE_DIR, "node-abi");
+const SHOWN_ERRORS = 5;
 
 /**
  * @param {string} lockFile
@@ -71,13 +72,19 @@ async function runNpm(command) {
     "--no-audit",
     "--no-fund",
     "--loglevel=error",
+    // npm otherwise keeps to itself why an optional package did not build.
+    "--foreground-scripts",
   ];
+  /** @type {string[]} */
+  const errors = [];
   try {
     await runStep("install the npm dependencies", ["npm", ...command, ...flags], {
       cwd: PACKAGE_ROOT,
       env: { JOBS: "max", ...localHeaders() },
+      onLine: (line) => /\berror\b/i.test(line) && errors.push(line),
     });
-    if (!hasSqlite()) throw new SetupError(`npm could not install ${SQLITE_PACKAGE}.`);
+    const lines = [`npm could not install ${SQLITE_PACKAGE}.`, ...errors.slice(0, SHOWN_ERRORS)];
+    if (!hasSqlite()) throw new SetupError(lines.join("\n"));
   } catch (error) {
     // SQLite needs these only where no prebuilt copy can be downloaded.
     requireCompiler();

@@ -16,6 +16,7 @@ const mainPrinting = (text: string) =>
 const NPM = `#!/bin/sh
 echo "$1" >> npm-calls
 [ -e offline ] && echo "no network" && exit 1
+[ -e unbuildable ] && echo "data.cpp:36: error: planted" >&2
 cp package-lock.json node_modules/.package-lock.json
 `;
 
@@ -82,4 +83,16 @@ test("an install that broke off is exit 3, and is then done from scratch", async
   rmSync(join(root, "offline"));
   expect((await start()).stdout).toBe("one\n");
   expect(npmCalls()).toEqual(["install", "ci"]);
+});
+
+test("SQLite that npm passes over is exit 3, with the compiler's words", async () => {
+  const { root, start } = checkout();
+  writeFiles(root, { unbuildable: "" });
+  rmSync(join(root, "node_modules", SQLITE_PACKAGE), { recursive: true });
+  await expect(start()).rejects.toMatchObject({
+    code: 3,
+    stderr: expect.stringMatching(
+      /could not install better-sqlite3.*\ndata.cpp:36: error: planted/,
+    ),
+  });
 });

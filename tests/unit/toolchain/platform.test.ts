@@ -48,11 +48,11 @@ test.each([
   expect(() => requireWheelsExist({ arch: "x64", glibc: "2.31" })).not.toThrow();
 });
 
-test("a compiler's new warning stops the build only where CXXFLAGS asks for that", async () => {
+test("a compiler's new warning stops the build only where TPUCHECK_CXXFLAGS asks for that", async () => {
   vi.stubEnv("TPUCHECK_CACHE", tempFolder());
   vi.stubEnv("CXX", program("c++", 'exec c++ -DTWICE=1 -DTWICE=2 "$@"'));
-  vi.stubEnv("CXXFLAGS", "");
+  vi.stubEnv("TPUCHECK_CXXFLAGS", "");
   expect(existsSync(await ensureOpensLibrary(() => {}))).toBe(true);
-  vi.stubEnv("CXXFLAGS", "-Werror");
+  vi.stubEnv("TPUCHECK_CXXFLAGS", "-Werror");
   await expect(ensureOpensLibrary(() => {})).rejects.toThrow("TWICE");
 });
