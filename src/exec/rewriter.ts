@@ -2,6 +2,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
 import { text } from "node:stream/consumers";
+import { socketPathIn } from "../lib/socket-path.js";
 import type { Machine } from "../machine/machine.js";
 import { EnvironmentError } from "../protocol/errors.js";
 
@@ -17,8 +18,7 @@ export async function startRewriter(
   env: NodeJS.ProcessEnv,
 ): Promise<Rewriter> {
   const descriptor = openSync(folder, "r");
-  // A socket's path may have 107 bytes, and TMPDIR alone may have more.
-  const socket = `/proc/${process.pid}/fd/${descriptor}/rewriter`;
+  const socket = socketPathIn(descriptor, "rewriter");
   const args = ["-P", "-m", "tpucheck_rewriter", socket, await launcher.programsFolder()];
   // Detached, so that a Ctrl-C which the command survives does not end it.
   const child = spawn(toolchain.python, args, { env, detached: true });

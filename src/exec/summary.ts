@@ -8,7 +8,7 @@ import { Journal } from "../machine/journal.js";
 import { portingList, Survey } from "../protocol/porting.js";
 import { portingLines } from "../publish/porting-text.js";
 import { readIfPresent } from "../toolchain/bootstrap/base.js";
-import { describeLimit, limitNamedBy } from "../verdict/backend-limits.js";
+import { describeBridgeTrouble } from "../verdict/bridge-trouble.js";
 
 const MOST_PLACES = 5;
 
@@ -33,17 +33,8 @@ export interface Summary extends z.infer<typeof OfProcess> {
 }
 
 function troubleIn(folder: string): string[] {
-  const { rewriterBroke, untranslatable, pluginRefused, pluginCrashed } = new Journal(folder).read()
-    .facts;
-  const limit = limitNamedBy(pluginRefused ?? "");
-  return [
-    rewriterBroke && `Our rewriter broke: ${rewriterBroke}`,
-    untranslatable && `A kernel uses ${untranslatable}, which we cannot run on a CPU.`,
-    limit
-      ? describeLimit(limit)
-      : pluginRefused && `OpenXLA's CPU plugin refused: ${pluginRefused}`,
-    pluginCrashed && "OpenXLA's CPU plugin crashed in its own code.",
-  ].filter((line): line is string => Boolean(line));
+  const trouble = describeBridgeTrouble(new Journal(folder).read().facts);
+  return Object.values(trouble).filter(Boolean);
 }
 
 export function readSummary(root: string): Summary {

@@ -2,6 +2,7 @@ import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import { closeSync, openSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
+import { socketPathIn } from "../lib/socket-path.js";
 import { EnvironmentError } from "../protocol/errors.js";
 import { type Fork, ForkServerEvent, RUNNER_PROTOCOL } from "../protocol/runner.js";
 import type { Backend } from "../protocol/vocabulary.js";
@@ -95,8 +96,7 @@ export class ForkServer {
     const name = `${id}.socket`;
     const socket = join(this.folder, name);
     return {
-      // A socket's path may have 107 bytes, and TMPDIR alone may have more.
-      socket: `/proc/self/fd/${this.descriptor}/${name}`,
+      socket: socketPathIn(this.descriptor, name),
       start: (options) =>
         new Promise((onExit) => {
           this.children.set(id, { onExit });

@@ -10,6 +10,7 @@ import {
 import type { CellResult } from "../protocol/results.js";
 import { isTraced, type Reason, type Stage, statusOf } from "../protocol/vocabulary.js";
 import { describeLimit, limitNamedBy } from "./backend-limits.js";
+import { describeBridgeTrouble } from "./bridge-trouble.js";
 import { coarseKernel, inPlainWords } from "./kernels.js";
 import { portingEvidence } from "./porting.js";
 
@@ -79,7 +80,7 @@ function troubleOfOurs(
   { incident, bridge, backend }: Breakdown,
   message: string,
 ): string | undefined {
-  if (bridge.rewriterBroke) return `Our rewriter broke: ${bridge.rewriterBroke}`;
+  if (bridge.rewriterBroke) return describeBridgeTrouble(bridge).rewriter;
   switch (incident.kind) {
     case "harness":
       return message;
@@ -124,23 +125,20 @@ function ofBridge(facts: Breakdown): Attribution | undefined {
     const message = `TorchTPU emitted an invalid program: ${bridge.invalidProgram}.`;
     return because("compile-error", "compile", message);
   }
-  if (bridge.untranslatable) {
-    const message = `A kernel uses ${bridge.untranslatable}, which we cannot run on a CPU (mosaic-kernel).`;
-    return because("backend-limit", "compile", message);
-  }
   const exception =
     backend === "cpu" && incident.kind === "raised" ? incident.exception : undefined;
-  const refusal = bridge.pluginRefused ?? link(exception, NOT_IN_PLUGIN);
-  const limit = limitNamedBy(refusal ?? "");
-  if (limit) return because("backend-limit", "compile", describeLimit(limit));
+  const pluginRefused = bridge.pluginRefused ?? link(exception, NOT_IN_PLUGIN);
+  const { kernel, limit, crash, refusal } = describeBridgeTrouble({ ...bridge, pluginRefused });
+  const lack = kernel || limit;
+  if (lack) return because("backend-limit", "compile", lack);
 
-  const slow = incident.kind === "overdue" && incident.waitingFor === "plugin";
-  const trouble =
-    (bridge.pluginCrashed && "crashed in its own code.") ||
-    (slow && `was still at work after ${incident.seconds} s. --timeout gives it longer.`) ||
-    (refusal && `refused: ${refusal}`);
+  const slow =
+    incident.kind === "overdue" &&
+    incident.waitingFor === "plugin" &&
+    `OpenXLA's CPU plugin was still at work after ${incident.seconds} s. --timeout gives it longer.`;
+  const trouble = crash || slow || refusal;
   if (!trouble) return undefined;
-  if (!tpuRefusal) return because("inconclusive", stage, `OpenXLA's CPU plugin ${trouble}`);
+  if (!tpuRefusal) return because("inconclusive", stage, trouble);
   return because(
     "compile-error",
     "compile",

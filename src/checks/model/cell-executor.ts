@@ -32,6 +32,7 @@ export class CellExecutor {
   readonly kernels = new Map<string, Kernel>();
   private current?: RunnerGroup;
   private readonly answers = new Map<string, unknown>();
+  private readonly outcomes = new Map<string, CellOutcome>();
 
   constructor(
     readonly workspace: Workspace,
@@ -83,8 +84,10 @@ export class CellExecutor {
 
   /** Trouble of ours, or of the machine's, gets one more try in a new process. */
   async run(cell: Cell, raised: Record<string, Precision> = {}): Promise<CellOutcome> {
-    const outcome = await this.attempt(cell, raised);
-    return outcome.reason === "environment" ? this.attempt(cell, raised) : outcome;
+    let outcome = await this.attempt(cell, raised);
+    if (outcome.reason === "environment") outcome = await this.attempt(cell, raised);
+    if (Object.keys(raised).length === 0) this.outcomes.set(this.nameOf(cell), outcome);
+    return outcome;
   }
 
   private async attempt(cell: Cell, raised: Record<string, Precision>): Promise<CellOutcome> {
@@ -191,7 +194,13 @@ export class CellExecutor {
   }
 
   private async mismatchesEagerly(cell: Cell): Promise<boolean> {
-    return (await this.run({ ...cell, mode: "strict" })).reason === "mismatch";
+    const eager = { ...cell, mode: "strict" } as const;
+    const outcome = this.outcomes.get(this.nameOf(eager)) ?? (await this.run(eager));
+    return outcome.reason === "mismatch";
+  }
+
+  private nameOf(cell: Cell): string {
+    return JSON.stringify(this.request(cell));
   }
 
   /** One eager run serves every mode, unless the model runs only once it is traced. */

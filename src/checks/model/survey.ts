@@ -35,7 +35,6 @@ export async function surveyUnported(
   const [precision = "medium"] = workspace.settings.precisions;
   const what = { case: workspace.runnerCase(which, workspace.folder), precision };
   const request = { ...(await workspace.loadRequest()), ...what };
-  const options = { role: "device", log: workspace.log } as const;
-  const group = await workspace.machine.launcher.launch(options, workspace.signal);
+  const group = await workspace.launch({ role: "device" });
   return unlessFailed(group.requestAndStop("surveyUnported", request, workspace.onHost("execute")));
 }

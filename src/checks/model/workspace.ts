@@ -85,11 +85,17 @@ export class Workspace {
     return folder;
   }
 
-  /** New processes with the model loaded. */
-  async start({ cold, weightless, ...choice }: GroupChoice): Promise<LoadedGroup> {
+  /** New processes, which end with the workspace at the latest. */
+  async launch({ cold, ...choice }: Omit<GroupChoice, "weightless">): Promise<RunnerGroup> {
     const options = { ...choice, log: this.log, reusePrograms: !cold && !this.settings.fresh };
     const group = await this.machine.launcher.launch(options, this.signal);
     this.groups.add(group);
+    return group;
+  }
+
+  /** New processes with the model loaded. */
+  async start({ weightless, ...choice }: GroupChoice): Promise<LoadedGroup> {
+    const group = await this.launch(choice);
     try {
       const request = { ...(await this.loadRequest()), weightless };
       return { group, loaded: await group.request("load", request, this.onHost("load")) };
