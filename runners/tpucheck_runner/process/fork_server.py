@@ -108,12 +108,15 @@ class ForkServer:
             )
 
 
-def import_everything(backend: Backend) -> None:
+def import_everything(backend: Backend, subjects: str) -> None:
     """Runs no tensor op and opens no device: thread pools do not survive a fork."""
     warnings.filterwarnings("ignore", message="<TorchTpu/(Performance|ApiStage)/")
     backend.keep_rewriter_running()
     importlib.import_module("tpucheck_runner.process.runner")
-    importlib.import_module("tpucheck_runner.loading").preload()
+    if subjects == "operators":
+        importlib.import_module("tpucheck_runner.operators.entries").all_entries()
+    else:
+        importlib.import_module("tpucheck_runner.loading").preload()
     # libtpu must not be loaded before the fork, since each runner picks its own chip.
     if backend.name == "cpu":
         torchtpu.preload()
@@ -129,7 +132,7 @@ def remove_scratch(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def serve(requested_backend: str, folder: Path) -> NoReturn:
+def serve(requested_backend: str, folder: Path, subjects: str) -> NoReturn:
     # Whatever a library prints must not reach the channel on which events go out.
     events = os.dup(1)
     os.dup2(2, 1)
@@ -137,7 +140,7 @@ def serve(requested_backend: str, folder: Path) -> NoReturn:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         server = ForkServer(Backend(requested_backend, folder), events)
-        import_everything(server.backend)
+        import_everything(server.backend, subjects)
         chips = server.backend.chips
         peak = chips[0].generation.peak_flops if chips else None
         server.emit("ready", backend=server.backend.name, chips=len(chips), peakFlops=peak)

@@ -16,6 +16,7 @@ from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.core.vocabulary import VERSION
 from tpucheck_runner.device.kernels import offer_libraries
 from tpucheck_runner.device.requests import DeviceRequests
+from tpucheck_runner.operators.requests import OperatorRequest, OperatorRequests
 from tpucheck_runner.porting.survey import survey, survey_unported
 from tpucheck_runner.process.backend import Backend, short_path
 from tpucheck_runner.process.dependencies import Dependencies
@@ -35,6 +36,7 @@ class Runner:
         self.model: LoadedModel | None = None
         self.device: DeviceRequests | None = None
         self.investigation: Investigation | None = None
+        self.operators: OperatorRequests | None = None
         self.command, self.backend = command, backend
 
     def open_device(self) -> None:
@@ -91,6 +93,9 @@ class Runner:
             return write_reference(self.model, request, lambda: self.send("started"))
         if self.device is None:
             raise ProblemError("environment", f"This runner cannot answer {request.type} now.")
+        if isinstance(request, OperatorRequest):
+            self.operators = self.operators or OperatorRequests(self.enter_stage)
+            return self.operators.answer(request)
         if isinstance(request, messages.SurveyUnported):
             offer_libraries(request.libraries, on_device=True)
             torchtpu.open_device()

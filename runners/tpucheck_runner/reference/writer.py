@@ -139,7 +139,7 @@ class ReferenceWriter:
         for override_casts in (True, False):
             arithmetic = Arithmetic(self.decider("hold"), widen=override_casts)
             try:
-                with _float64_by_default(), _eager_experts(self.case.module):
+                with float64_by_default(), _eager_experts(self.case.module):
                     wide = _aligned(self.run(arithmetic, Placement(bits=64)), plain)
             except Exception as error:
                 _unless_out_of_memory(error)
@@ -280,7 +280,7 @@ def _blew_up(wide: torch.Tensor, plain: torch.Tensor) -> bool:
 
 
 @contextmanager
-def _float64_by_default() -> Iterator[None]:
+def float64_by_default() -> Iterator[None]:
     torch.set_default_dtype(torch.float64)
     try:
         yield

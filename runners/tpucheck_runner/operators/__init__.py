@@ -1,0 +1,1 @@
+"""Checks PyTorch's OpInfo entries on the device, sample by sample."""
