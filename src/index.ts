@@ -14,7 +14,7 @@ export interface Hooks {
   signal?: AbortSignal;
   /** Receives each line of set-up and waiting. The default prints nothing. */
   log?(line: string): void;
-  /** Called as each model ends. */
+  /** Called as each model or operator ends. */
   onResult?(result: Result): void;
 }
 
@@ -58,14 +58,14 @@ export function listRuns(options: { data?: string } = {}): Promise<Run[]> {
   return reading(options.data ?? DEFAULT_DATA, (store) => store.listRuns());
 }
 
-/** A stored run's results, one model at a time. Takes an id, a unique prefix or `latest`. */
+/** A stored run's results, one model or operator at a time. Takes an id, a unique prefix or `latest`. */
 export async function* readResults(
   runId: string,
   options: { data?: string } = {},
 ): AsyncIterable<Result> {
   const store = Store.open(options.data ?? DEFAULT_DATA, { readonly: true });
   try {
-    yield* store.results(store.resolveRun(runId).id);
+    yield* store.selectedResults(store.resolveRun(runId).id);
   } finally {
     store.close();
   }

@@ -7,7 +7,7 @@ import { fileURLToPath } from "node:url";
 import { investigate } from "../../dist/checks/model/blame.js";
 import { CellExecutor } from "../../dist/checks/model/cell-executor.js";
 import { consultOracle } from "../../dist/checks/model/oracle.js";
-import { Workspace } from "../../dist/checks/model/workspace.js";
+import { ModelWorkspace } from "../../dist/checks/model/workspace.js";
 import { openMachine } from "../../dist/machine/machine.js";
 import { DEFAULT_SETTINGS } from "../../dist/protocol/job.js";
 import { PRECISIONS } from "../../dist/protocol/vocabulary.js";
@@ -87,7 +87,7 @@ try {
     const spec = hubModel({ repo: model });
     const { location, release } = await materialize(spec, settings, { signal, onProgress() {} });
     const script = { kind: "script", location: SCRIPT, weights: "trained" };
-    const workspace = await Workspace.open(machine, { subject: spec, settings }, script, signal);
+    const workspace = new ModelWorkspace(machine, { subject: spec, settings }, script, signal);
     let sites;
     for (let seed = 0; seed < SEEDS; seed++) {
       for (const [workload, faults] of Object.entries(FAULTS)) {

@@ -46,9 +46,10 @@ function columns(linked: boolean): Column<ModelChange>[] {
       title: "What changed",
       class: "name",
       cell: (model) =>
-        firstLines([...describeCells(model), ...model.differences.map(describeDifference)], 3).map(
-          (line) => <div key={line}>{arrows(line)}</div>,
-        ),
+        [
+          ...firstLines([...describeCells(model), ...model.differences.map(describeDifference)], 3),
+          ...(model.blame ? [model.blame] : []),
+        ].map((line) => <div key={line}>{arrows(line)}</div>),
     },
   ];
 }
@@ -103,7 +104,7 @@ export function LatestChanges(): JSX.Element {
       <Differences comparison={comparison} />
       {models.length > 0 && <Table rows={models} columns={columns(true)} class="tight stacked" />}
       {changedModels > models.length && (
-        <a href={hrefTo({ view: "compare" })}>See all {plural(changedModels, "changed model")}</a>
+        <a href={hrefTo({ view: "compare" })}>See all {plural(changedModels, page.operatorRows.length > 0 ? "change" : "changed model")}</a>
       )}
     </Card>
   );

@@ -9,6 +9,7 @@ import { Badge, Card, Command, Definitions, MARKS } from "../shared/parts.js";
 import { type Column, Table } from "../shared/table.js";
 import { setParams } from "../shared/url.js";
 import { Outputs } from "./model-outputs.js";
+import { Samples } from "./operator-samples.js";
 import { page } from "./page.js";
 
 type Cell = CoverageModel["cells"][number];
@@ -50,6 +51,7 @@ function CellDetail({ model, cell }: { model: CoverageModel; cell: Cell }): JSX.
           ["Reference", cell.reference],
         ]}
       />
+      {cell.samples && <Samples samples={cell.samples} artifacts={model.artifacts} />}
       {cell.outputs.length > 0 && <Outputs outputs={cell.outputs} />}
       <h3>Run this cell again</h3>
       <Command text={rerunCommand(model, page.run, cell)} />

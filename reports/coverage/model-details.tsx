@@ -13,7 +13,7 @@ import type { CoverageModel } from "../../src/publish/formats.js";
 import { lineOf } from "../shared/cells.js";
 import { Badge, Card, Command, Definitions, FileLinks, formatDate } from "../shared/parts.js";
 import { type Column, Table } from "../shared/table.js";
-import { Support } from "./causes.js";
+import { Support } from "./operators.js";
 
 type Props = { model: CoverageModel };
 
@@ -25,7 +25,7 @@ export function BlameCard({ model: { blame, artifacts, reproducer } }: Props): J
   const files = artifacts.filter((artifact) => artifact.kind === "reproducer");
   if (!blame && files.length === 0) return null;
   return (
-    <Card title="Blame" wide>
+    <Card title={blame ? "Blame" : "Reproducer"} wide>
       {blame && (
         <>
           <p class="lead">{printable(blame.summary)}</p>

@@ -4,6 +4,7 @@ import type { CoverageRow } from "../../src/publish/page-data.js";
 import { Choice, distinct, Search } from "../shared/filters.js";
 import { STATUSES } from "../shared/parts.js";
 import { hrefTo, type Params } from "../shared/url.js";
+import { usesOf } from "./operators.js";
 import { page } from "./page.js";
 
 export const FILTERS = [
@@ -56,8 +57,8 @@ export function modelFilter(params: Params): (row: CoverageRow) => boolean | und
   const { change, label, stage, fix, op, fits } = params;
   const hasCell = byCells(params);
   const cause = fix && positionOfFix(fix);
-  const operator = page.operators.findIndex((use) => use.op === op);
-  const setsWithOperator = page.operatorSets.map((set) => set.includes(operator));
+  const uses = usesOf(op).map((use) => page.operators.indexOf(use));
+  const setsWithOperator = page.operatorSets.map((set) => uses.some((use) => set.includes(use)));
   const target = fits?.replace("not ", "") as TpuTarget;
   return (row) =>
     hasCell(row) &&

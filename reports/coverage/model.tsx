@@ -1,5 +1,6 @@
 import type { JSX } from "preact";
 import { printable } from "../../src/lib/text.js";
+import { isOperator } from "../../src/protocol/operators.js";
 import { rerunCommand } from "../../src/protocol/rerun.js";
 import type { CoverageModel } from "../../src/publish/formats.js";
 import type { CoverageRow } from "../../src/publish/page-data.js";
@@ -42,7 +43,7 @@ function Details({
         <TpuCompiles model={model} />
         <ModelHistory modelKey={model.key} />
         <Graph model={model} />
-        <About model={model} />
+        {!isOperator(model) && <About model={model} />}
         <Card
           title="Run it again"
           hint="All its cells. Give it in the folder where this run was started."
@@ -57,7 +58,11 @@ function Details({
 
 export function ModelPage({ modelKey, params }: { modelKey: string; params: Params }): JSX.Element {
   const row = findRow(modelKey);
-  const back = <a href={hrefWith({ model: undefined, cell: undefined })}>← All models</a>;
+  const back = isOperator({ key: modelKey }) ? (
+    <a href={hrefTo({ view: "operators" })}>← All operators</a>
+  ) : (
+    <a href={hrefWith({ model: undefined, cell: undefined })}>← All models</a>
+  );
   if (!row)
     return (
       <>

@@ -1,6 +1,6 @@
 import type { JSX } from "preact";
 import { formatCount, plural } from "../../src/lib/text.js";
-import { judgedOf, sumOf } from "../../src/publish/tally.js";
+import { describeTally, judgedOf, sumOf } from "../../src/publish/tally.js";
 import { Badge, STATUSES } from "../shared/parts.js";
 import { RunLine } from "../shared/shell.js";
 import { hrefTo, type Params } from "../shared/url.js";
@@ -10,12 +10,13 @@ import { Models } from "./models.js";
 import { page } from "./page.js";
 
 function headline(): string {
-  const { models } = page.totals;
-  const judged = judgedOf(models);
-  if (sumOf(models) === 0) return "This run has no models";
-  if (judged === 0) return "No model could be judged";
-  const noun = judged === sumOf(models) ? "model" : "judged model";
-  return `${formatCount(models.pass)} of ${plural(judged, noun)} ${judged === 1 ? "passes" : "pass"}`;
+  const { models, operators } = page.totals;
+  const [tally, kind] = operators && sumOf(models) === 0 ? [operators, "operator"] : [models, "model"];
+  const judged = judgedOf(tally);
+  if (sumOf(tally) === 0) return "This run has no models";
+  if (judged === 0) return `No ${kind} could be judged`;
+  const noun = judged === sumOf(tally) ? kind : `judged ${kind}`;
+  return `${formatCount(tally.pass)} of ${plural(judged, noun)} ${judged === 1 ? "passes" : "pass"}`;
 }
 
 function Summary(): JSX.Element {
@@ -36,6 +37,12 @@ function Summary(): JSX.Element {
         </p>
       </div>
       <RunLine run={run} />
+      {totals.operators && (
+        <p>
+          <a href={hrefTo({ view: "operators" })}>Operators</a>: {describeTally(totals.operators)}.
+        </p>
+      )}
+      {totals.operators && page.rows.length === 0 && <LatestChanges />}
       {totals.noResult > 0 && (
         <p>
           <a href={hrefTo({ label: "no result" })}>

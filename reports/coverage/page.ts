@@ -3,4 +3,4 @@ import { embeddedData, rowFinder } from "../shared/data.js";
 
 export const page = embeddedData<CoveragePage>();
 
-export const findRow = rowFinder(page.rows);
+export const findRow = rowFinder([...page.rows, ...page.operatorRows]);

@@ -68,9 +68,10 @@ const HISTORY_MODELS = 100_000;
 /** The runs whose snapshots a model's history reads: this one and those before it, newest first. */
 export function historyRuns(
   runs: readonly StoredRun[],
-  run: { id: string; backend: string; plannedModels: number },
+  run: { id: string; backend: string; plannedModels: number; plannedOperators?: number },
 ): (StoredRun & { file: string })[] {
-  const limit = Math.min(HISTORY_RUNS, Math.max(2, HISTORY_MODELS / run.plannedModels));
+  const size = run.plannedModels + (run.plannedOperators ?? 0);
+  const limit = Math.min(HISTORY_RUNS, Math.max(2, HISTORY_MODELS / size));
   return runs
     .slice(runs.findIndex((other) => other.id === run.id))
     .flatMap(({ file, ...other }) =>

@@ -20,6 +20,8 @@ export const MEASURES = {
   ties: "Rows that hang on several near ties at once, held to how far tipping them moves the rows.",
   candidates:
     "Rows that hang on one near tie, such as the choice of an expert: the distance to the nearest candidate.",
+  values:
+    "Of an operator: its worst value, against that value's own size if it is elementwise, and otherwise against the largest.",
 };
 
 export const MEMORY = {

@@ -3,6 +3,7 @@ import { type MachineOptions, openMachine } from "../machine/machine.js";
 import type { Check, Checker } from "../protocol/checker.js";
 import { type CheckName, checkOf } from "../protocol/checks.js";
 import { modelCheck } from "./model/model-check.js";
+import { operatorCheck } from "./operator/operator-check.js";
 import { probeCheck } from "./probe/probe-check.js";
 
 /** XLA and PyTorch each spread one job over several cores. */
@@ -17,6 +18,7 @@ export async function openChecker(
   const { conditions, chips, launcher, cache } = machine;
   const checks: Record<CheckName, Check> = {
     model: modelCheck(machine),
+    operator: operatorCheck(machine),
     probe: probeCheck(machine, options.reuse ?? false),
   };
   const cores = availableParallelism();

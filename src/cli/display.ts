@@ -1,5 +1,6 @@
 import { createLogUpdate } from "log-update";
 import { formatCount, oneLine, plural } from "../lib/text.js";
+import { describeSubjects } from "../protocol/operators.js";
 import type { Result, Run } from "../protocol/results.js";
 import {
   describeProgress,
@@ -48,8 +49,8 @@ export class Display {
 
   start(run: Run, progress: Progress): void {
     this.progress = progress;
-    const { done, planned, cellsPerModel } = progress.snapshot();
-    const size = `${plural(planned, "model")}, ${plural(cellsPerModel, "cell")} each`;
+    const { done, cellsPerModel } = progress.snapshot();
+    const size = `${describeSubjects(run.plannedModels, run.plannedOperators)}, ${plural(cellsPerModel, "cell")} each`;
     const resumed = done > 0 ? `, ${formatCount(done)} done already` : "";
     this.log(`Run ${run.id} on ${run.backend}: ${size}${resumed}.`);
     this.timer = setInterval(() => this.draw(progress), this.live ? REDRAW_MS : REMINDER_MS);

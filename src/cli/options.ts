@@ -79,7 +79,7 @@ export function knownFailuresOption(): Option {
 
 function selectionOptions(): Option[] {
   return [
-    option("--suite <name>", "a built-in list, such as smoke, popular or architectures"),
+    option("--suite <name>", "a built-in list, such as smoke, popular, architectures or operators"),
     option("--list <file>", "a file of models"),
     option("--top <n>", "the Hub's most downloaded models", numberOf(shape.top, COUNT)),
     option("--task <name>", "narrow --top to one task"),
@@ -186,6 +186,12 @@ export function singleModelOptions(): Option[] {
     ...cellOptions().filter((each) => wanted.includes(each.attributeName())),
     ...modelOptions(),
   ];
+}
+
+/** The flags that say how each trial of `bisect` is checked. */
+export function trialOptions(): Option[] {
+  const places = [dataOption(), knownFailuresOption(), pythonOption(), withOption()];
+  return [...cellOptions(), ...modelOptions(), ...places];
 }
 
 /** The flags that `run` and `check` share. */

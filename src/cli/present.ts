@@ -1,5 +1,7 @@
-import { oneLine, plural } from "../lib/text.js";
+import { oneLine } from "../lib/text.js";
+import { SELECTED_CHECKS } from "../protocol/checks.js";
 import { messageOf } from "../protocol/errors.js";
+import { describeSubjects } from "../protocol/operators.js";
 import { closingTable } from "../publish/terminal.js";
 import { reading } from "../store/reading.js";
 import type { RunOptions } from "../sweep/options.js";
@@ -28,10 +30,13 @@ export async function printOutcome(outcome: SweepOutcome, context: CliContext): 
   if (run.state !== "complete") {
     context.log(`The run is partial. To finish it: tpucheck run --resume ${run.id}`);
   }
-  const lost = await reading(dataDir, (store) => store.countLost(run.id));
+  const [models = 0, operators = 0] = await reading(dataDir, (store) =>
+    SELECTED_CHECKS.map((check) => store.countLost(run.id, [check])),
+  );
+  const lost = models + operators;
   if (lost > 0)
     context.log(
-      `The run lost ${plural(lost, "model")}. To try again: tpucheck run --resume ${run.id}`,
+      `The run lost ${describeSubjects(models, operators)}. To try again: tpucheck run --resume ${run.id}`,
     );
   if (lost > 0 || run.state !== "complete") context.setExitCode(EXIT.unjudged);
 }

@@ -4,6 +4,7 @@ import { Command } from "commander";
 import { CONFIG_FILE, loadConfig } from "../sweep/config.js";
 import { PACKAGE_ROOT } from "../toolchain/paths.js";
 import * as advise from "./commands/advise.js";
+import * as bisect from "./commands/bisect.js";
 import * as check from "./commands/check.js";
 import * as diff from "./commands/diff.js";
 import * as doctor from "./commands/doctor.js";
@@ -28,6 +29,7 @@ const COMMANDS = [
   advise,
   reproduce,
   diff,
+  bisect,
   report,
   runs,
   merge,

@@ -10,7 +10,7 @@ import type { RunTimings } from "./timings.js";
 import {
   ComparedModel,
   headerOf,
-  plannedResults,
+  selectedResults,
   snapshotOfModel,
   TimedModel,
   timedModel,
@@ -19,7 +19,7 @@ import {
 
 export function snapshotOfRun(store: Store, runId: string): RunSnapshot {
   const run = store.resolveRun(runId);
-  return { run: headerOf(run), models: Array.from(plannedResults(store, run), snapshotOfModel) };
+  return { run: headerOf(run), models: Array.from(selectedResults(store, run), snapshotOfModel) };
 }
 
 export function timingsOfRun(store: Store, runId: string): RunTimings {

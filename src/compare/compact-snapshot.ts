@@ -16,9 +16,9 @@ export function compact({ run, models }: RunSnapshot): CompactSnapshot {
   const kinds: CellKind[] = [];
   const positions = new Map<string, number>();
   const compactCell = (cell: CellSnapshot): CompactCell => {
-    const { id, status, reason, known, flaky, error, limit } = cell;
-    const name = `${id} ${status} ${reason} ${known} ${flaky}`;
-    const kind = positions.get(name) ?? kinds.push({ id, status, reason, known, flaky }) - 1;
+    const { id, status, reason, known, flaky, faults, error, limit } = cell;
+    const name = `${id} ${status} ${reason} ${known} ${flaky} ${faults}`;
+    const kind = positions.get(name) ?? kinds.push({ id, status, reason, known, flaky, faults }) - 1;
     positions.set(name, kind);
     if (error === undefined) return [kind];
     return limit === undefined
@@ -34,8 +34,8 @@ export function expandModel(
   model: CompactSnapshot["models"][number],
 ): ModelSnapshot {
   const cells = model.cells.map(([kind, error, limit]) => {
-    const { id, status, reason, known, flaky } = kinds[kind] as CellKind;
-    return { id, status, reason, error, limit, known, flaky };
+    const { id, status, reason, known, flaky, faults } = kinds[kind] as CellKind;
+    return { id, status, reason, error, limit, known, flaky, faults };
   });
   return { ...model, cells };
 }

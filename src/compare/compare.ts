@@ -1,4 +1,5 @@
 import { isBlocked } from "../protocol/cells.js";
+import { isOperator } from "../protocol/operators.js";
 import { conditionDifferences, type Difference, verdictObstacle } from "./conditions.js";
 import {
   type CellSnapshot,
@@ -46,6 +47,7 @@ export interface ModelChange {
   /** The later run has not reached it. */
   noResult?: boolean;
   message?: string;
+  blame?: string;
   differences: Difference[];
   /** Only the cells that changed, still fail or drifted. */
   cells: CellChange[];
@@ -60,7 +62,8 @@ export interface Comparison {
   cellCounts: Record<Change, number>;
   /** Of the models in `models`. */
   modelCounts: Record<Change, number>;
-  /** Gravest first. A model with nothing to tell is left out. */
+  operatorCounts: Record<Change, number>;
+  /** Operators too, gravest first. One with nothing to tell is left out. */
   models: ModelChange[];
 }
 
@@ -87,7 +90,10 @@ export function classifyCell(
   if (!hasVerdict(after)) return "unjudged";
   if (before.status === "pass") return after.status === "pass" ? "unchanged" : "regressed";
   if (after.status === "pass") return "fixed";
-  return before.reason === after.reason ? "still-failing" : "failing-differently";
+  const isAsBefore = after.faults
+    ? after.faults.every((fault) => before.faults?.includes(fault))
+    : before.reason === after.reason;
+  return isAsBefore ? "still-failing" : "failing-differently";
 }
 
 function drifted(before?: CellSnapshot, after?: CellSnapshot): boolean {
@@ -170,6 +176,7 @@ export function compareRuns(before: RunSnapshot, after: RunSnapshot): Comparison
       isNew: !pair.before?.cells.some(hasVerdict),
       noResult: pair.after?.noResult,
       message: pair.after?.message,
+      blame: pair.after?.blame,
       differences,
       cells,
     });
@@ -181,7 +188,8 @@ export function compareRuns(before: RunSnapshot, after: RunSnapshot): Comparison
     obstacle,
     differences: conditionDifferences(before.run, after.run),
     cellCounts,
-    modelCounts: tally(models),
+    modelCounts: tally(models.filter((each) => !isOperator(each))),
+    operatorCounts: tally(models.filter(isOperator)),
     models: models.sort((a, b) => rank(a) - rank(b)),
   };
 }

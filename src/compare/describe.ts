@@ -43,13 +43,18 @@ function outcome(cell: CellSnapshot | undefined): string {
   return notes.length > 0 ? `${cell.status} (${notes.join(", ")})` : cell.status;
 }
 
+function newFaults({ change, before, after }: CellChange): string {
+  const added = after?.faults?.filter((fault) => !before?.faults?.includes(fault)) ?? [];
+  return change === "failing-differently" && added.length > 0 ? `, now also ${added.join(", ")}` : "";
+}
+
 /** One phrase for each group of a model's cells that changed alike. */
 export function describeCells(model: ModelChange): string[] {
   const groups = new Map<string, CellChange[]>();
   for (const cell of model.cells) {
     const title = cell.drift
       ? `error ${formatError(cell.before?.error)} -> ${formatError(cell.after?.error)}, still under its limit`
-      : `${outcome(cell.before)} -> ${outcome(cell.after)}`;
+      : `${outcome(cell.before)} -> ${outcome(cell.after)}${newFaults(cell)}`;
     groups.set(title, [...(groups.get(title) ?? []), cell]);
   }
   return [...groups].map(([title, cells]) => `${listCells(cells)}: ${title}`);
@@ -62,21 +67,23 @@ export function changeLabel(model: ModelChange): string {
   return model.cells.length > 0 ? "drift" : "changed";
 }
 
-export function describeCounts({ modelCounts, cellCounts }: Comparison): string {
+export function describeCounts({ modelCounts, operatorCounts, cellCounts }: Comparison): string {
   const listed = (counts: Comparison["cellCounts"], noun: string): string =>
     CHANGES.filter((change) => counts[change] > 0)
       .map((change) => `${plural(counts[change], noun)} ${change.replace("-", " ")}`)
       .join(", ");
-  const sentences = [listed({ ...modelCounts, unchanged: 0 }, "model"), listed(cellCounts, "cell")];
+  const sentences = [listed({ ...modelCounts, unchanged: 0 }, "model"), listed({ ...operatorCounts, unchanged: 0 }, "operator"), listed(cellCounts, "cell")];
   return `${sentences.filter(Boolean).join(". ") || "No cells"}.`;
 }
 
 function describeModel(model: ModelChange): string[] {
-  const details = [...describeCells(model), ...model.differences.map(describeDifference)];
+  const changes = [...describeCells(model), ...model.differences.map(describeDifference)];
+  const details = firstLines(changes, 7);
   if (model.message) details.push(model.message);
+  if (model.blame) details.push(`blame: ${model.blame}`);
   return [
     `${changeLabel(model).toUpperCase()} ${oneLine(model.id)}`,
-    ...firstLines(details, 8).map((line) => `  ${oneLine(line, 240)}`),
+    ...details.map((line) => `  ${oneLine(line, 240)}`),
   ];
 }
 
@@ -87,7 +94,7 @@ export function describeComparison(comparison: Comparison): string[] {
     oneLine(`Run ${after.id} against ${before.id}`),
     ...comparison.differences.map((each) => `  changed ${oneLine(describeDifference(each))}`),
     ...models.slice(0, MAX_MODELS).flatMap(describeModel),
-    ...(rest > 0 ? [`… and ${formatCount(rest)} more models; \`diff --json\` lists all`] : []),
+    ...(rest > 0 ? [`… and ${formatCount(rest)} more; \`diff --json\` lists all`] : []),
     describeCounts(comparison),
   ];
 }

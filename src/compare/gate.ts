@@ -1,6 +1,7 @@
 import { groupBy } from "../lib/group.js";
 import { firstLines, formatCount, oneLine, plural } from "../lib/text.js";
 import { isBlocked } from "../protocol/cells.js";
+import { byKind, countSubjects } from "../protocol/operators.js";
 import {
   type CellChange,
   type Comparison,
@@ -64,18 +65,24 @@ function expectationNotes(run: RunSnapshot): string[] {
   ];
 }
 
-function gateAlone(run: RunSnapshot): GateResult {
-  const total = plural(run.models.length, "model");
-  const failed = run.models.filter((model) => model.cells.some(failsGate)).length;
-  if (failed > 0) return { exitCode: 1, lines: [`Failed: ${failed} of ${total}.`] };
+/** For example `1 of 2 models, 0 of 3 operators`. */
+function share(run: RunSnapshot, selects: (model: ModelSnapshot) => boolean): string {
+  return byKind(run.models)
+    .map(([noun, all]) => `${all.filter(selects).length} of ${plural(all.length, noun)}`)
+    .join(", ");
+}
 
-  const unjudged = run.models.filter(isUnjudged).length;
-  if (unjudged > 0) return { exitCode: 3, lines: [`Could not judge ${unjudged} of ${total}.`] };
+function gateAlone(run: RunSnapshot): GateResult {
+  const fails = (model: ModelSnapshot): boolean => model.cells.some(failsGate);
+  if (run.models.some(fails)) return { exitCode: 1, lines: [`Failed: ${share(run, fails)}.`] };
+  if (run.models.some(isUnjudged))
+    return { exitCode: 3, lines: [`Could not judge ${share(run, isUnjudged)}.`] };
   if (run.models.length === 0) return { exitCode: 3, lines: ["Could not judge: no model ran."] };
 
   const known = run.models.filter((model) => model.status === "fail").length;
   const rest = known > 0 ? `; ${known} failed only as known` : "";
-  return { exitCode: 0, lines: [`Passed: ${run.models.length - known} of ${total}${rest}.`] };
+  const passed = share(run, (model) => model.status !== "fail");
+  return { exitCode: 0, lines: [`Passed: ${passed}${rest}.`] };
 }
 
 /** Any failure that the baseline does not have, whatever it had in that place. */
@@ -94,9 +101,9 @@ export function gateComparison(comparison: Comparison): GateResult {
     return { exitCode: 3, lines: [oneLine(`Cannot compare the runs: ${comparison.obstacle}.`)] };
   }
   const lines = describeComparison(comparison);
-  const worse = comparison.models.filter(gotWorse).length;
-  if (worse > 0) {
-    const verdict = `Failed: ${plural(worse, "model")} regressed, or failed in a new way.`;
+  const worse = comparison.models.filter(gotWorse);
+  if (worse.length > 0) {
+    const verdict = `Failed: ${countSubjects(worse)} regressed, or failed in a new way.`;
     return { exitCode: 1, lines: [...lines, verdict] };
   }
   const lost = comparison.models.flatMap((model) => model.cells.filter(wentUnchecked)).length;

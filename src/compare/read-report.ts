@@ -16,7 +16,7 @@ interface Parts {
 /** Streams the file: a large run's report does not fit in one JavaScript string. */
 async function scan(file: string, onModel: (model: unknown) => void): Promise<Parts> {
   const parts: Record<string, unknown> = {};
-  const paths = ["$.formatVersion", "$.report", "$.run", "$.models.*"];
+  const paths = ["$.formatVersion", "$.report", "$.run", "$.models.*", "$.operatorChecks.*"];
   const parser = new JSONParser({ paths, keepStack: false });
   parser.onValue = ({ value, key, stack }) => {
     if (stack.length === 1) parts[String(key)] = value;

@@ -10,11 +10,14 @@ export interface CellSnapshot
   /** Its `cellId`. */
   id: string;
   known?: boolean;
+  /** Of an operator: each kind of sample that fails, with its reason. */
+  faults?: string[];
 }
 
 export interface ModelSnapshot
   extends Pick<Result, "id" | "key" | "status" | "reason" | "message" | "revision"> {
   graph?: string;
+  blame?: string;
   /** Planned, but the run holds no result for it. */
   noResult?: boolean;
   cells: CellSnapshot[];
@@ -31,6 +34,7 @@ export interface RunHeader {
 /** A run without its statistics and logs: small enough to hold two of any size in memory. */
 export interface RunSnapshot {
   run: RunHeader;
+  /** Then the operators, which `isOperator` tells apart. */
   models: ModelSnapshot[];
 }
 

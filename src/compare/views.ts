@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { oneLine } from "../lib/text.js";
-import { type CheckName, unjudgedResult } from "../protocol/checks.js";
+import { type CheckName, SELECTED_CHECKS, unjudgedResult } from "../protocol/checks.js";
 import { Conditions } from "../protocol/conditions.js";
 import { InputSettings } from "../protocol/job.js";
 import { ModelPerformance, TpuCompile } from "../protocol/performance.js";
@@ -33,6 +33,7 @@ export const ComparedModel = z.object({
   message: z.string().nullish(),
   revision: z.string().nullish(),
   graph: z.object({ sha256: z.string() }).nullish(),
+  blame: z.object({ summary: z.string() }).nullish(),
   noResult: z.boolean().optional(),
   cells: z.array(
     CellKey.extend({
@@ -42,6 +43,9 @@ export const ComparedModel = z.object({
       limit: z.number().nullish(),
       knownFailure: z.string().optional(),
       flaky: z.boolean().optional(),
+      samples: z
+        .object({ faults: z.array(z.object({ kind: z.string(), reason: Reason })) })
+        .optional(),
     }),
   ),
 });
@@ -83,6 +87,11 @@ export function* plannedResults(
   }
 }
 
+/** The models, then the operators. */
+export function* selectedResults(store: Store, run: Run): Iterable<PlannedResult> {
+  for (const check of SELECTED_CHECKS) yield* plannedResults(store, run, check);
+}
+
 export function headerOf(run: z.infer<typeof ComparedRun>): RunHeader {
   const { id, backend, startedAt, conditions } = run;
   return { id, backend, startedAt, inputs: run.settings?.inputs, conditions };
@@ -106,6 +115,7 @@ export function snapshotOfModel(model: z.infer<typeof ComparedModel>): ModelSnap
     message: model.message ? oneLine(model.message, MESSAGE_LENGTH) : undefined,
     revision: model.revision ?? undefined,
     graph: model.graph?.sha256,
+    blame: model.blame ? oneLine(model.blame.summary, MESSAGE_LENGTH) : undefined,
     noResult: model.noResult,
     cells: model.cells.map((cell) => ({
       id: sharedId(cell),
@@ -115,6 +125,7 @@ export function snapshotOfModel(model: z.infer<typeof ComparedModel>): ModelSnap
       limit: cell.limit ?? undefined,
       known: cell.knownFailure === undefined ? undefined : true,
       flaky: cell.flaky || undefined,
+      faults: cell.samples?.faults.map(({ kind, reason }) => `${kind} ${reason}`),
     })),
   };
 }

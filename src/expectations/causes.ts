@@ -1,5 +1,7 @@
+import { groupBy } from "../lib/group.js";
 import { oneLine } from "../lib/text.js";
-import type { CellResult, Result } from "../protocol/results.js";
+import { distinctFaults, isOrdinary, operatorName, operatorsIn, SAMPLE_KINDS, type SampleKind } from "../protocol/operators.js";
+import type { CellResult, Result, SampleFault } from "../protocol/results.js";
 import { cellId, type Reason } from "../protocol/vocabulary.js";
 
 /** One thing to fix. Failures with the same title share a fix, as far as we can tell. */
@@ -9,14 +11,20 @@ export interface Cause {
   op?: string;
 }
 
-/** `aten::add`, from `aten.add.Tensor` or `aten::add.out`: messages and graphs name other overloads. */
-export function operatorName(op: string): string {
-  const match = /^(\w+)(?:::|\.)(\w+)/.exec(op);
-  return match ? `${match[1]}::${match[2]}` : op;
+/** A cause as one result shows it. */
+export interface Occurrence extends Cause {
+  cell: CellResult;
+  message: string;
+  /** The name of the artifact that shows it, where that is not the result's first reproducer. */
+  script?: string;
 }
 
-export function operatorsIn(message: string | undefined): string[] {
-  return (message?.match(/\baten(?:::|\.)\w+/g) ?? []).map(operatorName);
+/** One of the ways in which a cell fails. A known failure must name each. */
+export interface Fault {
+  reason?: Reason;
+  op?: string;
+  kind?: SampleKind;
+  message?: string;
 }
 
 /** The first line, without the paths, addresses and sizes that differ from model to model. */
@@ -45,12 +53,21 @@ function missingOperators(cell: CellResult, result: Result): string[] {
 }
 
 /** The operators that this very cell's failure is charged to. */
-export function operatorsAtFault(cell: CellResult, result: Result): string[] {
+function operatorsAtFault(cell: CellResult, result: Result): string[] {
   const missing = cell.reason === "unsupported-op" ? missingOperators(cell, result) : [];
   if (missing.length > 0) return [...new Set(missing)];
   if (cell.reason === "cpu-fallback") return operatorsIn(cell.message);
   const op = cell.op ?? olderBlame(cell, result);
   return op ? [operatorName(op)] : operatorsIn(cell.message).slice(0, 1);
+}
+
+export function faultsOf(cell: CellResult, result: Result): Fault[] {
+  if (cell.samples) return cell.samples.faults;
+  const { reason } = cell;
+  const blamed = reason === "mismatch" && cellId(cell) === result.blame?.cell;
+  const message = blamed ? result.blame?.summary : cell.message;
+  const ops = operatorsAtFault(cell, result);
+  return (ops.length > 0 ? ops : [undefined]).map((op) => ({ reason, op, message }));
 }
 
 /** Before each cell had its own operator, one blame stood for the cells that failed like its own. */
@@ -60,13 +77,31 @@ function olderBlame(cell: CellResult, { blame, cells }: Result): string | undefi
   return alike && blamed.op === undefined ? blame?.op : undefined;
 }
 
+function wrongOperator(op: string, ignoresPrecision = false, backward = false): Cause {
+  const fault = ignoresPrecision ? "ignores the precision" : "gives wrong values";
+  return { title: `${op} ${fault}${backward ? " in the backward pass" : ""}`, reason: "mismatch", op };
+}
+
+/** Worded as a model's would be, so that the two stand together. */
+function causeOfSamples(fault: SampleFault, cell: CellResult, { aten, id }: Result): Cause {
+  const { reason, kind, ignoresPrecision } = fault;
+  if (fault.op) return { title: `${fault.op} is not implemented`, reason, op: fault.op };
+  const op = aten?.[0] ?? id;
+  const where = isOrdinary(kind) || ignoresPrecision ? "" : ` with ${SAMPLE_KINDS[kind]}`;
+  if (reason === "mismatch") {
+    const cause = wrongOperator(op, ignoresPrecision, cell.workload === "train");
+    return { ...cause, title: cause.title + where };
+  }
+  if (reason === "cpu-fallback") return { title: `${op} runs on the host`, reason, op };
+  const hasWords = reason === "runtime-error" || reason === "compile-error";
+  return { title: `${reason}: ${hasWords ? signature(fault.message) : op + where}`, reason, op };
+}
+
 function mismatchCause({ blame, info }: Result, blamedMismatch: boolean): Cause {
   const reason = "mismatch";
   if (blamedMismatch && blame?.kind === "op" && blame.op) {
     const op = operatorName(blame.op);
-    const fault = blame.ignoresPrecision ? "ignores the precision" : "gives wrong values";
-    const pass = blame.pass === "backward" ? " in the backward pass" : "";
-    return { title: `${op} ${fault}${pass}`, reason, op };
+    return wrongOperator(op, blame.ignoresPrecision, blame.pass === "backward");
   }
   const where = info ? ` in ${info.architecture}` : "";
   const accumulated = blamedMismatch && blame?.kind === "accumulated";
@@ -89,10 +124,19 @@ function causesOfCell(cell: CellResult, result: Result): Cause[] {
   return [{ title: `${reason}: ${signature(cell.message ?? "no message")}`, reason, op }];
 }
 
-/** Everything that must be fixed before the model passes. */
-export function causesOf(result: Result): Cause[] {
-  const causes = result.cells
+function occurrences(cell: CellResult, result: Result): Occurrence[] {
+  if (!cell.samples)
+    return causesOfCell(cell, result).map((cause) => ({ ...cause, cell, message: cell.message ?? "" }));
+  return distinctFaults(cell.samples.faults).map((fault) => {
+    const { message, script } = fault;
+    return { ...causeOfSamples(fault, cell, result), cell, message, script };
+  });
+}
+
+/** Everything that must be fixed before it passes, each where it first shows. */
+export function causesOf(result: Result): Occurrence[] {
+  const all = result.cells
     .filter((cell) => cell.status === "fail")
-    .flatMap((cell) => causesOfCell(cell, result));
-  return [...new Map(causes.map((cause) => [cause.title, cause])).values()];
+    .flatMap((cell) => occurrences(cell, result));
+  return groupBy(all, ({ title }) => title).map(([first]) => first);
 }

@@ -12,10 +12,12 @@ import {
   FAIL_REASONS,
   Mode,
   Precision,
+  SampleKind,
   Workload,
 } from "../protocol/vocabulary.js";
 import { DEFAULT_WORKLOAD, workloadId } from "../protocol/workloads.js";
-import { operatorName, operatorsAtFault } from "./causes.js";
+import { operatorName } from "../protocol/operators.js";
+import { type Fault, faultsOf } from "./causes.js";
 
 export const BUILT_IN_KNOWN_FAILURES = fileURLToPath(
   new URL("../../models/known-failures.json", import.meta.url),
@@ -23,7 +25,7 @@ export const BUILT_IN_KNOWN_FAILURES = fileURLToPath(
 
 /** Strict, because a misspelt condition would excuse more than was meant. */
 export const KnownFailure = z.strictObject({
-  model: z.string().trim().min(1).describe("The model's id or key."),
+  model: z.string().trim().min(1).describe("The id or key of a model or an operator."),
   backend: Backend.optional().describe("Default: both."),
   workload: Workload.optional().describe("Default: forward."),
   dtype: Dtype.optional().describe("Default: the workload's own, which is float32."),
@@ -32,6 +34,7 @@ export const KnownFailure = z.strictObject({
   precisions: z.array(Precision).min(1).optional().describe("Default: all."),
   failure: z.enum(FAIL_REASONS).optional().describe("How the cell fails. Default: in any way."),
   op: z.string().trim().min(1).optional().describe("The operator at fault. Default: any."),
+  samples: z.array(SampleKind).min(1).optional().describe("Of an operator. Default: all kinds."),
   reason: z.string().trim().min(1).describe("Why the failure is accepted."),
 });
 export type KnownFailure = z.infer<typeof KnownFailure>;
@@ -79,19 +82,26 @@ export function coversCell(entry: KnownFailure, cell: CellKey): boolean {
   );
 }
 
-/** The entry that excuses a failing cell. Between them, the entries must name each of its operators. */
+export function coversFault(entry: KnownFailure, { reason, op, kind }: Fault): boolean {
+  return (
+    (entry.failure ?? reason) === reason &&
+    (!entry.op || operatorName(entry.op) === op) &&
+    (entry.samples?.some((each) => each === kind) ?? true)
+  );
+}
+
+/** The entry that excuses a failing cell. Between them, the entries must cover each of its faults. */
 export function excuseFor(
   entries: readonly KnownFailure[],
   cell: CellResult,
   result: Result,
 ): KnownFailure | undefined {
-  const fitting = entries.filter(
-    (entry) => coversCell(entry, cell) && (entry.failure ?? cell.reason) === cell.reason,
+  const fitting = entries.filter((entry) => coversCell(entry, cell));
+  const closestFirst = fitting.toSorted((a, b) => Number(!a.op) - Number(!b.op));
+  const excuses = faultsOf(cell, result).map((fault) =>
+    closestFirst.find((entry) => coversFault(entry, fault)),
   );
-  const named = operatorsAtFault(cell, result).map((op) =>
-    fitting.find((entry) => entry.op && operatorName(entry.op) === op),
-  );
-  return (named.every(Boolean) ? named[0] : undefined) ?? fitting.find((entry) => !entry.op);
+  return excuses.every(Boolean) ? excuses[0] : undefined;
 }
 
 /** Labels listed cells. No status changes: a known failure still counts as a failure. */

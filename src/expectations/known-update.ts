@@ -24,9 +24,10 @@ import {
   dtypeOf,
   workloadId,
 } from "../protocol/workloads.js";
-import { operatorsAtFault } from "./causes.js";
+import { faultsOf } from "./causes.js";
 import {
   coversCell,
+  coversFault,
   coversModel,
   excuseFor,
   type KnownFailure,
@@ -81,10 +82,10 @@ function sameCell(a: CellKey, b: CellKey): boolean {
 /** The entry without `stale`. What this run did not judge stays listed, the other backend too. */
 function narrow(entry: KnownFailure, stale: readonly CellKey[], backend: Backend): KnownFailure[] {
   const left = cellsOf(entry).filter((cell) => !stale.some((other) => sameCell(cell, other)));
-  const { model, failure, op, reason } = entry;
+  const { model, failure, op, samples, reason } = entry;
   const others = entry.backend ? [] : BACKENDS.filter((other) => other !== backend);
   return [
-    ...conditionsFor(left).map((where) => ({ model, backend, ...where, failure, op, reason })),
+    ...conditionsFor(left).map((where) => ({ model, backend, ...where, failure, op, samples, reason })),
     ...others.map((other) => ({ ...entry, backend: other })),
   ];
 }
@@ -95,25 +96,23 @@ function newEntries(
   backend: Backend,
   givenReason: string | undefined,
 ): KnownFailure[] {
-  const causeOf = (cell: CellResult): string => `${cell.reason} ${operatorsAtFault(cell, result)}`;
-  return groupBy(cells, causeOf).flatMap((group) => {
-    const [first] = group;
+  const rows = cells.flatMap((cell) =>
+    groupBy(faultsOf(cell, result), ({ reason, op }) => `${reason} ${op}`).map((group) => ({
+      ...group[0],
+      cell,
+      samples: group[0].kind && group.flatMap(({ kind }) => kind ?? []),
+    })),
+  );
+  return groupBy(rows, (row) => `${row.reason} ${row.op} ${row.samples}`).flatMap((group) => {
+    const first = group.find(({ cell }) => cellId(cell) === result.blame?.cell) ?? group[0];
+    const { op, samples, message = "" } = first;
     const failure = FAIL_REASONS.find((each) => each === first.reason);
-    const blamed =
-      failure === "mismatch" && group.some((cell) => cellId(cell) === result.blame?.cell);
-    const cause = (blamed ? result.blame?.summary : first.message) ?? "";
-    const reason = givenReason ?? (oneLine(cause, 200) || "It fails.");
-    const ops = operatorsAtFault(first, result);
-    return conditionsFor(group).flatMap((where) =>
-      (ops.length > 0 ? ops : [undefined]).map((op) => ({
-        model: result.id,
-        backend,
-        ...where,
-        failure,
-        op,
-        reason,
-      })),
-    );
+    const reason = givenReason ?? (oneLine(message, 200) || "It fails.");
+    return conditionsFor(group.map(({ cell }) => cell)).map((where) => ({
+      ...{ model: result.id, backend, ...where },
+      // Which samples reach a missing operator says nothing.
+      ...{ failure, op, samples: op ? undefined : samples, reason },
+    }));
   });
 }
 
@@ -131,8 +130,11 @@ export function updateKnownFailures(
       (cell) => cell.status === "fail" && !excuseFor(entries, cell, result),
     );
     for (const entry of entries) {
+      const isMended = (cell: CellResult): boolean =>
+        cell.status === "pass" ||
+        (cell.status === "fail" && !faultsOf(cell, result).some((f) => coversFault(entry, f)));
       const stale = result.cells.filter(
-        (cell) => coversCell(entry, cell) && (cell.status === "pass" || unlisted.includes(cell)),
+        (cell) => coversCell(entry, cell) && (isMended(cell) || unlisted.includes(cell)),
       );
       if (stale.length === 0) continue;
       update.failures.splice(update.failures.indexOf(entry), 1, ...narrow(entry, stale, backend));

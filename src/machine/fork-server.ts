@@ -25,7 +25,11 @@ export interface Exit {
 
 export type ForkOptions = Omit<Fork, "version" | "type" | "id" | "socket" | "journal">;
 
+/** Importing PyTorch's operator samples sets flags that would break models. */
+export type Subjects = "models" | "operators";
+
 export interface ForkServerOptions {
+  subjects: Subjects;
   toolchain: Toolchain;
   backend: Backend | "auto";
   programs: string;
@@ -63,13 +67,14 @@ export class ForkServer {
   private stderr = "";
   private running = true;
 
-  constructor({ toolchain, backend, programs, scratch }: ForkServerOptions) {
+  constructor({ toolchain, backend, programs, scratch, subjects }: ForkServerOptions) {
     this.folder = scratch.newFolder("server");
     this.descriptor = openSync(this.folder, "r");
     // -P keeps the user's working directory from shadowing a library. Detached, so that Ctrl-C
     // reaches the harness alone, and so that the server outlives a killed process group long
     // enough to end its runners.
-    this.process = spawn(toolchain.python, ["-P", "-m", "tpucheck_runner", backend, this.folder], {
+    const args = ["-P", "-m", "tpucheck_runner", backend, this.folder, subjects];
+    this.process = spawn(toolchain.python, args, {
       env: runnerEnvironment(toolchain, { scratch: scratch.root, programs }),
       detached: true,
     });

@@ -13,7 +13,7 @@ import { PROFILES } from "../verdict/limit.js";
 import { type ContentCache, digest } from "./content-cache.js";
 import { machineMemoryBytes, runtimeSettings, runtimeVariables } from "./environment.js";
 import { RunnerFailure } from "./failure.js";
-import { ForkServer } from "./fork-server.js";
+import { ForkServer, type Subjects } from "./fork-server.js";
 import { type GroupOptions, RunnerGroup } from "./runner-group.js";
 import type { Scratch } from "./scratch.js";
 
@@ -35,6 +35,7 @@ interface Started {
 export class Launcher {
   private starting?: Promise<Started>;
   private latest?: ForkServer;
+  private operators?: Launcher;
   private closed = false;
 
   constructor(
@@ -42,7 +43,15 @@ export class Launcher {
     readonly cache: ContentCache,
     readonly scratch: Scratch,
     private readonly requested: Backend | "auto",
+    private readonly subjects: Subjects = "models",
   ) {}
+
+  /** Has a fork server of its own, and rests and closes with this one. */
+  forOperators(): Launcher {
+    const { toolchain, cache, scratch, requested } = this;
+    this.operators ??= new Launcher(toolchain, cache, scratch, requested, "operators");
+    return this.operators;
+  }
 
   /** Starting takes seconds, which a run that reuses every result need not spend. */
   async describe(reuse: boolean): Promise<Proof> {
@@ -61,19 +70,19 @@ export class Launcher {
 
   /** Frees the fork server's memory. It starts again if it is needed. */
   async rest(): Promise<void> {
-    await this.latest?.close();
+    await Promise.all([this.latest?.close(), this.operators?.rest()]);
   }
 
   async close(): Promise<void> {
     if (this.closed) return;
-    this.closed = true;
-    await this.latest?.close();
+    for (const each of [this, this.forOperators()]) each.closed = true;
+    await this.rest();
     await this.scratch.close();
   }
 
   /** Whether this process has run anything, and so may have added to the caches. */
   get used(): boolean {
-    return this.latest !== undefined;
+    return this.latest !== undefined || this.operators?.latest !== undefined;
   }
 
   private started(): Promise<Started> {
@@ -85,9 +94,9 @@ export class Launcher {
   }
 
   private async start(): Promise<Started> {
-    const { toolchain, requested: backend, scratch } = this;
+    const { toolchain, requested: backend, scratch, subjects } = this;
     const programs = await this.programsFolder();
-    const server = new ForkServer({ toolchain, backend, programs, scratch });
+    const server = new ForkServer({ toolchain, backend, programs, scratch, subjects });
     this.latest = server;
     try {
       const proof = await this.prove(server);

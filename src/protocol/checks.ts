@@ -1,7 +1,7 @@
 // What every check shares: how its subjects are planned, and the result of one that did not run.
 import { plannedCells } from "./cells.js";
-import type { Job, JobSettings, Subject } from "./job.js";
-import type { Result } from "./results.js";
+import type { Job, JobSettings, ModelSpec, Subject } from "./job.js";
+import type { Result, Run } from "./results.js";
 import type { CellKey, Stage, Unjudged } from "./vocabulary.js";
 
 export interface CheckPage {
@@ -13,15 +13,19 @@ export interface CheckPage {
 interface CheckPlan {
   /** A subject with no cells has only a verdict of its own. */
   cells(settings: JobSettings): CellKey[];
-  /** Its page in the coverage report. Models have the rest of the report. */
+  /** Its page in the coverage report. Models and operators have the rest of the report. */
   page?: CheckPage;
 }
 
-export const CHECK_NAMES = ["model", "probe"] as const;
+export const CHECK_NAMES = ["model", "operator", "probe"] as const;
 export type CheckName = (typeof CHECK_NAMES)[number];
+
+/** Those whose subjects a user selects. They make up a run's progress, its gate and its changes. */
+export const SELECTED_CHECKS = ["model", "operator"] as const;
 
 export const CHECKS: Record<CheckName, CheckPlan> = {
   model: { cells: plannedCells },
+  operator: { cells: plannedCells },
   probe: {
     cells: () => [],
     page: {
@@ -36,11 +40,31 @@ export function checkOf({ source }: Subject): CheckName {
   return CHECK_NAMES.find((name) => name === source.kind) ?? "model";
 }
 
+export function isModel(subject: Subject): subject is ModelSpec {
+  return checkOf(subject) === "model";
+}
+
+export function isSelected(subject: Subject): boolean {
+  return SELECTED_CHECKS.some((name) => name === checkOf(subject));
+}
+
+export function plannedCounts(
+  plan: readonly Subject[],
+): Pick<Run, "plannedModels" | "plannedOperators"> {
+  const count = (check: CheckName): number => plan.filter((each) => checkOf(each) === check).length;
+  return { plannedModels: count("model"), plannedOperators: count("operator") || undefined };
+}
+
+export function selectedCount(run: Pick<Run, "plannedModels" | "plannedOperators">): number {
+  return run.plannedModels + (run.plannedOperators ?? 0);
+}
+
 const WEIGHTS: Record<Subject["source"]["kind"], Result["weights"]> = {
   hub: "trained",
   folder: "trained",
   script: "unknown",
   arch: "synthetic",
+  operator: "synthetic",
   probe: "synthetic",
 };
 

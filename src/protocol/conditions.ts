@@ -31,3 +31,9 @@ export const Conditions = z.object({
   canary: Canary,
 });
 export type Conditions = z.infer<typeof Conditions>;
+
+/** Nightly builds share a version number, so the hash of TorchTPU's files goes with it. */
+export function buildOf({ packages }: Conditions): string | undefined {
+  const { version, sha256 } = packages["torch-tpu"] ?? {};
+  return sha256 ? `${version} (${sha256.slice(0, 8)})` : version;
+}

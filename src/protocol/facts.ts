@@ -105,6 +105,8 @@ export interface Completion {
   judgement: Judgement;
   proof: NonNullable<CellResult["proof"]>;
   fallbackEnabled: boolean;
+  /** An operator that only views or moves data, for which the device needs no program. */
+  computesNothing?: boolean;
   /** Whose random numbers the reference had, where the model draws any. */
   draws?: "device" | "own";
   /** Of a traced cell: the eager run, whose random numbers the reference had, mismatches too. */

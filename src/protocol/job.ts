@@ -44,8 +44,17 @@ export const ProbeSpec = ModelSpec.pick({ id: true, key: true }).extend({
 });
 export type ProbeSpec = z.infer<typeof ProbeSpec>;
 
+export const OperatorSpec = ModelSpec.pick({ id: true, key: true }).extend({
+  /** Its `full_name` in PyTorch's OpInfo database. */
+  source: z.object({ kind: z.literal("operator"), name: z.string() }),
+});
+export type OperatorSpec = z.infer<typeof OperatorSpec>;
+
+/** What a user can name. */
+export type Selected = ModelSpec | OperatorSpec;
+
 /** What one job checks. */
-export const Subject = z.union([ModelSpec, ProbeSpec]);
+export const Subject = z.union([ModelSpec, OperatorSpec, ProbeSpec]);
 export type Subject = z.infer<typeof Subject>;
 
 /** Runs are comparable only when these agree. */

@@ -4,7 +4,7 @@ import { JobSettings } from "./job.js";
 import { ModelPerformance, TpuCompile } from "./performance.js";
 import { Porting } from "./porting.js";
 import { OutputStatistics } from "./statistics.js";
-import { Backend, CellKey, Mode, Precision, Reason, Sha256, Stage, Status } from "./vocabulary.js";
+import { Backend, CellKey, Mode, Precision, Reason, SampleKind, Sha256, Stage, Status } from "./vocabulary.js";
 
 /** Where in a model something happened. */
 export const Site = z.object({
@@ -44,6 +44,22 @@ const Verdict = z.object({
   message: z.string().optional(),
 });
 
+/** The samples of one kind that fail in one way. */
+export const SampleFault = z.object({
+  kind: SampleKind,
+  reason: Reason,
+  /** The missing operator, which may be another than the one that was called. */
+  op: z.string().optional(),
+  count: z.int(),
+  /** Of the smallest of them. */
+  message: z.string(),
+  /** The error is that of products at medium. */
+  ignoresPrecision: z.boolean().optional(),
+  /** The name of the artifact that shows it. */
+  script: z.string().optional(),
+});
+export type SampleFault = z.infer<typeof SampleFault>;
+
 export const CellResult = CellKey.extend({
   ...Verdict.shape,
   /** Plain relative RMS and its limit, of the output with the largest error. */
@@ -69,6 +85,8 @@ export const CellResult = CellKey.extend({
   reference: z.enum(["float64", "mixed", "float32"]).optional(),
   /** The operator that this cell's failure was traced to. */
   op: z.string().optional(),
+  /** Of an operator. The cell's other figures are those of the sample that decided it. */
+  samples: z.object({ counts: z.record(Status, z.int()), faults: z.array(SampleFault) }).optional(),
   porting: Porting.optional(),
   signal: z.string().optional(),
   logTail: z.string().optional(),
@@ -141,6 +159,8 @@ export const Result = z.object({
       operators: z.record(z.string(), z.object({ count: z.int(), support: OperatorSupport })),
     })
     .optional(),
+  /** Of an operator: the names under which a model's graph would hold it, its own first. */
+  aten: z.array(z.string()).optional(),
   blame: Blame.optional(),
   /** Every operator that the model calls and TorchTPU lacks. */
   missingOperators: z.array(z.string()).optional(),
@@ -165,13 +185,14 @@ export type Result = z.infer<typeof Result>;
 export const Run = z.object({
   id: z.string(),
   backend: Backend,
-  /** `partial`: stopped before every planned model had a result. */
+  /** `partial`: stopped before every planned model and operator had a result. */
   state: z.enum(["running", "complete", "partial"]),
   startedAt: z.iso.datetime(),
   finishedAt: z.iso.datetime().optional(),
   /** In words, for example `suite smoke`. */
   selection: z.string(),
   plannedModels: z.int(),
+  plannedOperators: z.int().optional(),
   /** The `--shard` that narrowed the selection, for example `2/8`. */
   shard: z.string().optional(),
   probesPlanned: z.boolean().optional(),

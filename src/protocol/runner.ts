@@ -6,7 +6,8 @@ import { VisionLibrary } from "./job.js";
 import { CellTiming } from "./performance.js";
 import { Survey } from "./porting.js";
 import { Blame, CellResult, ModelInfo, Result, Site } from "./results.js";
-import { Attention, Backend, Dtype, Mode, Precision, Stage } from "./vocabulary.js";
+import { OutputStatistics } from "./statistics.js";
+import { Attention, Backend, Dtype, Mode, Precision, SampleKind, Stage } from "./vocabulary.js";
 
 export const RUNNER_PROTOCOL = 1;
 export const Version = z.literal(RUNNER_PROTOCOL);
@@ -73,6 +74,12 @@ export const RunnerCase = z.object({
   folder: z.string(),
 });
 export type RunnerCase = z.infer<typeof RunnerCase>;
+
+export const OperatorCase = RunnerCase.pick({ program: true, dtype: true, attention: true }).extend({
+  name: z.string(),
+  seed: z.int(),
+});
+export type OperatorCase = z.infer<typeof OperatorCase>;
 
 /** A limit inside a model is `factor` times the yardstick's error, plus `floor`. */
 export const Rule = z.object({ factor: z.number(), floor: z.number() });
@@ -152,6 +159,19 @@ export const Requests = {
   }),
   runReproducer: z.object({ folder: z.string(), libraries: Libraries }),
   listModules: OfCase,
+  listSamples: z.object({ case: OperatorCase }),
+  checkSample: z.object({
+    case: OperatorCase,
+    /** A position in that list. */
+    sample: z.int(),
+    mode: Mode,
+    precision: Precision,
+    rule: Rule,
+    functionErrors: FunctionErrors,
+    roundsVectorProducts: z.boolean(),
+    /** Where to write the sample as a script. */
+    folder: z.string().optional(),
+  }),
   canary: z.object({}),
   probe: z.object({ name: z.string() }),
 };
@@ -255,6 +275,17 @@ export const Replies = {
   listModules: z.array(
     z.object({ name: z.string(), caller: z.string().nullable(), products: z.int() }),
   ),
+  listSamples: z.object({
+    aten: z.array(z.string()),
+    samples: z.array(z.object({ kind: SampleKind, size: z.int() })),
+  }),
+  checkSample: z.object({
+    outputs: z.array(OutputStatistics),
+    proof: CellResult.shape.proof.unwrap(),
+    fallbackEnabled: z.boolean(),
+    computesNothing: z.boolean(),
+    ignoresPrecision: z.boolean(),
+  }),
   canary: z.object({
     canary: Canary,
     executions: z.int(),

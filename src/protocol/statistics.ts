@@ -10,6 +10,7 @@ export const MEASURES = [
   "fill",
   "ties",
   "candidates",
+  "values",
 ] as const;
 
 /** One way to size an output's error, relative to the reference's own size. */
@@ -54,6 +55,8 @@ export const OutputStatistics = z.object({
   kind: z.enum(["signal", "noise", "exact"]),
   defect: z.object({ kind: z.enum(DEFECTS), count: z.number(), detail: z.string() }).optional(),
   measurements: z.array(Measurement),
+  /** Of an operator: the worst value, its inputs, and what it should have been. */
+  example: z.string().optional(),
   cosine: z.number().optional(),
   /** Positions that the model does not define: PyTorch's own runs disagree there. */
   masked: z.object({ elements: z.number(), error: z.number().nullable() }).optional(),

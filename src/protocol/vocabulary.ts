@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { SAMPLE_KINDS, type SampleKind as Kind } from "./operators.js";
 import { DTYPES, WORKLOADS, workloadId } from "./workloads.js";
 
 export const BACKENDS = ["cpu", "tpu"] as const;
@@ -72,6 +73,7 @@ export const TpuTarget = z.enum(TPU_TARGETS);
 export const Attention = z.enum(ATTENTIONS);
 export const Status = z.enum(STATUSES);
 export const Stage = z.enum(STAGES);
+export const SampleKind = z.enum(Object.keys(SAMPLE_KINDS) as Kind[]);
 export const Reason = z.enum([...FAIL_REASONS, ...ERROR_REASONS, ...SKIP_REASONS]);
 
 export type Backend = z.infer<typeof Backend>;

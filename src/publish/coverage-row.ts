@@ -1,8 +1,10 @@
 import { groupBy } from "../lib/group.js";
 import { oneLine, shortened } from "../lib/text.js";
+import { isBlocked, modelVerdict } from "../protocol/cells.js";
+import { isOperator } from "../protocol/operators.js";
 import { cellId } from "../protocol/vocabulary.js";
 import type { CoverageModel } from "./formats.js";
-import type { CoverageRow } from "./page-data.js";
+import type { CoverageRow, Level, OperatorRow } from "./page-data.js";
 import { failsOnlyAsKnown, statusByTarget } from "./totals.js";
 
 function labelsOf(model: CoverageModel): string[] {
@@ -12,7 +14,7 @@ function labelsOf(model: CoverageModel): string[] {
     known: failsOnlyAsKnown(model),
     "unexpected pass": cells.some((cell) => cell.status === "pass" && cell.knownFailure),
     flaky: cells.some((cell) => cell.flaky),
-    synthetic: model.weights === "synthetic",
+    synthetic: model.weights === "synthetic" && !isOperator(model),
     reused: model.reused,
   };
   return Object.entries(labels).flatMap(([label, applies]) => (applies ? [label] : []));
@@ -63,4 +65,20 @@ export function coverageRow(
     closest: closestShare(model),
     labels: labelsOf(model),
   };
+}
+
+function levelOf(cells: CoverageModel["cells"]): Level {
+  const reasons = cells.flatMap(({ status, reason, samples }) =>
+    status === "fail" ? (samples?.faults.map((fault) => fault.reason) ?? [reason]) : [],
+  );
+  if (reasons.length > 0)
+    return reasons.every((reason) => reason === "unsupported-op") ? "missing" : "wrong";
+  const verdict = modelVerdict(cells);
+  if (isBlocked(verdict)) return "blocked";
+  return verdict.status === "pass" ? "right" : "unjudged";
+}
+
+export function levelsOf({ cells }: CoverageModel): OperatorRow["levels"] {
+  const groups = groupBy(cells, ({ precision }) => precision);
+  return Object.fromEntries(groups.map((group) => [group[0].precision, levelOf(group)]));
 }

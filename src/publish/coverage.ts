@@ -1,4 +1,3 @@
-import { writeFileSync } from "node:fs";
 import { compact, expand } from "../compare/compact-snapshot.js";
 import { type Comparison, compareRuns, isNews } from "../compare/compare.js";
 import type { RunSnapshot } from "../compare/snapshot.js";
@@ -14,30 +13,36 @@ import { CHECK_NAMES, CHECKS } from "../protocol/checks.js";
 import type { Run } from "../protocol/results.js";
 import { cellId } from "../protocol/vocabulary.js";
 import type { Store } from "../store/store.js";
-import { coverageRow } from "./coverage-row.js";
+import { isOperator } from "../protocol/operators.js";
+import { BugReports } from "./bug-reports.js";
+import { OperatorCoverage } from "./operator-coverage.js";
+import { coverageRow, levelsOf } from "./coverage-row.js";
 import { CsvFile, coverageColumns } from "./csv.js";
-import { FixList, OperatorCoverage } from "./fix-next.js";
+import { FixList } from "./fix-next.js";
 import type { ReportFolder } from "./folder.js";
 import type { CoverageModel, CoverageReport, Fix } from "./formats.js";
 import type { History } from "./history.js";
 import { JunitFile } from "./junit.js";
 import { markdownSummary } from "./markdown.js";
 import { coverageNotes } from "./notes.js";
-import type { CoveragePage, CoverageRow } from "./page-data.js";
+import type { CoveragePage, CoverageRow, OperatorRow } from "./page-data.js";
 import { ModelsJson } from "./text-file.js";
 import { TotalsCounter } from "./totals.js";
 
 const CHANGES_ON_FIRST_SCREEN = 6;
 
 function changesOf(comparison: Comparison): CoverageReport["changes"] {
+  const changed = comparison.models.map(({ key, change, cells }) => ({
+    key,
+    change,
+    drift: cells.some((cell) => cell.drift),
+  }));
+  const operators = changed.filter(isOperator);
   return {
     since: comparison.before.id,
     cells: comparison.cellCounts,
-    models: comparison.models.map(({ key, change, cells }) => ({
-      key,
-      change,
-      drift: cells.some((cell) => cell.drift),
-    })),
+    models: changed.filter((each) => !isOperator(each)),
+    operators: operators.length > 0 ? operators : undefined,
   };
 }
 
@@ -49,6 +54,8 @@ export class CoverageWriter {
   private readonly counter = new TotalsCounter();
   private readonly fixes = new FixList();
   private readonly operators = new OperatorCoverage();
+  private readonly operatorChecks: CoverageModel[] = [];
+  private readonly bugs: BugReports;
   private readonly snapshot: RunSnapshot;
   private readonly rows = new Map<string, CoverageRow>();
   private readonly cellIds: string[];
@@ -63,6 +70,7 @@ export class CoverageWriter {
     this.json = new ModelsJson(folder.path("coverage.json"), head);
     this.junit = new JunitFile(folder.path("junit.xml"), run);
     this.csv = new CsvFile(folder.path("coverage.csv"), coverageColumns(run.backend));
+    this.bugs = new BugReports(store, run, folder);
     this.snapshot = { run: headerOf(run), models: [] };
     this.cellIds = plannedCells(run.settings).map(cellId);
   }
@@ -70,12 +78,13 @@ export class CoverageWriter {
   add(result: PlannedResult, measured: boolean): void {
     const model = this.withoutTimings(result);
     const json = JSON.stringify(model);
-    this.json.add(json);
+    if (isOperator(model)) this.operatorChecks.push(model);
+    else this.json.add(json);
     const file = this.folder.addModel(json);
     this.junit.add(model);
     this.csv.add(model);
     this.counter.add(model);
-    this.fixes.add(result);
+    this.bugs.add(model, this.fixes.add(result));
     this.snapshot.models.push(snapshotOfModel(model));
     this.rows.set(model.key, {
       ...coverageRow(model, this.cellIds, file),
@@ -90,15 +99,18 @@ export class CoverageWriter {
     const before = previous ? expand(JSON.parse(history.digest("coverage", previous))) : baseline;
     const comparison = before && compareRuns(before, snapshot);
     const totals = this.counter.totals();
-    const fixNext = this.fixes.ranked();
+    const fixNext = this.fixes
+      .ranked(this.operators)
+      .map((fix) => ({ ...fix, bugReport: this.bugs.write(fix) }));
     const operators = this.operators.ranked();
     const notes = coverageNotes(run);
 
-    this.json.finish({ totals, fixNext, operators, changes: comparison && changesOf(comparison) });
+    const changes = comparison && changesOf(comparison);
+    this.json.finish({ totals, fixNext, operators, operatorChecks: this.operatorChecks, changes });
     this.junit.finish();
     this.csv.finish();
     const summary = markdownSummary({ run, notes, totals, fixNext }, snapshot.models, comparison);
-    writeFileSync(folder.path("summary.md"), summary);
+    folder.writeText("summary.md", summary);
 
     const runs = await history.publish(
       "coverage",
@@ -122,7 +134,8 @@ export class CoverageWriter {
         return page ? { ...page, results: [...plannedResults(this.store, run, name)] } : [];
       }),
       cells: this.cellIds,
-      rows: [...this.rows.values()],
+      rows: [...this.rows.values()].filter((row) => !isOperator(row)),
+      operatorRows: this.operatorChecks.map((operator) => this.operatorRow(operator)),
       fixNext: fixNext.map(({ models, ...fix }) => ({ ...fix, affects: models.length })),
       comparison: comparison && {
         ...comparison,
@@ -132,6 +145,12 @@ export class CoverageWriter {
       },
     };
     folder.writePage(page);
+  }
+
+  private operatorRow(operator: CoverageModel): OperatorRow {
+    const { key, aten = [] } = operator;
+    const row = this.rows.get(key) as CoverageRow;
+    return { ...row, aten, levels: levelsOf(operator), dependents: this.operators.dependents(aten) };
   }
 
   private withoutTimings(result: PlannedResult): CoverageModel {
@@ -150,7 +169,7 @@ export class CoverageWriter {
 
   private annotateRows(fixNext: readonly Fix[], comparison: Comparison | undefined): void {
     for (const [position, fix] of fixNext.entries()) {
-      for (const key of fix.models) {
+      for (const key of [...fix.models, ...(fix.operators ?? [])]) {
         const row = this.rows.get(key);
         if (row) row.fixes = [...(row.fixes ?? []), position];
       }

@@ -117,8 +117,12 @@ export class ReportFolder {
     return join(this.staging, name);
   }
 
+  writeText(name: string, text: string): void {
+    writeFileSync(this.path(name), text);
+  }
+
   writeData(name: string, json: string): void {
-    writeFileSync(this.path(`${DATA_FOLDER}/${name}.js`), dataScript(name, json));
+    this.writeText(`${DATA_FOLDER}/${name}.js`, dataScript(name, json));
   }
 
   /** Returns the number of the data file that will hold the model. */

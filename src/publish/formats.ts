@@ -36,6 +36,7 @@ export type Tally = z.infer<typeof Tally>;
 
 export const Totals = z.object({
   models: Tally,
+  operators: Tally.optional().describe("No other total counts them."),
   noResult: z.int().describe("Of the models in error, those that have no result."),
   knownFailures: z.int().describe("Of the failing models, those that fail only as listed."),
   trained: Tally,
@@ -50,6 +51,11 @@ export const Totals = z.object({
 });
 export type Totals = z.infer<typeof Totals>;
 
+export const Dependents = z
+  .object({ models: z.int(), downloads: z.number() })
+  .describe("The models whose exported graphs hold an operator.");
+export type Dependents = z.infer<typeof Dependents>;
+
 export const Fix = z.object({
   title: z.string(),
   reason: Reason,
@@ -58,6 +64,9 @@ export const Fix = z.object({
   unblocksDownloads: z.number(),
   affectsDownloads: z.number(),
   models: z.array(z.string()).describe("The key of each model that it affects."),
+  operators: z.array(z.string()).optional().describe("The same for operators."),
+  dependents: Dependents.optional().describe("Of its operator, whether they fail or not."),
+  bugReport: z.string().optional().describe("The path of a Markdown file, ready to file."),
 });
 export type Fix = z.infer<typeof Fix>;
 
@@ -67,8 +76,11 @@ export const OperatorUse = z.object({
   models: z.int(),
   passingModels: z.int(),
   calls: z.int(),
+  downloads: z.number().optional(),
 });
 export type OperatorUse = z.infer<typeof OperatorUse>;
+
+const Changed = z.object({ key: z.string(), change: z.enum(CHANGES), drift: z.boolean() });
 
 export const CoverageReport = z.object({
   formatVersion: z.literal(FORMAT_VERSION),
@@ -79,11 +91,13 @@ export const CoverageReport = z.object({
   totals: Totals,
   fixNext: z.array(Fix),
   operators: z.array(OperatorUse),
+  operatorChecks: z.array(CoverageModel).optional().describe("The result of each `op:NAME`."),
   changes: z
     .object({
       since: z.string().describe("The baseline's id, or else the previous comparable run's."),
       cells: z.record(z.enum(CHANGES), z.int()),
-      models: z.array(z.object({ key: z.string(), change: z.enum(CHANGES), drift: z.boolean() })),
+      models: z.array(Changed),
+      operators: z.array(Changed).optional(),
     })
     .optional(),
 });

@@ -7,6 +7,7 @@ import { compact } from "../compare/compact-snapshot.js";
 import { verdictObstacle } from "../compare/conditions.js";
 import { headerOf } from "../compare/views.js";
 import { hashText } from "../lib/hash.js";
+import { SELECTED_CHECKS, selectedCount } from "../protocol/checks.js";
 import type { Run } from "../protocol/results.js";
 import { stateOf } from "../store/run-lock.js";
 import type { Store } from "../store/store.js";
@@ -17,7 +18,7 @@ import type { Standing, StoredRun } from "./page-data.js";
 const MAX_RUNS = 400;
 const MAX_MODELS = 200_000;
 /** Raise it when the shape of `CompactSnapshot` or `RunTimings` changes. */
-const DIGEST_VERSION = 2;
+const DIGEST_VERSION = 3;
 
 export function digestFile(run: Run): string {
   return `run-${hashText(run.id).slice(0, 16)}`;
@@ -43,12 +44,12 @@ export class History {
   /** The last comparable run of the same selection, or else the last that shares a model. */
   previous(accepts: (run: Run) => boolean = () => true): Run | undefined {
     const { store, run } = this;
-    const keys = new Set(store.plan(run.id).map((model) => model.key));
+    const keys = new Set(SELECTED_CHECKS.flatMap((check) => store.plan(run.id, check)).map(({ key }) => key));
     const earlier = this.runs
       .slice(this.position() + 1)
       .filter((other) => accepts(other) && !verdictObstacle(headerOf(other), headerOf(run)));
     const overlaps = (other: Run): boolean =>
-      store.summaries(other.id).some((model) => keys.has(model.key));
+      SELECTED_CHECKS.some((check) => store.summaries(other.id, check).some(({ key }) => keys.has(key)));
     const alike = (other: Run): boolean =>
       other.selection === run.selection && other.state === "complete";
     return earlier.filter(alike).find(overlaps) ?? earlier.find(overlaps);
@@ -106,7 +107,7 @@ export class History {
       Math.abs(Date.parse(run.startedAt) - Date.parse(this.run.startedAt));
     let models = 0;
     const fits = (run: Run): boolean => {
-      models += run.plannedModels;
+      models += selectedCount(run);
       return models <= MAX_MODELS;
     };
     return new Set(
@@ -118,7 +119,7 @@ export class History {
   }
 
   private cachePath(kind: ReportKind, run: Run): string {
-    const name = hashText(JSON.stringify([DIGEST_VERSION, kind, run, this.store.counts(run.id)]));
+    const name = hashText(JSON.stringify([DIGEST_VERSION, kind, run, this.store.counts(run.id, SELECTED_CHECKS)]));
     return join(this.store.dataDir, "report-cache", name);
   }
 

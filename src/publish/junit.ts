@@ -1,5 +1,6 @@
 import { oneLine, printable } from "../lib/text.js";
 import { isBlocked, plannedCells } from "../protocol/cells.js";
+import { selectedCount } from "../protocol/checks.js";
 import type { Run } from "../protocol/results.js";
 import { cellId, type Status } from "../protocol/vocabulary.js";
 import type { CoverageModel, Tally } from "./formats.js";
@@ -57,7 +58,7 @@ export class JunitFile {
     private readonly run: Run,
   ) {
     this.file = new TextFile(path, header(this.total));
-    this.caseForEachCell = run.plannedModels * plannedCells(run.settings).length <= MAX_CELL_CASES;
+    this.caseForEachCell = selectedCount(run) * plannedCells(run.settings).length <= MAX_CELL_CASES;
   }
 
   add(model: CoverageModel): void {

@@ -7,6 +7,7 @@ import {
 } from "../compare/describe.js";
 import type { ModelSnapshot } from "../compare/snapshot.js";
 import { formatCount, oneLine, plural } from "../lib/text.js";
+import { describeSubjects } from "../protocol/operators.js";
 import type { CoverageReport, Totals } from "./formats.js";
 import { describeTally, judgedOf, sumOf } from "./tally.js";
 
@@ -70,7 +71,10 @@ function changes(comparison: Comparison): string[] {
 }
 
 function headline({ run, totals }: Summary): string {
-  const lines = [`**Models:** ${describeTally(totals.models)}.`];
+  const lines: string[] = [];
+  if (sumOf(totals.models) > 0 || !totals.operators)
+    lines.push(`**Models:** ${describeTally(totals.models)}.`);
+  if (totals.operators) lines.push(`**Operators:** ${describeTally(totals.operators)}.`);
   if (totals.noResult > 0) {
     lines.push(`**Partial run:** ${plural(totals.noResult, "model")} without a result.`);
   }
@@ -106,7 +110,7 @@ export function markdownSummary(
     ...section("Fix next", ["Cause", "Unblocks", "Affects"], summary.fixNext, (fix) => [
       fix.title,
       plural(fix.unblocks, "model"),
-      plural(fix.models.length, "model"),
+      describeSubjects(fix.models.length, fix.operators?.length),
     ]),
     ...grid(summary.totals),
     summary.notes.join(" "),

@@ -1,8 +1,8 @@
 import type { Change, Comparison } from "../compare/compare.js";
 import type { CheckPage } from "../protocol/checks.js";
 import type { Result, Run, RunState } from "../protocol/results.js";
-import type { Reason, Status, TpuTarget } from "../protocol/vocabulary.js";
-import type { Fix, OperatorUse, PerformanceReport, Tally, Totals } from "./formats.js";
+import type { Precision, Reason, Status, TpuTarget } from "../protocol/vocabulary.js";
+import type { Dependents, Fix, OperatorUse, PerformanceReport, Tally, Totals } from "./formats.js";
 
 /*
  * The contract between the publisher and the pages. A page embeds its overview, and loads the rest
@@ -62,6 +62,15 @@ export interface CoverageRow
   measured?: boolean;
 }
 
+/** `wrong`: it fails in any way but for a missing operator. */
+export type Level = "right" | "wrong" | "missing" | "blocked" | "unjudged";
+
+export interface OperatorRow extends CoverageRow {
+  aten: string[];
+  levels: Partial<Record<Precision, Level>>;
+  dependents: Dependents;
+}
+
 export interface CoveragePage extends Standing {
   run: Run;
   notes: string[];
@@ -69,11 +78,12 @@ export interface CoveragePage extends Standing {
   /** The id of each planned cell. */
   cells: string[];
   rows: CoverageRow[];
+  operatorRows: OperatorRow[];
   fixNext: (Omit<Fix, "models"> & { affects: number })[];
   operators: OperatorUse[];
   /** Positions in `operators`. Models of one architecture share a set. */
   operatorSets: number[][];
-  /** Every check but that of models. */
+  /** Every check but those of models and operators. */
   checks: (CheckPage & { results: Pick<Result, "id" | "title" | "status" | "message">[] })[];
   /** Newest first. */
   runs: StoredRun[];

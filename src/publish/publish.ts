@@ -1,8 +1,9 @@
 import { join, resolve } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import type { RunSnapshot } from "../compare/snapshot.js";
-import { plannedResults } from "../compare/views.js";
+import { selectedResults } from "../compare/views.js";
 import { EnvironmentError, messageOf } from "../protocol/errors.js";
+import { isOperator } from "../protocol/operators.js";
 import type { Run } from "../protocol/results.js";
 import type { Store } from "../store/store.js";
 import { CoverageWriter } from "./coverage.js";
@@ -38,8 +39,8 @@ async function write(
   const performance = performanceFolder && new PerformanceWriter(store, run, performanceFolder);
 
   let count = 0;
-  for (const result of plannedResults(store, run)) {
-    coverage.add(result, performance?.add(result) ?? false);
+  for (const result of selectedResults(store, run)) {
+    coverage.add(result, !isOperator(result) && (performance?.add(result) ?? false));
     count += 1;
     if (count % MODELS_BETWEEN_YIELDS === 0) await setImmediate();
   }

@@ -2,6 +2,8 @@ import { dirname, join } from "node:path";
 import { type PlannedResult, plannedResults } from "../compare/views.js";
 import { formatCount, formatError, oneLine, printable } from "../lib/text.js";
 import { modelVerdict } from "../protocol/cells.js";
+import { isOperator } from "../protocol/operators.js";
+import type { Run } from "../protocol/results.js";
 import type { Precision, Status } from "../protocol/vocabulary.js";
 import type { Store } from "../store/store.js";
 import { reproducerFolder } from "./folder.js";
@@ -10,6 +12,7 @@ import { describeTally, emptyTally, sumOf } from "./tally.js";
 import { failsOnlyAsKnown } from "./totals.js";
 
 const MAX_ROWS = 50;
+const TITLES = { model: "Models", operator: "Operators" };
 const COLOURS: Record<Status, number> = { pass: 32, fail: 31, error: 33, skip: 2 };
 
 interface Entry {
@@ -44,13 +47,15 @@ function indented(code: string): string[] {
 function rowOf(result: PlannedResult, precisions: readonly Precision[], report?: string): Row {
   const labels = [
     result.reused && "reused",
-    result.weights === "synthetic" && "synthetic",
+    result.weights === "synthetic" && !isOperator(result) && "synthetic",
     failsOnlyAsKnown(result) && "known",
   ].filter(Boolean);
   const name = oneLine(result.id) + (labels.length > 0 ? ` [${labels.join(", ")}]` : "");
+  const kinds = new Set(result.cells.flatMap(({ samples }) => samples?.faults ?? []).map(({ kind }) => kind));
   const notes = [
     result.status !== "pass" && !result.noResult && `${result.reason}: ${result.message ?? ""}`,
     result.status === "fail" && result.blame && `blame: ${result.blame.summary}`,
+    kinds.size > 0 && `failing samples: ${[...kinds].join(", ")}`,
     result.missingOperators && `missing operators: ${result.missingOperators.join(", ")}`,
     ...result.tpuCompile
       .filter((compile) => compile.status === "fail")
@@ -85,18 +90,27 @@ function layOut(rows: readonly Pick<Row, "entries" | "notes">[], color: boolean)
   });
 }
 
-/** Model by precision. A long run shows its gravest models, and counts the rest. */
-export function closingTable(
-  store: Store,
-  runId: string,
-  /** `report`: the path of the published coverage page. */
-  options: { color?: boolean; report?: string } = {},
-): string {
+interface TableOptions {
+  color?: boolean;
+  /** The path of the published coverage page. */
+  report?: string;
+}
+
+export function closingTable(store: Store, runId: string, options: TableOptions = {}): string {
   const run = store.resolveRun(runId);
+  const hasModels = run.plannedModels > 0 || !run.plannedOperators;
+  return [
+    ...(hasModels ? [tableOf(store, run, "model", options)] : []),
+    ...(run.plannedOperators ? [tableOf(store, run, "operator", options)] : []),
+  ].join("\n\n");
+}
+
+/** Subject by precision. A long run shows its gravest, and counts the rest. */
+function tableOf(store: Store, run: Run, check: keyof typeof TITLES, options: TableOptions): string {
   const { precisions } = run.settings;
   const tally = emptyTally();
   const kept: Row[] = [];
-  for (const result of plannedResults(store, run)) {
+  for (const result of plannedResults(store, run, check)) {
     tally[result.status] += 1;
     if (tally[result.status] <= MAX_ROWS) kept.push(rowOf(result, precisions, options.report));
   }
@@ -105,12 +119,12 @@ export function closingTable(
   const gravestFirst = (["fail", "error", "skip", "pass"] as const).flatMap((status) =>
     kept.filter((row) => row.status === status),
   );
-  const head = { entries: ["model", ...precisions].map((text) => ({ text })), notes: [] };
+  const head = { entries: [check, ...precisions].map((text) => ({ text })), notes: [] };
   const rows = hidden > 0 ? gravestFirst.slice(0, MAX_ROWS) : kept;
   return [
     ...layOut([head, ...rows], options.color ?? false),
-    ...(hidden > 0 ? [`… and ${formatCount(hidden)} more models in the report`] : []),
+    ...(hidden > 0 ? [`… and ${formatCount(hidden)} more ${check}s in the report`] : []),
     "",
-    `Models on the ${run.backend} backend: ${describeTally(tally)}.`,
+    `${TITLES[check]} on the ${run.backend} backend: ${describeTally(tally)}.`,
   ].join("\n");
 }

@@ -1,4 +1,5 @@
 import { groupBy } from "../lib/group.js";
+import { isOperator } from "../protocol/operators.js";
 import {
   MODES,
   PRECISIONS,
@@ -53,7 +54,8 @@ export class TotalsCounter {
 
   add(model: CoverageModel): void {
     const { status } = model;
-    this.main.of("models")[status] += 1;
+    this.main.of(isOperator(model) ? "operators" : "models")[status] += 1;
+    if (isOperator(model)) return;
     this.main.of(model.weights)[status] += 1;
     this.main.of("downloads")[status] += model.downloads ?? 0;
     if (model.info) this.architectures.of(model.info.architecture)[status] += 1;
@@ -75,6 +77,7 @@ export class TotalsCounter {
     const targets = TPU_TARGETS.map((target) => ({ target, models: main.of(target) }));
     return {
       models: main.of("models"),
+      operators: sumOf(main.of("operators")) > 0 ? main.of("operators") : undefined,
       noResult,
       knownFailures,
       trained: main.of("trained"),

@@ -2,6 +2,7 @@ import type { JSX } from "preact";
 import { render } from "preact-render-to-string";
 import { hashText } from "../lib/hash.js";
 import { formatCount, plural, printable } from "../lib/text.js";
+import { SELECTED_CHECKS, selectedCount } from "../protocol/checks.js";
 import type { Run } from "../protocol/results.js";
 import { STATUSES } from "../protocol/vocabulary.js";
 import { describeProgress } from "../sweep/progress.js";
@@ -52,10 +53,11 @@ const HEAD = `<!doctype html>
 
 export const HOME_POLICY = `default-src 'none'; script-src 'sha256-${hashText(SCRIPT, "base64")}'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:`;
 
-function liveView({ sweeps }: Service, run: RunStatus): JSX.Element {
+function liveView({ sweeps, store }: Service, run: RunStatus): JSX.Element {
   const progress = sweeps?.progress(run.id);
-  const done = STATUSES.reduce((sum, status) => sum + run.counts[status], 0);
-  const planned = run.plannedModels;
+  const counts = store.counts(run.id, SELECTED_CHECKS);
+  const done = STATUSES.reduce((sum, status) => sum + counts[status], 0);
+  const [planned, operators] = [selectedCount(run), run.plannedOperators];
   const active = (progress?.active ?? []).map(({ id, worker, stage, detail, cellsDone }) => (
     <li>{`${id} on ${worker}: ${stage} ${detail} (${plural(cellsDone, "cell")} done)`}</li>
   ));
@@ -63,7 +65,7 @@ function liveView({ sweeps }: Service, run: RunStatus): JSX.Element {
     <>
       <h2>Running: {run.selection}</h2>
       <progress aria-label="Models done" value={done} max={planned} />
-      <p>{describeProgress(progress ?? { done, planned, counts: run.counts })}</p>
+      <p>{describeProgress(progress ?? { done, planned, operators, counts })}</p>
       <ul>{active}</ul>
     </>
   );

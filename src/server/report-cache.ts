@@ -1,5 +1,6 @@
 import { readdir, readFile, rm, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { SELECTED_CHECKS } from "../protocol/checks.js";
 import type { Run } from "../protocol/results.js";
 import { publishReports } from "../publish/publish.js";
 import { stateOf } from "../store/run-lock.js";
@@ -35,7 +36,7 @@ export class ReportCache {
     const stamp = JSON.stringify([
       stateOf(store.dataDir, run),
       run.finishedAt,
-      store.counts(run.id),
+      store.counts(run.id, SELECTED_CHECKS),
     ]);
     const published = await readFile(stampFile, "utf8").catch(() => undefined);
     if (published !== undefined && !isNewVisit) return;

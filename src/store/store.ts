@@ -1,7 +1,7 @@
 import { join, resolve } from "node:path";
 import { deflateRawSync, inflateRawSync } from "node:zlib";
 import type { Database, Statement } from "better-sqlite3";
-import { type CheckName, checkOf } from "../protocol/checks.js";
+import { type CheckName, checkOf, SELECTED_CHECKS } from "../protocol/checks.js";
 import { EnvironmentError, messageOf, UsageError } from "../protocol/errors.js";
 import type { Subject } from "../protocol/job.js";
 import type { Attempt, Result, Run } from "../protocol/results.js";
@@ -96,9 +96,9 @@ export class Store {
     });
   }
 
-  countLost(runId: string): number {
-    const query = `SELECT count(*) FROM ${PLANNED} AND reason = 'lost'`;
-    return this.sql<number>(query).pluck().get(runId, "model") ?? 0;
+  countLost(runId: string, checks: readonly CheckName[] = ["model"]): number {
+    const query = this.sql<number>(`SELECT count(*) FROM ${PLANNED} AND reason = 'lost'`).pluck();
+    return checks.reduce((sum, check) => sum + (query.get(runId, check) ?? 0), 0);
   }
 
   /** Remembers the attempts at a subject that has no result yet, for whoever resumes the run. */
@@ -163,26 +163,32 @@ export class Store {
     }
   }
 
+  /** The models' results, then the operators'. */
+  *selectedResults(runId: string): Iterable<Result> {
+    for (const check of SELECTED_CHECKS) yield* this.results(runId, check);
+  }
+
   result(runId: string, key: string): Result | undefined {
     const query = "SELECT result FROM results WHERE run_id = ? AND key = ?";
     const row = this.sql<{ result: Buffer }>(query).get(runId, key);
     return row && decompress(row.result);
   }
 
-  summaries(runId: string): ResultSummary[] {
+  summaries(runId: string, check: CheckName = "model"): ResultSummary[] {
     return this.sql<Row<ResultSummary>>(
       `SELECT key, status, reason FROM ${PLANNED} ORDER BY position`,
     )
-      .all(runId, "model")
+      .all(runId, check)
       .map((row) => ({ ...row, reason: row.reason ?? undefined }));
   }
 
-  counts(runId: string): Record<Status, number> {
+  counts(runId: string, checks: readonly CheckName[] = ["model"]): Record<Status, number> {
     const counts = { pass: 0, fail: 0, error: 0, skip: 0 };
     const query = this.sql<{ status: Status; models: number }>(
       `SELECT status, count(*) AS models FROM ${PLANNED} GROUP BY status`,
     );
-    for (const { status, models } of query.all(runId, "model")) counts[status] = models;
+    for (const { status, models } of checks.flatMap((check) => query.all(runId, check)))
+      counts[status] += models;
     return counts;
   }
 

@@ -3,6 +3,7 @@ import { combineGates, gateTimings } from "../compare/diff.js";
 import { gateCompilations, gateResults } from "../compare/further-gates.js";
 import { type GateResult, gate } from "../compare/gate.js";
 import { plannedResults } from "../compare/views.js";
+import { selectedCount } from "../protocol/checks.js";
 import { UsageError } from "../protocol/errors.js";
 import { DEFAULT_SETTINGS } from "../protocol/job.js";
 import { reading } from "../store/reading.js";
@@ -29,7 +30,7 @@ export function withCheckDefaults(options: CheckOptions): CheckOptions {
     throw new UsageError("--gate-compile cannot be used with --tpu-targets none.");
   }
   if (!options.models?.length && !options.suite && !options.list && !options.top) {
-    throw new UsageError("check needs a model: a Hub id, a folder, a .py file or arch:TYPE.");
+    throw new UsageError("check needs a model: a Hub id, a folder, a .py file, arch:TYPE or op:NAME.");
   }
   return { ...options, performance, probes, tpuTargets };
 }
@@ -46,7 +47,7 @@ export async function checkModels(given: CheckOptions, hooks: SweepHooks): Promi
   const outcome = await startRun(options, hooks, before.baseline);
   const { run } = outcome;
   const verdicts = await reading(outcome.dataDir, (store): GateResult[] => {
-    if (run.plannedModels === 0) return [{ exitCode: 0, lines: ["This shard has no model."] }];
+    if (selectedCount(run) === 0) return [{ exitCode: 0, lines: ["This shard has no model."] }];
     return [
       gate(snapshotOfRun(store, run.id), before.baseline),
       before.timings && gateTimings(store, before.timings, timingsOfRun(store, run.id)),

@@ -1,9 +1,9 @@
 import { randomBytes } from "node:crypto";
 import type { KnownFailure } from "../expectations/known-failures.js";
-import { checkOf } from "../protocol/checks.js";
+import { isSelected, plannedCounts } from "../protocol/checks.js";
 import type { Conditions } from "../protocol/conditions.js";
 import { UsageError } from "../protocol/errors.js";
-import type { JobSettings, ModelSpec } from "../protocol/job.js";
+import type { JobSettings, Selected } from "../protocol/job.js";
 import { PROBES, probesView } from "../protocol/probes.js";
 import type { Result, Run } from "../protocol/results.js";
 import { Detached, type PlacedRun, type WorkQueue } from "../queue/work-queue.js";
@@ -14,7 +14,7 @@ import { Recorder } from "./recorder.js";
 
 export interface RunPlan
   extends Pick<Run, "selection" | "shard" | "probesPlanned" | "submittedBy" | "invocation"> {
-  models: ModelSpec[];
+  models: Selected[];
   settings: Omit<JobSettings, "backend">;
 }
 
@@ -53,7 +53,7 @@ export function createRun(store: Store, plan: RunPlan, conditions: Conditions): 
     state: "running",
     startedAt,
     ...description,
-    plannedModels: models.length,
+    ...plannedCounts(models),
     settings: { ...settings, backend },
     conditions: { ...conditions, attention: settings.attention ?? conditions.attention },
     probes: [],
@@ -77,11 +77,11 @@ export async function coordinate(id: string, coordination: Coordination): Promis
   }
 }
 
-/** A run is complete once every model has a result. `run --resume ID` finishes any other check. */
+/** A run is complete once all that was selected has a result. `run --resume ID` finishes any other check. */
 export function endOf(store: Store, id: string): Pick<Run, "state" | "probes"> {
-  const lacksModels = store.pending(id).some((subject) => checkOf(subject) === "model");
+  const isPartial = store.pending(id).some(isSelected);
   const probes = probesView(store.results(id, "probe"));
-  return { state: lacksModels ? "partial" : "complete", probes };
+  return { state: isPartial ? "partial" : "complete", probes };
 }
 
 function placed(run: Run): PlacedRun {

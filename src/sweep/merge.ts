@@ -1,5 +1,5 @@
 import { hashText } from "../lib/hash.js";
-import { CHECK_NAMES, type CheckName } from "../protocol/checks.js";
+import { CHECK_NAMES, type CheckName, isSelected, plannedCounts } from "../protocol/checks.js";
 import { UsageError } from "../protocol/errors.js";
 import type { Subject } from "../protocol/job.js";
 import type { Run } from "../protocol/results.js";
@@ -59,7 +59,7 @@ function mergedPlan(parts: readonly Part[], check: CheckName): Subject[] {
     for (const subject of store.plan(run.id, check)) {
       // Two names of one renamed model can fall in different shards; its first result stands.
       if (!subjects.has(subject.key)) subjects.set(subject.key, subject);
-      else if (check === "model" && !run.shard)
+      else if (isSelected(subject) && !run.shard)
         throw new UsageError(`Cannot merge: ${subject.id} is in more than one of the runs.`);
     }
   }
@@ -69,7 +69,7 @@ function mergedPlan(parts: readonly Part[], check: CheckName): Subject[] {
 }
 
 /** The id depends on the parts alone, so that merging them again adds no second run. */
-function mergedRun(first: Run, runs: readonly Run[], plannedModels: number): Run {
+function mergedRun(first: Run, runs: readonly Run[], plan: readonly Subject[]): Run {
   const ids = runs.map(({ id }) => id).sort();
   const suffix = hashText(ids.join()).slice(0, 6);
   const startedAt = runs.map((run) => run.startedAt).sort()[0] ?? first.startedAt;
@@ -85,7 +85,7 @@ function mergedRun(first: Run, runs: readonly Run[], plannedModels: number): Run
       .at(-1),
     selection: [...new Set(selections)].join(", "),
     shard: undefined,
-    plannedModels,
+    ...plannedCounts(plan),
   };
 }
 
@@ -114,7 +114,7 @@ async function mergeParts(parts: readonly Part[], dataDir: string): Promise<Run>
   }
   requireEveryShard(parts);
   const plan = CHECK_NAMES.flatMap((check) => mergedPlan(parts, check));
-  const run = mergedRun(first, runs, mergedPlan(parts, "model").length);
+  const run = mergedRun(first, runs, plan);
 
   const target = Store.open(dataDir);
   try {

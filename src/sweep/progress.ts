@@ -1,7 +1,9 @@
 import { z } from "zod";
-import { formatCount, plural } from "../lib/text.js";
+import { formatCount } from "../lib/text.js";
 import type { JobProgress } from "../protocol/checker.js";
-import type { Result } from "../protocol/results.js";
+import { selectedCount } from "../protocol/checks.js";
+import { describeSubjects } from "../protocol/operators.js";
+import type { Result, Run } from "../protocol/results.js";
 import { STATUSES, Stage, Status } from "../protocol/vocabulary.js";
 
 export const StatusCounts = z.record(Status, z.int());
@@ -17,6 +19,7 @@ type ActiveModel = z.infer<typeof ActiveModel>;
 
 export const ProgressSnapshot = z.object({
   planned: z.int(),
+  operators: z.int().optional().describe("How many of those planned are operators."),
   done: z.int(),
   counts: StatusCounts,
   cellsPerModel: z.int(),
@@ -32,12 +35,12 @@ export function formatDuration(seconds: number): string {
 }
 
 export function describeProgress(
-  progress: Pick<ProgressSnapshot, "done" | "planned" | "counts" | "secondsLeft">,
+  progress: Pick<ProgressSnapshot, "done" | "planned" | "operators" | "counts" | "secondsLeft">,
 ): string {
-  const { done, planned, counts, secondsLeft } = progress;
+  const { done, planned, operators = 0, counts, secondsLeft } = progress;
   const present = STATUSES.filter((status) => counts[status] > 0);
   const parts = [
-    `${formatCount(done)} of ${plural(planned, "model")} done`,
+    `${formatCount(done)} of ${describeSubjects(planned - operators, operators)} done`,
     present.map((status) => `${formatCount(counts[status])} ${status}`).join(", "),
     secondsLeft === undefined ? "" : `about ${formatDuration(secondsLeft)} left`,
   ];
@@ -52,7 +55,7 @@ export class Progress {
   private worked = 0;
 
   constructor(
-    private readonly planned: number,
+    private readonly run: Pick<Run, "plannedModels" | "plannedOperators">,
     private readonly counts: Record<Status, number>,
     private readonly cellsPerModel: number,
     private readonly now: () => number = Date.now,
@@ -80,13 +83,14 @@ export class Progress {
   }
 
   snapshot(): ProgressSnapshot {
-    const { planned, cellsPerModel } = this;
+    const { run, cellsPerModel } = this;
+    const [planned, operators] = [selectedCount(run), run.plannedOperators];
     const done = Object.values(this.counts).reduce((sum, count) => sum + count);
     const active = [...this.active.values()];
     const underWay = active.reduce((sum, model) => sum + model.cellsDone, 0) / cellsPerModel;
     const pace = (this.now() - this.startedMs) / 1000 / (this.worked + underWay);
     const left = Math.max(0, planned - done - underWay);
     const secondsLeft = Number.isFinite(pace) ? Math.round(pace * left) : undefined;
-    return { planned, done, counts: { ...this.counts }, cellsPerModel, active, secondsLeft };
+    return { planned, operators, done, counts: { ...this.counts }, cellsPerModel, active, secondsLeft };
   }
 }

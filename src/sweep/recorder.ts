@@ -1,7 +1,7 @@
 import { type KnownFailure, markKnownFailures } from "../expectations/known-failures.js";
 import { plannedCells } from "../protocol/cells.js";
 import type { JobProgress } from "../protocol/checker.js";
-import { checkOf, unjudgedResult } from "../protocol/checks.js";
+import { isSelected, SELECTED_CHECKS, unjudgedResult } from "../protocol/checks.js";
 import type { Subject } from "../protocol/job.js";
 import type { Attempt, Result, Run } from "../protocol/results.js";
 import { jobFor, type PlacedRun, type RunSink } from "../queue/work-queue.js";
@@ -32,7 +32,7 @@ export class Recorder implements RunSink {
     this.artifacts = store.artifacts;
     this.pending = new Map(store.pending(run.id).map((each) => [each.key, each]));
     const cells = plannedCells(run.settings).length;
-    this.tracker = new Progress(run.plannedModels, store.counts(run.id), cells);
+    this.tracker = new Progress(run, store.counts(run.id, SELECTED_CHECKS), cells);
   }
 
   attempts(key: string): Attempt[] {
@@ -43,7 +43,7 @@ export class Recorder implements RunSink {
     const subject = this.pending.get(key);
     if (!subject) return;
     this.store.saveAttempts(this.run.id, key, withAttempt(this.attempts(key), attempt));
-    if (checkOf(subject) !== "model") return;
+    if (!isSelected(subject)) return;
     if (attempt.outcome === "lost") this.tracker.started(key, subject.id, attempt.worker);
     else this.tracker.stopped(key);
   }
@@ -60,8 +60,8 @@ export class Recorder implements RunSink {
       return marked;
     });
     this.pending.delete(key);
-    // A run's progress is told in models.
-    if (checkOf(subject) !== "model") return;
+    // A run's progress leaves the probes out.
+    if (!isSelected(subject)) return;
     this.tracker.finished({ ...result, key });
     this.onResult(result);
   }

@@ -1,6 +1,6 @@
 import { requireComparable } from "../compare/baseline.js";
 import type { RunSnapshot } from "../compare/snapshot.js";
-import { loadKnownFailures } from "../expectations/known-failures.js";
+import { type KnownFailure, loadKnownFailures } from "../expectations/known-failures.js";
 import { EnvironmentError, messageOf, UsageError } from "../protocol/errors.js";
 import type { Run } from "../protocol/results.js";
 import { type PublishedReports, publishReports } from "../publish/publish.js";
@@ -68,6 +68,13 @@ function unfinishedRun(store: Store): Run {
   return run;
 }
 
+/** Rejects what would stop a run whatever it selects, but for its `--out`. */
+export function requireUsable(options: RunOptions): { dataDir: string; known: KnownFailure[] } {
+  requireUsableQueue(options);
+  const dataDir = requireWritableFolder("--data", options.data ?? DEFAULT_DATA);
+  return { dataDir, known: loadKnownFailures(options.knownFailures) };
+}
+
 type ChooseRun = (store: Store, queue: WorkQueue) => Promise<Run>;
 
 /** Rejects bad usage at once, and opens nothing until the function that it returns is called. */
@@ -76,10 +83,8 @@ function prepareSweep(
   hooks: SweepHooks,
   { baseline, proveAnew = false }: { baseline?: RunSnapshot; proveAnew?: boolean },
 ): (choose: ChooseRun) => Promise<SweepOutcome> {
-  requireUsableQueue(options);
-  const dataDir = requireWritableFolder("--data", options.data ?? DEFAULT_DATA);
+  const { dataDir, known } = requireUsable(options);
   const outDir = requireWritableFolder("--out", options.out ?? DEFAULT_OUT);
-  const known = loadKnownFailures(options.knownFailures);
 
   return async (choose) => {
     const store = Store.open(dataDir);

@@ -181,7 +181,7 @@ function ofCompletion(facts: Completion): Attribution {
     return because("not-compiled", "compile", message);
   }
   const onHost =
-    (proof.executions === 0 && "The device executed nothing.") ||
+    (proof.executions === 0 && !facts.computesNothing && "The device executed nothing.") ||
     (facts.fallbackEnabled && "The model switches TorchTPU's CPU fallback on.") ||
     (hostOps.length > 0 && `The host computes ${hostOps.join(", ")} on the device's activations.`);
   return onHost ? because("cpu-fallback", "execute", onHost) : { status };

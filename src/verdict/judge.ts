@@ -17,10 +17,11 @@ const WORDS: Record<Measurement["measure"], string> = {
   fill: "error at mask-fill positions",
   ties: "error in rows with near ties",
   candidates: "distance of tied rows from every one of their candidates",
+  values: "error of the worst value",
 };
 /** An output that mostly hangs on near ties is not vouched for by the rest of it. */
 const MOST_TIED_SHARE = 0.5;
-const BROAD_MEASURES: Measurement["measure"][] = ["rms", "centred", "median", "candidates"];
+const BROAD_MEASURES: Measurement["measure"][] = ["rms", "centred", "median", "candidates", "values"];
 /** A hundred times the ratio of each level's rounding to float32's, which every limit covers. */
 const MOST_HIDDEN_EXCESS = { medium: 100 * 2 ** 16, high: 100 * 2 ** 8, highest: 100 };
 
@@ -84,7 +85,7 @@ function headline(
       const { tiedShare = 0, looseShare = tiedShare } = output;
       const tied = looseShare > tiedShare / 2 ? "ties" : "candidates";
       const measure = tiedShare > MOST_TIED_SHARE ? tied : "rms";
-      return checks(output, backend).find((check) => check.measure === measure) ?? [];
+      return checks(output, backend).find((check) => [measure, "values"].includes(check.measure)) ?? [];
     });
   const largest = worst(plain, ({ value }) => value);
   return largest ? { error: largest.value, limit: largest.limit } : {};
@@ -112,11 +113,17 @@ function judgeTogether(outputs: OutputStatistics[], backend: Backend): Judgement
   const figures = { ...headline(outputs, backend), decidedBy };
   const mismatch = { status: "fail", reason: "mismatch", stage: "compare" } as const;
 
+  const exampleIn = (output: string): string => {
+    const { example } = outputs.find(({ name }) => name === output) ?? {};
+    return example ? `; ${example}` : "";
+  };
+
   const defective = outputs.find(({ defect }) => defect);
   if (defective?.defect) {
     const { kind, count, detail } = defective.defect;
     const check = { output: defective.name, measure: kind, value: count, limit: 0 };
-    return { ...figures, ...mismatch, message: `${defective.name}: ${detail}.`, decidedBy: check };
+    const message = `${defective.name}: ${detail}${exampleIn(defective.name)}.`;
+    return { ...figures, ...mismatch, message, decidedBy: check };
   }
   if (decidedBy && !Number.isFinite(decidedBy.limit)) {
     return inconclusive(`${decidedBy.output}: the yardstick gives no finite limit.`);
@@ -124,7 +131,7 @@ function judgeTogether(outputs: OutputStatistics[], backend: Backend): Judgement
   if (decidedBy && excess(decidedBy) > 1) {
     const [value, limit] = [decidedBy.value, decidedBy.limit].map(formatError);
     const what = WORDS[decidedBy.measure as Measurement["measure"]];
-    const message = `${decidedBy.output}: the ${what} is ${value}, over its limit of ${limit}.`;
+    const message = `${decidedBy.output}: the ${what} is ${value}, over its limit of ${limit}${exampleIn(decidedBy.output)}.`;
     return { ...figures, ...mismatch, message };
   }
 

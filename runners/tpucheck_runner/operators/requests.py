@@ -11,9 +11,10 @@ import torch
 from torch.utils import _pytree as pytree
 
 from tpucheck_runner.core import messages, repro, torchtpu
+from tpucheck_runner.core.dispatch import OperatorWatch, tensors_in
 from tpucheck_runner.core.exceptions import UntraceableError
 from tpucheck_runner.core.placement import HOST
-from tpucheck_runner.device.audit import Audit, on_device
+from tpucheck_runner.device.audit import Audit, computes, on_device
 from tpucheck_runner.device.cell import DEVICE, CountingBackend, device_settings
 from tpucheck_runner.inputs.problems import failing_as
 from tpucheck_runner.operators.calls import Call, Function, Results
@@ -58,11 +59,14 @@ class Trial:
     ) -> None:
         self.entry, self.request, self.enter_stage = entry, request, enter_stage
         self.compiler = CountingBackend()
+        self.ignores_precision = False
+        self.fallback_enabled = False
 
     def run(self, sample: Sample) -> dict[str, Any]:
         readings: list[Reading] = []
         made: list[Call] = []
         refusal: Exception | None = None
+        launches, compilations = torchtpu.program_launches(), torchtpu.compilations()
         for call in sample.calls:
             self.enter_stage("reference")
             try:
@@ -71,6 +75,7 @@ class Trial:
                 refusal = error
                 continue
             made.append(call)
+            last = oracle
             # First without an assertion, since the call may end the process.
             self._write(made, None)
             found = self._read(oracle)
@@ -80,8 +85,19 @@ class Trial:
                 break
         if refusal and not made:
             raise refusal
-        reply: dict[str, Any] = {"outputs": [reading.statistics for reading in readings]}
-        return reply | ({"graphs": self.compiler.graphs} if self.request.mode == "compile" else {})
+        proof = {
+            "executions": torchtpu.program_launches() - launches + self.compiler.launches,
+            "compilations": torchtpu.compilations() - compilations + self.compiler.graphs,
+        }
+        if self.request.mode == "compile":
+            proof["graphs"] = self.compiler.graphs
+        return {
+            "outputs": [reading.statistics for reading in readings],
+            "proof": proof,
+            "fallbackEnabled": self.fallback_enabled,
+            "computesNothing": not proof["executions"] and not _Computing.of(last),
+            "ignoresPrecision": self.ignores_precision,
+        }
 
     def _write(self, calls: list[Call], wrong: Reading | None) -> None:
         if self.request.folder:
@@ -116,7 +132,7 @@ class Trial:
         self.enter_stage("compare")
         with failing_as("environment"):
             readings = self._measured(oracle, actual)
-            if self.request.mode in ("compile", "export") and any(r.wrong for r in readings):
+            if self.request.mode in ("compile", "export") and _any_wrong(readings):
                 self._require_traceable(oracle)
             return readings
 
@@ -132,6 +148,7 @@ class Trial:
                 computed = oracle.computed(call, DEVICE, function)
                 if not on_device(computed) and not call.tensors():
                     raise not_applicable("It cannot be told to run on a device.")
+                self.fallback_enabled |= torchtpu.cpu_fallback_enabled()
                 return oracle.fetched(call, computed)
         except Exception:
             if request.mode in ("compile", "export"):
@@ -148,7 +165,7 @@ class Trial:
         try:
             traced = oracle.run(oracle.call, HOST, self._traced(oracle, compiler))
             readings = [] if oracle.is_random else self._yardstick(oracle).read(traced)
-            if any(reading.wrong for reading in readings):
+            if _any_wrong(readings):
                 raise ValueError("tracing changes the result on the CPU too")
         except Exception as error:
             raise UntraceableError(self.request.mode, error) from None
@@ -165,24 +182,67 @@ class Trial:
     def _measured(self, oracle: Oracle, actual: Results) -> list[Reading]:
         """Against the tightest yardstick first, since most calls need no other."""
         readings = Yardstick(oracle, self.request.rule).read(actual)
-        if not any(reading.wrong for reading in readings):
+        if not _any_wrong(readings):
             return readings
         yardstick = self._yardstick(oracle)
         readings = yardstick.read(actual)
         rounding = PRODUCT_ROUNDING.get(self.request.precision)
-        if rounding and any(reading.wrong for reading in readings) and self._hides_products(oracle):
-            yardstick.least = rounding
-            yardstick.allow_errors(oracle.conditioning(rounding))
-            return yardstick.read(actual)
+        if rounding and _any_wrong(readings) and self._hides_products(oracle):
+            readings = _with_products(yardstick, rounding).read(actual)
+        if _any_wrong(readings) and self.request.precision != "medium":
+            coarse = _with_products(yardstick, PRODUCT_ROUNDING["medium"]).read(actual)
+            self.ignores_precision = not _any_wrong(coarse) and self._drops_precision(oracle)
         return readings
 
     def _hides_products(self, oracle: Oracle) -> bool:
         """Whether the device uses its matrix unit where PyTorch's CPU shows no product."""
-        request = self.request
-        audit = Audit(oracle.opaque_ops, request.precision)
-        with suppress(Exception), device_settings("strict", request.precision, request.case.attention), audit:
+        return bool(self._products(oracle, oracle.opaque_ops, self.request.precision))
+
+    def _drops_precision(self, oracle: Oracle) -> bool:
+        """Whether an operator has products, and not all of them carry the precision."""
+        ops = _Computing.of(oracle)
+        return self._products(oracle, ops, "medium") > self._products(
+            oracle, ops, self.request.precision
+        )
+
+    def _products(self, oracle: Oracle, suspects: set[str], level: messages.Precision) -> set[str]:
+        request, audit = self.request, Audit(suspects, level)
+        settings = device_settings("strict", request.precision, request.case.attention)
+        with suppress(Exception), settings, audit:
             oracle.computed(oracle.call, DEVICE, None)
-        return bool(audit.product_ops)
+        return audit.product_ops
+
+
+class _Computing(OperatorWatch):
+    """The operators that do arithmetic in a call on the CPU."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ops: set[str] = set()
+
+    @classmethod
+    def of(cls, oracle: Oracle) -> set[str]:
+        with cls() as watch:
+            oracle.computed(oracle.call, HOST, None)
+        return set(watch.ops)
+
+    def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = op(*args, **kwargs)
+        if computes(op) and all(
+            any(tensor.numel() for tensor in tensors_in(side)) for side in (args, result)
+        ):
+            self.ops.add(op._schema.name)
+        return result
+
+
+def _any_wrong(readings: list[Reading]) -> bool:
+    return any(reading.wrong for reading in readings)
+
+
+def _with_products(yardstick: Yardstick, rounding: float) -> Yardstick:
+    yardstick.least = rounding
+    yardstick.allow_errors(yardstick.oracle.conditioning(rounding))
+    return yardstick
 
 
 def _exported(function: Function, *args: Any, **kwargs: Any) -> Any:

@@ -11,7 +11,7 @@ import { errorOnTpu } from "../../verdict/advice.js";
 import { CellExecutor } from "./cell-executor.js";
 import { withKernelLibraries } from "./kernel-libraries.js";
 import { consultOracle } from "./oracle.js";
-import { Workspace } from "./workspace.js";
+import { ModelWorkspace } from "./workspace.js";
 
 /** Each mix costs one run of the model. */
 const MOST_MIXES = 150;
@@ -105,7 +105,7 @@ export async function advise(
 ): Promise<Advice> {
   const model = await materialize(job.subject, job.settings, { signal, onProgress: () => {} });
   const attempt = async (libraries?: string): Promise<Advice | Error> => {
-    const workspace = await Workspace.open(machine, job, { ...model, libraries }, signal);
+    const workspace = new ModelWorkspace(machine, job, { ...model, libraries }, signal);
     const [which] = casesOf({ workloads: [DEFAULT_WORKLOAD] }) as [Case];
     return consultOracle(workspace, which, () => {})
       .then((oracle) => search(new CellExecutor(workspace, oracle), job.settings.errorBudget))

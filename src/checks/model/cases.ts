@@ -23,7 +23,7 @@ import {
   lower,
   lowerApart,
 } from "./tpu-fit.js";
-import type { Workspace } from "./workspace.js";
+import type { ModelWorkspace } from "./workspace.js";
 
 export type Findings = Pick<
   Result,
@@ -58,7 +58,7 @@ export class Cases {
   readonly findings: Findings = { tpuCompile: [], cells: [] };
 
   constructor(
-    private readonly workspace: Workspace,
+    private readonly workspace: ModelWorkspace,
     private readonly onProgress: (progress: JobProgress) => void,
   ) {}
 

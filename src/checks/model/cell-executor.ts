@@ -12,7 +12,7 @@ import { isWithinRounding, judge } from "../../verdict/judge.js";
 import { type CellOutcome, outcomeOf } from "../shared/outcome.js";
 import type { Oracle } from "./oracle.js";
 import { tpuRefusalOf } from "./tpu-fit.js";
-import type { Workspace } from "./workspace.js";
+import type { ModelWorkspace } from "./workspace.js";
 
 export interface Cell {
   mode: Mode;
@@ -35,7 +35,7 @@ export class CellExecutor {
   private readonly outcomes = new Map<string, CellOutcome>();
 
   constructor(
-    readonly workspace: Workspace,
+    readonly workspace: ModelWorkspace,
     readonly oracle: Oracle,
     private readonly cold = false,
   ) {}

@@ -8,7 +8,8 @@ import { bareResult, unjudgedResult } from "../../protocol/checks.js";
 import { ModelProblem, messageOf } from "../../protocol/errors.js";
 import type { Job, ModelSpec } from "../../protocol/job.js";
 import type { TpuCompile } from "../../protocol/performance.js";
-import type { Artifact, Result } from "../../protocol/results.js";
+import { z } from "zod";
+import { Result } from "../../protocol/results.js";
 import { casesOf } from "../../protocol/workloads.js";
 import { Downloads } from "../../sources/hub/downloads.js";
 import {
@@ -17,17 +18,24 @@ import {
   materializeConfig,
 } from "../../sources/hub/materialize.js";
 import { adviseOnPrecision } from "../../verdict/advice.js";
-import { Cases } from "./cases.js";
+import { Cases, type Findings } from "./cases.js";
 import { withKernelLibraries } from "./kernel-libraries.js";
-import { keepResult, type Recalled, recallResult } from "./result-cache.js";
-import { compileWeightless } from "./tpu-fit.js";
-import { Workspace } from "./workspace.js";
+import { ArtifactFailure, saveArtifacts } from "../shared/artifacts.js";
+import { ResultCache, type Work } from "../shared/result-cache.js";
+import { RUNNER_BYTES } from "../shared/workspace.js";
+import { compileWeightless, isSettled } from "./tpu-fit.js";
+import { ModelWorkspace } from "./workspace.js";
 
-const RUNNER_BYTES = 1.5 * 1024 ** 3;
 const KEPT_LOG_CHARACTERS = 200_000;
 
-/** The store's trouble, which the queue must hear of, unlike a model's. */
-class ArtifactFailure extends Error {}
+const KeptFindings = Result.pick({
+  info: true,
+  graph: true,
+  tpuCompile: true,
+  cells: true,
+  porting: true,
+  missingOperators: true,
+}).extend({ functionError: z.number().optional() });
 
 export function modelCheck(machine: Machine): Check<ModelSpec> {
   const downloads = new Downloads();
@@ -87,12 +95,12 @@ class ModelJob {
 
   private withWorkspace<T>(
     model: LocalModel,
-    work: (workspace: Workspace) => Promise<T>,
+    work: (workspace: ModelWorkspace) => Promise<T>,
   ): Promise<T> {
     const copies = Math.max(...casesOf(this.job.settings).map((c) => c.weightCopies));
     const weightBytes = model.weights === "trained" ? (model.float32Bytes ?? 0) : 0;
     return this.machine.memory.spend(RUNNER_BYTES + copies * weightBytes, async () => {
-      const workspace = await Workspace.open(this.machine, this.job, model, this.context.signal);
+      const workspace = new ModelWorkspace(this.machine, this.job, model, this.context.signal);
       try {
         return await work(workspace);
       } finally {
@@ -102,7 +110,10 @@ class ModelJob {
   }
 
   private async check(model: LocalModel): Promise<Result> {
-    const recalled = await recallResult(this.machine, this.job, model);
+    const place = model.kind === "script" ? [model.location, process.cwd()] : "";
+    const identity = [model.kind, model.revision, model.libraries, place];
+    const cache = new ResultCache(this.machine, this.job, identity, KeptFindings);
+    const recalled = await cache.recall();
     if (recalled && !this.job.settings.performance) return this.assemble(model, recalled, true);
     return this.withWorkspace(model, async (workspace) => {
       const cases = new Cases(workspace, this.context.onProgress);
@@ -113,7 +124,7 @@ class ModelJob {
       } else {
         await cases.run();
         await keepLog(workspace);
-        await keepResult(workspace, cases.findings);
+        if (isReusable(cases.findings)) await cache.keep(KeptFindings.parse(cases.findings), workspace);
       }
       const { findings } = cases;
       return this.assemble(
@@ -124,15 +135,9 @@ class ModelJob {
     });
   }
 
-  private async assemble(model: LocalModel, work: Recalled, reused: boolean): Promise<Result> {
+  private async assemble(model: LocalModel, work: Work<Findings>, reused: boolean): Promise<Result> {
     const { functionError, ...findings } = work.findings;
-    const artifacts: Artifact[] = [];
-    for (const { kind, name, path } of work.artifacts) {
-      const saved = await this.context.saveArtifact(path).catch((cause) => {
-        throw new ArtifactFailure(name, { cause });
-      });
-      artifacts.push({ kind, name, ...saved });
-    }
+    const artifacts = await saveArtifacts(work.artifacts, this.context);
     return {
       ...bareResult(this.job.subject, modelVerdict(findings.cells)),
       ...{ weights: model.weights, revision: model.revision, reused, artifacts },
@@ -157,7 +162,13 @@ class ModelJob {
   }
 }
 
-async function keepLog(workspace: Workspace): Promise<void> {
+/** A failure is never kept, so that each is confirmed by a run of its own. */
+function isReusable({ cells, tpuCompile }: Findings): boolean {
+  const settled = cells.every(({ status }) => status === "pass" || status === "skip");
+  return settled && tpuCompile.every(isSettled);
+}
+
+async function keepLog(workspace: ModelWorkspace): Promise<void> {
   const text = await logTail(workspace.log, 0, KEPT_LOG_CHARACTERS);
   if (text === "") return;
   const path = join(workspace.folder, "kept.log");

@@ -16,7 +16,7 @@ import { listTensors, readTensor } from "../../tensors/statistics.js";
 import { budgetError } from "../../verdict/advice.js";
 import { injectedFunctionErrors, TPU_FUNCTION_ERRORS } from "../../verdict/limit.js";
 import { isIntact, Seal } from "../shared/dependencies.js";
-import type { Workspace } from "./workspace.js";
+import type { ModelWorkspace } from "./workspace.js";
 
 const Written = Replies.load.extend({
   manifest: Replies.reference,
@@ -153,7 +153,7 @@ function defectOf(expected: OutputHeader, actual?: OutputHeader): OutputStatisti
 }
 
 export async function consultOracle(
-  workspace: Workspace,
+  workspace: ModelWorkspace,
   which: Case,
   onLoaded: (info: ModelInfo) => void,
   instead: Partial<Pick<JobSettings, "attention" | "precisions">> = {},
@@ -206,7 +206,7 @@ export async function consultOracle(
 }
 
 /** Where the device cannot finish, the reference draws its own, and each cell meets the cause. */
-async function recordDraws(workspace: Workspace, key: RunnerCase): Promise<Completion["draws"]> {
+async function recordDraws(workspace: ModelWorkspace, key: RunnerCase): Promise<Completion["draws"]> {
   const [precision = "medium"] = workspace.settings.precisions;
   const request = { case: key, mode: "strict", precision } as const;
   const recording = workspace.using({ role: "device" }, ({ group }) =>

@@ -1,16 +1,13 @@
 import { existsSync } from "node:fs";
-import { readdir, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { commandLine } from "../../lib/shell.js";
 import { orFailure, RunnerFailure, unlessFailed } from "../../machine/failure.js";
 import type { Machine } from "../../machine/machine.js";
-import { rerunCommand } from "../../protocol/rerun.js";
 import type { Blame, CellResult } from "../../protocol/results.js";
 import type { Reply, Rule } from "../../protocol/runner.js";
 import { outcomeOf } from "../shared/outcome.js";
 import type { CellExecutor } from "./cell-executor.js";
 import { withKernelLibraries } from "./kernel-libraries.js";
-import type { Workspace } from "./workspace.js";
+import { commandFor, howToRun, keepFolder } from "../shared/reproducer.js";
 
 /** A folder to attach to a bug report: the op or module, its inputs, the versions and a command. */
 export async function keepReproducer(
@@ -30,46 +27,16 @@ export async function keepReproducer(
     const request = { ...executor.request(cell), rule, ...what, folder };
     await unlessFailed(executor.ask("reproduce", request, workspace.onHost("execute")));
   }
-  const { packages, python, backend, deviceKind, environment } = workspace.machine.conditions;
-  const versions = { backend, deviceKind, python, packages, environment };
-  await writeFile(join(folder, "versions.json"), `${JSON.stringify(versions, null, 2)}\n`);
-  await writeFile(
-    join(folder, "README.txt"),
-    readme(workspace, cell, blame, existsSync(join(folder, "case.json"))),
-  );
-  for (const name of (await readdir(folder, { recursive: true })).sort()) {
-    const path = join(folder, name);
-    if ((await stat(path)).isFile())
-      workspace.artifacts.push({ kind: "reproducer", name: `reproducer/${name}`, path });
-  }
-}
-
-function readme(
-  { job, model, machine }: Workspace,
-  cell: CellResult,
-  blame: Blame,
-  isolated: boolean,
-): string {
-  const { conditions, flags } = machine;
-  const run = { id: job.runId, settings: job.settings, conditions, invocation: flags };
-  const alone = [
-    "In this folder, on a TPU:",
-    "    python repro.py",
-    "Without one:",
-    `    ${commandLine(["tpucheck", "reproduce", "."], flags)}`,
-    "",
-  ];
-  return [
-    `${job.subject.id} fails with ${cell.reason} in ${blame.cell}.`,
+  await keepFolder(workspace, folder, [
+    `${workspace.job.subject.id} fails with ${cell.reason} in ${blame.cell}.`,
     cell.message,
     blame.summary,
     ...(blame.workaround ? [blame.workaround] : []),
     "",
-    ...(isolated ? alone : []),
+    ...(existsSync(join(folder, "case.json")) ? howToRun(workspace) : []),
     "The whole model:",
-    `    ${rerunCommand({ key: job.subject.key, revision: model.revision }, run, cell)}`,
-    "",
-  ].join("\n");
+    `    ${commandFor(workspace, cell, workspace.model.revision)}`,
+  ]);
 }
 
 /** An error on the device reproduces a failure as well as a wrong result does. */

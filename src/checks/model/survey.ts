@@ -5,7 +5,7 @@ import type { CellResult } from "../../protocol/results.js";
 import type { Reason } from "../../protocol/vocabulary.js";
 import type { Case } from "../../protocol/workloads.js";
 import type { CellExecutor } from "./cell-executor.js";
-import type { Workspace } from "./workspace.js";
+import type { ModelWorkspace } from "./workspace.js";
 
 /** One more run would only end in the same way, and as slowly. */
 const WOULD_RECUR: (Reason | undefined)[] = ["crash", "timeout", "environment", "out-of-memory"];
@@ -29,7 +29,7 @@ export async function surveyCase(
 
 /** For a model that does not even run on the CPU as it is written. */
 export async function surveyUnported(
-  workspace: Workspace,
+  workspace: ModelWorkspace,
   which: Case,
 ): Promise<Survey | undefined> {
   const [precision = "medium"] = workspace.settings.precisions;

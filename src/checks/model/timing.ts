@@ -8,7 +8,7 @@ import { CellKey, cellId } from "../../protocol/vocabulary.js";
 import { DEFAULT_VARIANT } from "../../protocol/workloads.js";
 import { CellExecutor } from "./cell-executor.js";
 import type { Oracle } from "./oracle.js";
-import type { Workspace } from "./workspace.js";
+import type { ModelWorkspace } from "./workspace.js";
 
 /** The ladder of modes at the cheapest level, and the other levels in the fastest mode. */
 export function cellsToTime(cells: CellResult[]): CellKey[] {
@@ -67,7 +67,7 @@ export function summarizeTiming(cell: CellKey, reply: Reply<"time">): CellTiming
 
 /** Times cells of one case, in a process that has the machine to itself. */
 export async function timeCells(
-  workspace: Workspace,
+  workspace: ModelWorkspace,
   oracle: Oracle,
   cells: CellKey[],
   flops: number | undefined,

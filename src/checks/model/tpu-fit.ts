@@ -13,7 +13,7 @@ import { type Case, casesOf, DEFAULT_WORKLOAD } from "../../protocol/workloads.j
 import { CHIPS } from "../../tpu-compiler/chips.js";
 import { compileForTpu } from "../../tpu-compiler/compile.js";
 import { outcomeOf } from "../shared/outcome.js";
-import type { Workspace } from "./workspace.js";
+import type { ModelWorkspace } from "./workspace.js";
 
 /** TorchTPU tries a program that was refused again and again, in smaller pieces. */
 const MOST_PROGRAMS_ASKED_ABOUT = 3;
@@ -30,7 +30,7 @@ export interface Lowered {
  * program's name, and it must not be used again.
  */
 export async function lower(
-  workspace: Workspace,
+  workspace: ModelWorkspace,
   group: Promise<RunnerGroup>,
   { case: which, folder }: { case: Case; folder: string },
 ): Promise<Lowered> {
@@ -42,7 +42,7 @@ export async function lower(
 }
 
 export async function lowerApart(
-  workspace: Workspace,
+  workspace: ModelWorkspace,
   what: { case: Case; folder: string },
   weightless?: boolean,
 ): Promise<Lowered> {
@@ -53,7 +53,7 @@ export async function lowerApart(
 }
 
 /** From the config alone, at full size, for a model whose weights are absent or too large. */
-export async function compileWeightless(workspace: Workspace): Promise<TpuCompile[]> {
+export async function compileWeightless(workspace: ModelWorkspace): Promise<TpuCompile[]> {
   const results: TpuCompile[] = [];
   for (const which of casesOf(workspace.settings)) {
     if (which.compilesFrom !== "config") continue;
@@ -64,7 +64,7 @@ export async function compileWeightless(workspace: Workspace): Promise<TpuCompil
 }
 
 export async function compileLowered(
-  workspace: Workspace,
+  workspace: ModelWorkspace,
   { which: { workload, dtype }, file, reply }: Lowered,
 ): Promise<TpuCompile[]> {
   const { tpuTargets, backend } = workspace.settings;
@@ -91,7 +91,7 @@ export async function compileLowered(
 
 /** By itself, since a model that calls it may not be exportable, and a refusal then has a name. */
 export async function compileKernel(
-  workspace: Workspace,
+  workspace: ModelWorkspace,
   { workload, dtype }: Case,
   { name, inputs, file }: Kernel,
 ): Promise<TpuCompile[]> {
@@ -101,7 +101,7 @@ export async function compileKernel(
 }
 
 async function compileOnce(
-  workspace: Workspace,
+  workspace: ModelWorkspace,
   program: string,
   targets: TpuTarget[],
   holdsFor: Pick<TpuCompile, "workload" | "shape" | "dtype">,
@@ -131,7 +131,7 @@ async function compileOnce(
 
 /** What the real TPU compiler says against any of these programs, which the CPU plugin could not take. */
 export async function tpuRefusalOf(
-  workspace: Workspace,
+  workspace: ModelWorkspace,
   programs: string[],
 ): Promise<string | undefined> {
   const [target = "v6e"] = workspace.settings.tpuTargets;

@@ -36,9 +36,12 @@ export class Dependencies {
   private readonly folders = new Set<string>();
   private readonly variables = new Set<string>();
   private complete = true;
+  private readonly since = { jobMs: Date.now(), serverMs: Date.now() };
 
   /** Runners inherit what the fork server imported, which may be long before this job began. */
-  constructor(private readonly since: { jobMs: number; serverMs: number }) {}
+  inheritFrom({ startedMs }: { startedMs: number }): void {
+    this.since.serverMs = Math.min(this.since.serverMs, startedMs);
+  }
 
   /** No report means that a runner ended before it could give one. */
   add(report: Reply<"dependencies"> | undefined): void {

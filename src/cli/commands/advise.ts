@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import type { Advice } from "../../checks/model/advise.js";
+import { isModel } from "../../protocol/checks.js";
 import { UsageError } from "../../protocol/errors.js";
 import { parseOptions, RunOptions } from "../../sweep/options.js";
 import type { CliContext } from "../context.js";
@@ -79,7 +80,7 @@ export function register(program: Command, context: CliContext): void {
           context.log,
         )
       ).models;
-      if (!model) throw new UsageError(`${name} selects no model.`);
+      if (!model || !isModel(model)) throw new UsageError(`${name} selects no model.`);
       await withMachine(flags, context, async (machine) => {
         const settings = { ...planned, backend: machine.conditions.backend };
         const advice = await advise(

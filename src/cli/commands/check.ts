@@ -9,7 +9,7 @@ export function register(program: Command, context: CliContext): void {
   const command = program
     .command("check")
     .description("validate models as a gate for CI, with the verdict in the exit code")
-    .argument("[model...]", "a Hub id, a folder, a .py file or arch:TYPE")
+    .argument("[model...]", "a Hub id, a folder, a .py file, arch:TYPE or op:NAME")
     .addOption(option("--baseline <run-or-json>", "fail only on what got worse since this run"))
     .option("--gate-performance", "also fail when slower than the baseline")
     .option("--gate-compile", "also fail when a model does not compile for, or fit, a TPU target")

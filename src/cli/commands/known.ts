@@ -18,7 +18,7 @@ async function update(reference: string, flags: UpdateFlags, context: CliContext
   const file = flags.knownFailures ?? BUILT_IN_KNOWN_FAILURES;
   await reading(flags.data, (store) => {
     const { id, backend } = store.resolveRun(reference);
-    const counts = updateKnownFailuresFile(file, store.results(id), backend, flags.reason);
+    const counts = updateKnownFailuresFile(file, store.selectedResults(id), backend, flags.reason);
     context.out(`${file}: listed ${plural(counts.added, "cell")}, took off ${counts.removed}.`);
   });
 }

@@ -6,13 +6,15 @@ import type { CliContext } from "../context.js";
 import { dataOption } from "../options.js";
 
 function table(runs: readonly RunStatus[]): string[] {
-  const heading = ["run", "backend", "state", "models", ...STATUSES, "selection"];
+  const heading = ["run", "backend", "state", "models", ...STATUSES, "operators", "build", "selection"];
   const rows = runs.map((run) => [
     run.id,
     run.backend,
     run.state,
     String(run.plannedModels),
     ...STATUSES.map((status) => String(run.counts[status])),
+    run.operatorCounts ? `${run.operatorCounts.pass}/${run.plannedOperators}` : "-",
+    oneLine(run.build ?? "-", 40),
     oneLine(run.selection, 60),
   ]);
   const all = [heading, ...rows];

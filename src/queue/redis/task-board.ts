@@ -1,5 +1,5 @@
 import { Queue } from "bullmq";
-import { checkOf } from "../../protocol/checks.js";
+import { checkOf, selectedCount } from "../../protocol/checks.js";
 import type { Subject } from "../../protocol/job.js";
 import { MAX_TRIES } from "../attempt.js";
 import { jobFor, type RunSink } from "../work-queue.js";
@@ -43,7 +43,7 @@ export class TaskBoard {
     const { run } = this.sink;
     const options = {
       // Smaller runs go first, so one model's check never waits for a sweep.
-      priority: Math.min(run.plannedModels, LOWEST_PRIORITY),
+      priority: Math.min(selectedCount(run), LOWEST_PRIORITY),
       attempts: MAX_TRIES,
       backoff: { type: "worker" },
       removeOnComplete: true,

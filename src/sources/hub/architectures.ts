@@ -4,12 +4,22 @@ import { readText } from "./files.js";
 
 export const SUITES_DIR = join(PACKAGE_ROOT, "models", "suites");
 
-let known: Promise<ReadonlySet<string>> | undefined;
+const known = new Map<string, Promise<ReadonlySet<string>>>();
+
+function namesInSuite(suite: string, pattern: RegExp): Promise<ReadonlySet<string>> {
+  const read = (): Promise<ReadonlySet<string>> =>
+    readText(join(SUITES_DIR, `${suite}.txt`)).then((text) => new Set(text?.match(pattern)));
+  const names = known.get(suite) ?? read();
+  known.set(suite, names);
+  return names;
+}
 
 /** The model types that the pinned transformers has classes for; empty without that suite. */
 export function knownArchitectures(): Promise<ReadonlySet<string>> {
-  known ??= readText(join(SUITES_DIR, "architectures.txt")).then(
-    (text) => new Set(text?.match(/(?<=^arch:)[\w.-]+/gm)),
-  );
-  return known;
+  return namesInSuite("architectures", /(?<=^arch:)[\w.-]+/gm);
+}
+
+/** The OpInfo entries of the pinned torch. */
+export function knownOperators(): Promise<ReadonlySet<string>> {
+  return namesInSuite("operators", /(?<=^op:)[\w.-]+/gm);
 }

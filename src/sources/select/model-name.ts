@@ -2,7 +2,8 @@ import { realpathSync, type Stats, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, relative, resolve } from "node:path";
 import { UsageError } from "../../protocol/errors.js";
-import { type ModelSpec, VisionLibrary } from "../../protocol/job.js";
+import { type ModelSpec, type OperatorSpec, type Selected, VisionLibrary } from "../../protocol/job.js";
+import { OPERATOR_PREFIX } from "../../protocol/operators.js";
 import type { RepoSummary } from "../hub/metadata.js";
 import type { RepoRef } from "../hub/names.js";
 import { isUrl, parseHubId, parseHubUrl, quote } from "./hub-name.js";
@@ -11,17 +12,19 @@ import { suggestion } from "./nearest.js";
 export interface NameScope {
   /** Where relative paths are looked for, in order. */
   folders: string[];
-  /** Empty accepts any well-formed type. */
+  /** Empty accepts any well-formed name. */
   architectures: ReadonlySet<string>;
+  operators: ReadonlySet<string>;
 }
 
 const PYTHON_MODULE = /^[\p{L}_][\p{L}\d_]*(\.[\p{L}_][\p{L}\d_]*)*$/u;
 const LOOKS_LIKE_PATH = /^[./~]|\.(py|pt2)$/;
 
 /** Reads any form of model without asking the Hub. A folder hides a Hub id of the same name. */
-export function parseModel(text: string, scope: NameScope): ModelSpec {
+export function parseModel(text: string, scope: NameScope): Selected {
   if (text.trim() === "") throw new UsageError("a model's name is empty");
   if (/^arch:/i.test(text)) return architectureModel(text.slice("arch:".length), scope);
+  if (/^op:/i.test(text)) return operator(text.slice(OPERATOR_PREFIX.length), scope);
   if (isUrl(text)) return hubModel(parseHubUrl(text));
   const local = localModel(text, scope.folders);
   if (local) return local;
@@ -46,17 +49,34 @@ export function pinnedModel(summary: RepoSummary, requested?: RepoRef): ModelSpe
   return { id: name, key: name, source, downloads, task };
 }
 
-function architectureModel(typed: string, { architectures }: NameScope): ModelSpec {
-  const known = [...architectures];
-  const type = architectures.has(typed)
+/** The name as it is listed, whatever its letter case. */
+function listed(typed: string, names: ReadonlySet<string>, noun: string, prefix: string): string {
+  const known = [...names];
+  const name = names.has(typed)
     ? typed
-    : known.find((name) => name.toLowerCase() === typed.toLowerCase());
-  if (!type && (known.length > 0 || !/^\w[\w.-]*$/.test(typed))) {
-    const hint = suggestion(typed, known, "arch:");
-    throw new UsageError(`unknown architecture ${quote(typed)}${hint}`);
+    : known.find((each) => each.toLowerCase() === typed.toLowerCase());
+  if (!name && (known.length > 0 || !/^\w[\w.-]*$/.test(typed)))
+    throw new UsageError(`unknown ${noun} ${quote(typed)}${suggestion(typed, known, prefix)}`);
+  return name ?? typed;
+}
+
+function architectureModel(typed: string, { architectures }: NameScope): ModelSpec {
+  const type = listed(typed, architectures, "architecture", "arch:");
+  return { id: `arch:${type}`, key: `arch:${type}`, source: { kind: "arch", type } };
+}
+
+/** People also write `torch.add` and `aten::add`, and `gelu` for `nn.functional.gelu`. */
+function operator(typed: string, { operators }: NameScope): OperatorSpec {
+  const plain = typed.replace(/^(torch\.(?!ops\.)|aten(::|\.))/, "");
+  const full = [plain, `nn.functional.${plain}`].find((each) => operators.has(each));
+  const variants = [...operators].filter((each) => each.startsWith(`${plain}.`));
+  if (!full && variants.length > 0) {
+    const choices = variants.slice(0, 6).map((each) => OPERATOR_PREFIX + each);
+    throw new UsageError(`${quote(typed)} has several entries, such as ${choices.join(", ")}`);
   }
-  const id = `arch:${type ?? typed}`;
-  return { id, key: id, source: { kind: "arch", type: type ?? typed } };
+  const name = listed(full ?? plain, operators, "operator", OPERATOR_PREFIX);
+  const id = OPERATOR_PREFIX + name;
+  return { id, key: id, source: { kind: "operator", name } };
 }
 
 /** timm's name has a tag where it means trained weights, which timm keeps on the Hub. */

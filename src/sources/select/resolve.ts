@@ -1,6 +1,6 @@
 import pLimit from "p-limit";
 import { EnvironmentError, UsageError } from "../../protocol/errors.js";
-import type { ModelSpec } from "../../protocol/job.js";
+import type { ModelSpec, Selected } from "../../protocol/job.js";
 import type { HubClient } from "../hub/client.js";
 import { HubError } from "../hub/hub-error.js";
 import { describeRepo } from "../hub/metadata.js";
@@ -9,7 +9,7 @@ import { CachedPins } from "../hub/pin.js";
 import { hubModel, pinnedModel } from "./model-name.js";
 
 export interface Candidate {
-  model: ModelSpec;
+  model: Selected;
   /** `typed`: on the command line. `pinned`: the Hub's own listing gave its name and commit. */
   origin: "typed" | "listed" | "pinned";
 }
@@ -25,7 +25,7 @@ const MOST_EARLY_LOOKUPS = 100;
 export async function resolveModels(
   candidates: Candidate[],
   openClient: () => HubClient,
-): Promise<ModelSpec[]> {
+): Promise<Selected[]> {
   let resolver: Resolver | undefined;
   const limit = pLimit(PARALLEL_LOOKUPS);
   const canWait = deferrable(candidates);
@@ -40,7 +40,7 @@ export async function resolveModels(
 }
 
 /** A model that is named at two revisions cannot wait: only the Hub knows whether they are one. */
-function deferrable(candidates: Candidate[]): (model: ModelSpec) => boolean {
+function deferrable(candidates: Candidate[]): (model: Selected) => boolean {
   const revisions = new Map<string, Set<string | undefined>>();
   let listed = 0;
   for (const { model, origin } of candidates) {
@@ -110,8 +110,8 @@ function repoInUrl(url: URL | undefined): string | undefined {
   return repo && isRepoId(repo) ? repo : undefined;
 }
 
-function withoutRepeats(models: ModelSpec[]): ModelSpec[] {
-  const unique = new Map<string, ModelSpec>();
+function withoutRepeats(models: Selected[]): Selected[] {
+  const unique = new Map<string, Selected>();
   for (const model of models) {
     // The Hub ignores letter case, and the file system does not.
     const identity = model.source.kind === "hub" ? model.key.toLowerCase() : model.key;
@@ -129,7 +129,7 @@ function withoutRepeats(models: ModelSpec[]): ModelSpec[] {
 }
 
 /** The revision as it was asked for, then the commit that it was pinned to. */
-function revisionsOf({ source }: ModelSpec): string[] {
+function revisionsOf({ source }: Selected): string[] {
   if (source.kind !== "hub") return [];
   return [source.requested ?? source, source].map((ref) => ref.revision ?? DEFAULT_BRANCH);
 }

@@ -1,9 +1,10 @@
 import { basename, dirname, resolve } from "node:path";
 import { UsageError } from "../../protocol/errors.js";
-import type { ModelSpec } from "../../protocol/job.js";
-import { knownArchitectures } from "../hub/architectures.js";
+import type { Selected } from "../../protocol/job.js";
+import { knownArchitectures, knownOperators } from "../hub/architectures.js";
 import { HubClient } from "../hub/client.js";
 import { hubEnvironment } from "../hub/environment.js";
+import { countSubjects } from "../../protocol/operators.js";
 import { readList } from "./list/read-list.js";
 import { type NameScope, parseModel, pinnedModel } from "./model-name.js";
 import { type Candidate, resolveModels } from "./resolve.js";
@@ -24,13 +25,13 @@ export interface SelectionOptions {
   dataDir: string;
   /** Writes nothing to disk. */
   dryRun?: boolean;
-  /** Accepts any `arch:TYPE`, for a transformers other than the pinned one. */
+  /** Accepts any `arch:TYPE` or `op:NAME`, for packages other than the pinned ones. */
   anyArchitecture?: boolean;
 }
 
 export interface Selection {
   /** Empty only for a shard that no model falls in. */
-  models: ModelSpec[];
+  models: Selected[];
   description: string;
 }
 
@@ -77,7 +78,8 @@ function topQuery({ top, task, library }: SelectionOptions): TopQuery | undefine
 async function namedParts(options: SelectionOptions, log: Log): Promise<Part[]> {
   const { models, list, top } = options;
   const architectures = options.anyArchitecture ? new Set<string>() : await knownArchitectures();
-  const scope = (...folders: string[]): NameScope => ({ folders, architectures });
+  const operators = options.anyArchitecture ? new Set<string>() : await knownOperators();
+  const scope = (...folders: string[]): NameScope => ({ folders, architectures, operators });
   const nothingNamed = models.length === 0 && list === undefined && top === undefined;
   const suite = options.suite ?? (nothingNamed ? DEFAULT_SUITE : undefined);
 
@@ -86,7 +88,7 @@ async function namedParts(options: SelectionOptions, log: Log): Promise<Part[]> 
     const typed = models.map((text) => parseModel(text, scope(".")));
     const names = typed.map(({ id }) => id).join(", ");
     parts.push({
-      description: typed.length > 3 ? `${typed.length} named models` : names,
+      description: typed.length > 3 ? countSubjects(typed).replace(" ", " named ") : names,
       candidates: typed.map((model) => ({ model, origin: "typed" })),
     });
   }

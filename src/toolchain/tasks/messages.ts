@@ -1,7 +1,7 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { ForkServerCommand, Requests, Rule, RunnerCase, Version } from "../../protocol/runner.js";
+import { ForkServerCommand, OperatorCase, Requests, Rule, RunnerCase, Version } from "../../protocol/runner.js";
 import { Attention, Mode, Precision } from "../../protocol/vocabulary.js";
 import { STATE_DIR } from "../bootstrap/base.js";
 
@@ -30,6 +30,7 @@ export function generatorArguments(): string[] {
     Precision,
     Rule,
     Case: RunnerCase,
+    OperatorCase,
     Command: ForkServerCommand,
   };
   const Envelope = z.object({ version: Version, request: named(z.union(requests), "Request") });

@@ -1,7 +1,8 @@
 import { expect, test } from "vitest";
 import { timedModel } from "../../../src/compare/views.js";
 import type { Result } from "../../../src/protocol/results.js";
-import { FixList, OperatorCoverage } from "../../../src/publish/fix-next.js";
+import { FixList } from "../../../src/publish/fix-next.js";
+import { OperatorCoverage } from "../../../src/publish/operator-coverage.js";
 import { paybackSteps, withRatios } from "../../../src/publish/timing-ratios.js";
 import { mismatchedModel, sampleModel, stoppedModel, timing } from "../../support/sample-runs.js";
 

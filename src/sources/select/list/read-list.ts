@@ -1,5 +1,5 @@
 import { UsageError } from "../../../protocol/errors.js";
-import type { ModelSpec } from "../../../protocol/job.js";
+import type { Selected } from "../../../protocol/job.js";
 import { isRevision } from "../../hub/names.js";
 import { quote } from "../hub-name.js";
 import { hubModel, type NameScope, parseModel } from "../model-name.js";
@@ -35,7 +35,7 @@ export async function readList(
   }
 }
 
-function modelOf({ line, name, revision }: ListEntry, scope: NameScope): ModelSpec {
+function modelOf({ line, name, revision }: ListEntry, scope: NameScope): Selected {
   try {
     const model = parseModel(name, scope);
     if (!revision || model.source.kind !== "hub") return model;
