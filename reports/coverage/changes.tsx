@@ -104,7 +104,9 @@ export function LatestChanges(): JSX.Element {
       <Differences comparison={comparison} />
       {models.length > 0 && <Table rows={models} columns={columns(true)} class="tight stacked" />}
       {changedModels > models.length && (
-        <a href={hrefTo({ view: "compare" })}>See all {plural(changedModels, page.operatorRows.length > 0 ? "change" : "changed model")}</a>
+        <a href={hrefTo({ view: "compare" })}>
+          See all {plural(changedModels, page.operatorRows.length > 0 ? "change" : "changed model")}
+        </a>
       )}
     </Card>
   );

@@ -37,7 +37,9 @@ export function Samples({ samples: { counts, faults }, artifacts }: Props): JSX.
   const present = STATUSES.filter((status) => counts[status] > 0);
   return (
     <>
-      <p>Samples: {present.map((status) => `${formatCount(counts[status])} ${status}`).join(", ")}.</p>
+      <p>
+        Samples: {present.map((status) => `${formatCount(counts[status])} ${status}`).join(", ")}.
+      </p>
       {faults.length > 0 && <Table rows={faults} columns={columns} class="tight stacked" />}
     </>
   );

@@ -44,7 +44,12 @@ function joined(): Row[] {
   const covered = new Set(checked.flatMap(({ uses }) => uses));
   const others = page.operators
     .filter((use) => !covered.has(use))
-    .map((use) => ({ name: use.op, models: use.models, downloads: use.downloads ?? 0, uses: [use] }));
+    .map((use) => ({
+      name: use.op,
+      models: use.models,
+      downloads: use.downloads ?? 0,
+      uses: [use],
+    }));
   return [...checked, ...others];
 }
 
@@ -53,7 +58,9 @@ const HAS_CHECKS = page.operatorRows.length > 0;
 
 /** The graphs' operators that a name on this page stands for. */
 export function usesOf(name: string | undefined): OperatorUse[] {
-  return ROWS.find((row) => row.name === name)?.uses ?? page.operators.filter(({ op }) => op === name);
+  return (
+    ROWS.find((row) => row.name === name)?.uses ?? page.operators.filter(({ op }) => op === name)
+  );
 }
 
 export function Support({ support }: Pick<OperatorUse, "support">): JSX.Element {

@@ -11,7 +11,8 @@ import { page } from "./page.js";
 
 function headline(): string {
   const { models, operators } = page.totals;
-  const [tally, kind] = operators && sumOf(models) === 0 ? [operators, "operator"] : [models, "model"];
+  const [tally, kind] =
+    operators && sumOf(models) === 0 ? [operators, "operator"] : [models, "model"];
   const judged = judgedOf(tally);
   if (sumOf(tally) === 0) return "This run has no models";
   if (judged === 0) return `No ${kind} could be judged`;

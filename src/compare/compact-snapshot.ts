@@ -18,7 +18,8 @@ export function compact({ run, models }: RunSnapshot): CompactSnapshot {
   const compactCell = (cell: CellSnapshot): CompactCell => {
     const { id, status, reason, known, flaky, faults, error, limit } = cell;
     const name = `${id} ${status} ${reason} ${known} ${flaky} ${faults}`;
-    const kind = positions.get(name) ?? kinds.push({ id, status, reason, known, flaky, faults }) - 1;
+    const kind =
+      positions.get(name) ?? kinds.push({ id, status, reason, known, flaky, faults }) - 1;
     positions.set(name, kind);
     if (error === undefined) return [kind];
     return limit === undefined

@@ -45,7 +45,9 @@ function outcome(cell: CellSnapshot | undefined): string {
 
 function newFaults({ change, before, after }: CellChange): string {
   const added = after?.faults?.filter((fault) => !before?.faults?.includes(fault)) ?? [];
-  return change === "failing-differently" && added.length > 0 ? `, now also ${added.join(", ")}` : "";
+  return change === "failing-differently" && added.length > 0
+    ? `, now also ${added.join(", ")}`
+    : "";
 }
 
 /** One phrase for each group of a model's cells that changed alike. */
@@ -72,7 +74,11 @@ export function describeCounts({ modelCounts, operatorCounts, cellCounts }: Comp
     CHANGES.filter((change) => counts[change] > 0)
       .map((change) => `${plural(counts[change], noun)} ${change.replace("-", " ")}`)
       .join(", ");
-  const sentences = [listed({ ...modelCounts, unchanged: 0 }, "model"), listed({ ...operatorCounts, unchanged: 0 }, "operator"), listed(cellCounts, "cell")];
+  const sentences = [
+    listed({ ...modelCounts, unchanged: 0 }, "model"),
+    listed({ ...operatorCounts, unchanged: 0 }, "operator"),
+    listed(cellCounts, "cell"),
+  ];
   return `${sentences.filter(Boolean).join(". ") || "No cells"}.`;
 }
 

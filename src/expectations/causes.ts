@@ -1,6 +1,13 @@
 import { groupBy } from "../lib/group.js";
 import { oneLine } from "../lib/text.js";
-import { distinctFaults, isOrdinary, operatorName, operatorsIn, SAMPLE_KINDS, type SampleKind } from "../protocol/operators.js";
+import {
+  distinctFaults,
+  isOrdinary,
+  operatorName,
+  operatorsIn,
+  SAMPLE_KINDS,
+  type SampleKind,
+} from "../protocol/operators.js";
 import type { CellResult, Result, SampleFault } from "../protocol/results.js";
 import { cellId, type Reason } from "../protocol/vocabulary.js";
 
@@ -79,7 +86,11 @@ function olderBlame(cell: CellResult, { blame, cells }: Result): string | undefi
 
 function wrongOperator(op: string, ignoresPrecision = false, backward = false): Cause {
   const fault = ignoresPrecision ? "ignores the precision" : "gives wrong values";
-  return { title: `${op} ${fault}${backward ? " in the backward pass" : ""}`, reason: "mismatch", op };
+  return {
+    title: `${op} ${fault}${backward ? " in the backward pass" : ""}`,
+    reason: "mismatch",
+    op,
+  };
 }
 
 /** Worded as a model's would be, so that the two stand together. */
@@ -126,7 +137,11 @@ function causesOfCell(cell: CellResult, result: Result): Cause[] {
 
 function occurrences(cell: CellResult, result: Result): Occurrence[] {
   if (!cell.samples)
-    return causesOfCell(cell, result).map((cause) => ({ ...cause, cell, message: cell.message ?? "" }));
+    return causesOfCell(cell, result).map((cause) => ({
+      ...cause,
+      cell,
+      message: cell.message ?? "",
+    }));
   return distinctFaults(cell.samples.faults).map((fault) => {
     const { message, script } = fault;
     return { ...causeOfSamples(fault, cell, result), cell, message, script };

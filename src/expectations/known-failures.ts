@@ -4,6 +4,7 @@ import { z } from "zod";
 import { parseEditedJson, parsePart } from "../lib/json-file.js";
 import { oneLine, plainPath } from "../lib/text.js";
 import { messageOf, UsageError } from "../protocol/errors.js";
+import { operatorName } from "../protocol/operators.js";
 import type { CellResult, Result } from "../protocol/results.js";
 import {
   Backend,
@@ -16,7 +17,6 @@ import {
   Workload,
 } from "../protocol/vocabulary.js";
 import { DEFAULT_WORKLOAD, workloadId } from "../protocol/workloads.js";
-import { operatorName } from "../protocol/operators.js";
 import { type Fault, faultsOf } from "./causes.js";
 
 export const BUILT_IN_KNOWN_FAILURES = fileURLToPath(

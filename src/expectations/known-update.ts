@@ -85,7 +85,15 @@ function narrow(entry: KnownFailure, stale: readonly CellKey[], backend: Backend
   const { model, failure, op, samples, reason } = entry;
   const others = entry.backend ? [] : BACKENDS.filter((other) => other !== backend);
   return [
-    ...conditionsFor(left).map((where) => ({ model, backend, ...where, failure, op, samples, reason })),
+    ...conditionsFor(left).map((where) => ({
+      model,
+      backend,
+      ...where,
+      failure,
+      op,
+      samples,
+      reason,
+    })),
     ...others.map((other) => ({ ...entry, backend: other })),
   ];
 }

@@ -4,7 +4,17 @@ import { JobSettings } from "./job.js";
 import { ModelPerformance, TpuCompile } from "./performance.js";
 import { Porting } from "./porting.js";
 import { OutputStatistics } from "./statistics.js";
-import { Backend, CellKey, Mode, Precision, Reason, SampleKind, Sha256, Stage, Status } from "./vocabulary.js";
+import {
+  Backend,
+  CellKey,
+  Mode,
+  Precision,
+  Reason,
+  SampleKind,
+  Sha256,
+  Stage,
+  Status,
+} from "./vocabulary.js";
 
 /** Where in a model something happened. */
 export const Site = z.object({

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { SAMPLE_KINDS, type SampleKind as Kind } from "./operators.js";
+import { type SampleKind as Kind, SAMPLE_KINDS } from "./operators.js";
 import { DTYPES, WORKLOADS, workloadId } from "./workloads.js";
 
 export const BACKENDS = ["cpu", "tpu"] as const;

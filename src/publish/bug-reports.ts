@@ -118,7 +118,11 @@ export class BugReports {
     const inArchive = occurrence.script ?? "reproducer/repro.py";
     return [
       ...(code ? [fenced(code, "python")] : []),
-      ...(archive ? [`Attach \`${archive}\` from the report. Its README.txt says how to run \`${inArchive}\`.`] : []),
+      ...(archive
+        ? [
+            `Attach \`${archive}\` from the report. Its README.txt says how to run \`${inArchive}\`.`,
+          ]
+        : []),
       fenced(rerunCommand(example, this.run, occurrence.cell), "sh"),
     ];
   }

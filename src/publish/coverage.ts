@@ -10,12 +10,11 @@ import {
 } from "../compare/views.js";
 import { plannedCells } from "../protocol/cells.js";
 import { CHECK_NAMES, CHECKS } from "../protocol/checks.js";
+import { isOperator } from "../protocol/operators.js";
 import type { Run } from "../protocol/results.js";
 import { cellId } from "../protocol/vocabulary.js";
 import type { Store } from "../store/store.js";
-import { isOperator } from "../protocol/operators.js";
 import { BugReports } from "./bug-reports.js";
-import { OperatorCoverage } from "./operator-coverage.js";
 import { coverageRow, levelsOf } from "./coverage-row.js";
 import { CsvFile, coverageColumns } from "./csv.js";
 import { FixList } from "./fix-next.js";
@@ -25,6 +24,7 @@ import type { History } from "./history.js";
 import { JunitFile } from "./junit.js";
 import { markdownSummary } from "./markdown.js";
 import { coverageNotes } from "./notes.js";
+import { OperatorCoverage } from "./operator-coverage.js";
 import type { CoveragePage, CoverageRow, OperatorRow } from "./page-data.js";
 import { ModelsJson } from "./text-file.js";
 import { TotalsCounter } from "./totals.js";
@@ -150,7 +150,12 @@ export class CoverageWriter {
   private operatorRow(operator: CoverageModel): OperatorRow {
     const { key, aten = [] } = operator;
     const row = this.rows.get(key) as CoverageRow;
-    return { ...row, aten, levels: levelsOf(operator), dependents: this.operators.dependents(aten) };
+    return {
+      ...row,
+      aten,
+      levels: levelsOf(operator),
+      dependents: this.operators.dependents(aten),
+    };
   }
 
   private withoutTimings(result: PlannedResult): CoverageModel {

@@ -44,12 +44,16 @@ export class History {
   /** The last comparable run of the same selection, or else the last that shares a model. */
   previous(accepts: (run: Run) => boolean = () => true): Run | undefined {
     const { store, run } = this;
-    const keys = new Set(SELECTED_CHECKS.flatMap((check) => store.plan(run.id, check)).map(({ key }) => key));
+    const keys = new Set(
+      SELECTED_CHECKS.flatMap((check) => store.plan(run.id, check)).map(({ key }) => key),
+    );
     const earlier = this.runs
       .slice(this.position() + 1)
       .filter((other) => accepts(other) && !verdictObstacle(headerOf(other), headerOf(run)));
     const overlaps = (other: Run): boolean =>
-      SELECTED_CHECKS.some((check) => store.summaries(other.id, check).some(({ key }) => keys.has(key)));
+      SELECTED_CHECKS.some((check) =>
+        store.summaries(other.id, check).some(({ key }) => keys.has(key)),
+      );
     const alike = (other: Run): boolean =>
       other.selection === run.selection && other.state === "complete";
     return earlier.filter(alike).find(overlaps) ?? earlier.find(overlaps);
@@ -119,7 +123,9 @@ export class History {
   }
 
   private cachePath(kind: ReportKind, run: Run): string {
-    const name = hashText(JSON.stringify([DIGEST_VERSION, kind, run, this.store.counts(run.id, SELECTED_CHECKS)]));
+    const name = hashText(
+      JSON.stringify([DIGEST_VERSION, kind, run, this.store.counts(run.id, SELECTED_CHECKS)]),
+    );
     return join(this.store.dataDir, "report-cache", name);
   }
 

@@ -51,7 +51,9 @@ function rowOf(result: PlannedResult, precisions: readonly Precision[], report?:
     failsOnlyAsKnown(result) && "known",
   ].filter(Boolean);
   const name = oneLine(result.id) + (labels.length > 0 ? ` [${labels.join(", ")}]` : "");
-  const kinds = new Set(result.cells.flatMap(({ samples }) => samples?.faults ?? []).map(({ kind }) => kind));
+  const kinds = new Set(
+    result.cells.flatMap(({ samples }) => samples?.faults ?? []).map(({ kind }) => kind),
+  );
   const notes = [
     result.status !== "pass" && !result.noResult && `${result.reason}: ${result.message ?? ""}`,
     result.status === "fail" && result.blame && `blame: ${result.blame.summary}`,
@@ -106,7 +108,12 @@ export function closingTable(store: Store, runId: string, options: TableOptions 
 }
 
 /** Subject by precision. A long run shows its gravest, and counts the rest. */
-function tableOf(store: Store, run: Run, check: keyof typeof TITLES, options: TableOptions): string {
+function tableOf(
+  store: Store,
+  run: Run,
+  check: keyof typeof TITLES,
+  options: TableOptions,
+): string {
   const { precisions } = run.settings;
   const tally = emptyTally();
   const kept: Row[] = [];

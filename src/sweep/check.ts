@@ -30,7 +30,9 @@ export function withCheckDefaults(options: CheckOptions): CheckOptions {
     throw new UsageError("--gate-compile cannot be used with --tpu-targets none.");
   }
   if (!options.models?.length && !options.suite && !options.list && !options.top) {
-    throw new UsageError("check needs a model: a Hub id, a folder, a .py file, arch:TYPE or op:NAME.");
+    throw new UsageError(
+      "check needs a model: a Hub id, a folder, a .py file, arch:TYPE or op:NAME.",
+    );
   }
   return { ...options, performance, probes, tpuTargets };
 }

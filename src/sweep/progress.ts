@@ -91,6 +91,14 @@ export class Progress {
     const pace = (this.now() - this.startedMs) / 1000 / (this.worked + underWay);
     const left = Math.max(0, planned - done - underWay);
     const secondsLeft = Number.isFinite(pace) ? Math.round(pace * left) : undefined;
-    return { planned, operators, done, counts: { ...this.counts }, cellsPerModel, active, secondsLeft };
+    return {
+      planned,
+      operators,
+      done,
+      counts: { ...this.counts },
+      cellsPerModel,
+      active,
+      secondsLeft,
+    };
   }
 }

@@ -1,4 +1,4 @@
-import type { z } from "zod";
+import { z } from "zod";
 import { SELECTED_CHECKS } from "../protocol/checks.js";
 import { buildOf } from "../protocol/conditions.js";
 import { Run, RunState } from "../protocol/results.js";

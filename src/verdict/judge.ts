@@ -21,7 +21,13 @@ const WORDS: Record<Measurement["measure"], string> = {
 };
 /** An output that mostly hangs on near ties is not vouched for by the rest of it. */
 const MOST_TIED_SHARE = 0.5;
-const BROAD_MEASURES: Measurement["measure"][] = ["rms", "centred", "median", "candidates", "values"];
+const BROAD_MEASURES: Measurement["measure"][] = [
+  "rms",
+  "centred",
+  "median",
+  "candidates",
+  "values",
+];
 /** A hundred times the ratio of each level's rounding to float32's, which every limit covers. */
 const MOST_HIDDEN_EXCESS = { medium: 100 * 2 ** 16, high: 100 * 2 ** 8, highest: 100 };
 
@@ -85,7 +91,9 @@ function headline(
       const { tiedShare = 0, looseShare = tiedShare } = output;
       const tied = looseShare > tiedShare / 2 ? "ties" : "candidates";
       const measure = tiedShare > MOST_TIED_SHARE ? tied : "rms";
-      return checks(output, backend).find((check) => [measure, "values"].includes(check.measure)) ?? [];
+      return (
+        checks(output, backend).find((check) => [measure, "values"].includes(check.measure)) ?? []
+      );
     });
   const largest = worst(plain, ({ value }) => value);
   return largest ? { error: largest.value, limit: largest.limit } : {};

@@ -34,7 +34,13 @@ test("under a long TMPDIR, endless prints are cut, and stale scratch goes", asyn
 async function startServer(backend, changes = {}) {
   const toolchain = { ...(await ensureToolchain({ log() {} })), ...changes };
   const scratch = await Scratch.open();
-  const server = new ForkServer({ toolchain, backend, programs: project().dir, scratch, subjects: "models" });
+  const server = new ForkServer({
+    toolchain,
+    backend,
+    programs: project().dir,
+    scratch,
+    subjects: "models",
+  });
   onTestFinished(() => server.close().then(() => scratch.close()));
   return { server, scratch };
 }

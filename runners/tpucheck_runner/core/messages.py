@@ -52,6 +52,18 @@ class Case(BaseModel):
     folder: str
 
 
+class OperatorCase(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    program: str
+    dtype: Literal["float32", "bfloat16", "autocast"]
+    attention: Attention
+    name: str
+    seed: int
+
+
 class Fork(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
@@ -354,6 +366,31 @@ class ListModules(BaseModel):
     type: Literal["listModules"]
 
 
+class ListSamples(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: OperatorCase
+    type: Literal["listSamples"]
+
+
+class CheckSample(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: OperatorCase
+    sample: int
+    mode: Mode
+    precision: Precision
+    rule: Rule
+    function_errors: Annotated[dict[str, float], Field(alias="functionErrors")]
+    rounds_vector_products: Annotated[bool, Field(alias="roundsVectorProducts")]
+    folder: str | None = None
+    type: Literal["checkSample"]
+
+
 class Canary(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
@@ -397,6 +434,8 @@ Request = TypeAliasType(
     | Reproduce
     | RunReproducer
     | ListModules
+    | ListSamples
+    | CheckSample
     | Canary
     | Probe,
 )

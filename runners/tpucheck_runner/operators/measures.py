@@ -136,7 +136,7 @@ class Yardstick:
         return Reading(statistics, True, position, expected)
 
     def _unrepresentable(self, actual: torch.Tensor) -> torch.Tensor:
-        """C leaves open what becomes of a float that an integer cannot hold, and so does PyTorch."""
+        """C and PyTorch leave open what becomes of a float that an integer cannot hold."""
         call = self.oracle.call
         given = call.floats().get(".0")
         is_cast = given is not None and len(call.tensors()) == 1 and given.shape == actual.shape
@@ -193,7 +193,8 @@ class Yardstick:
 
     def _shape(self) -> torch.Size:
         tensors = self.oracle.call.tensors().items()
-        return torch.broadcast_shapes(*(t.shape for p, t in tensors if not p.startswith(".out")))
+        shapes = (tensor.shape for path, tensor in tensors if not path.startswith(".out"))
+        return torch.Size(torch.broadcast_shapes(*shapes))
 
     def _example(self, actual: torch.Tensor, reading: Reading) -> str:
         position, call = reading.position or 0, self.oracle.call

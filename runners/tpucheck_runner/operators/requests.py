@@ -139,7 +139,11 @@ class Trial:
     def _traced(self, oracle: Oracle, compiler: Callable[[Function], Function]) -> Function:
         if self.request.mode == "compile":
             return compiler(oracle.function)
-        return partial(_exported, oracle.function) if self.request.mode == "export" else oracle.function
+        return (
+            partial(_exported, oracle.function)
+            if self.request.mode == "export"
+            else oracle.function
+        )
 
     def _on_device(self, oracle: Oracle, function: Function) -> Results:
         request, call = self.request, oracle.call

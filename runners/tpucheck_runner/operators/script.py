@@ -63,7 +63,9 @@ class Script:
         request, lines = self.request, self.lines
         lines.append(f'torch.set_float32_matmul_precision("{request.precision}")')
         if mode := EAGER_MODES.get(request.mode):
-            lines.append(f"(mode := torch.tpu.set_eager_mode(torch.tpu.EagerMode.{mode})).__enter__()")
+            lines.append(
+                f"(mode := torch.tpu.set_eager_mode(torch.tpu.EagerMode.{mode})).__enter__()"
+            )
         if request.case.dtype == "autocast":
             lines.append('torch.autocast("tpu", torch.bfloat16).__enter__()')
         if request.case.attention == "math":
@@ -172,7 +174,9 @@ class Script:
         return [f"result = {answer.__name__}(*{fetched})"]
 
     def _fetch(self) -> None:
-        self.lines.append("torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, result)")
+        self.lines.append(
+            "torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, result)"
+        )
 
     def _value(self, call: Call, variables: dict[str, str], name: str) -> str:
         kind, dot, rest = name.partition(".")

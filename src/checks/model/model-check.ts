@@ -1,5 +1,6 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { z } from "zod";
 import { logTail } from "../../machine/log-tail.js";
 import type { Machine } from "../../machine/machine.js";
 import { modelVerdict } from "../../protocol/cells.js";
@@ -8,7 +9,6 @@ import { bareResult, unjudgedResult } from "../../protocol/checks.js";
 import { ModelProblem, messageOf } from "../../protocol/errors.js";
 import type { Job, ModelSpec } from "../../protocol/job.js";
 import type { TpuCompile } from "../../protocol/performance.js";
-import { z } from "zod";
 import { Result } from "../../protocol/results.js";
 import { casesOf } from "../../protocol/workloads.js";
 import { Downloads } from "../../sources/hub/downloads.js";
@@ -18,11 +18,11 @@ import {
   materializeConfig,
 } from "../../sources/hub/materialize.js";
 import { adviseOnPrecision } from "../../verdict/advice.js";
-import { Cases, type Findings } from "./cases.js";
-import { withKernelLibraries } from "./kernel-libraries.js";
 import { ArtifactFailure, saveArtifacts } from "../shared/artifacts.js";
 import { ResultCache, type Work } from "../shared/result-cache.js";
 import { RUNNER_BYTES } from "../shared/workspace.js";
+import { Cases, type Findings } from "./cases.js";
+import { withKernelLibraries } from "./kernel-libraries.js";
 import { compileWeightless, isSettled } from "./tpu-fit.js";
 import { ModelWorkspace } from "./workspace.js";
 
@@ -124,7 +124,8 @@ class ModelJob {
       } else {
         await cases.run();
         await keepLog(workspace);
-        if (isReusable(cases.findings)) await cache.keep(KeptFindings.parse(cases.findings), workspace);
+        if (isReusable(cases.findings))
+          await cache.keep(KeptFindings.parse(cases.findings), workspace);
       }
       const { findings } = cases;
       return this.assemble(
@@ -135,7 +136,11 @@ class ModelJob {
     });
   }
 
-  private async assemble(model: LocalModel, work: Work<Findings>, reused: boolean): Promise<Result> {
+  private async assemble(
+    model: LocalModel,
+    work: Work<Findings>,
+    reused: boolean,
+  ): Promise<Result> {
     const { functionError, ...findings } = work.findings;
     const artifacts = await saveArtifacts(work.artifacts, this.context);
     return {

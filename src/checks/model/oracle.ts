@@ -206,7 +206,10 @@ export async function consultOracle(
 }
 
 /** Where the device cannot finish, the reference draws its own, and each cell meets the cause. */
-async function recordDraws(workspace: ModelWorkspace, key: RunnerCase): Promise<Completion["draws"]> {
+async function recordDraws(
+  workspace: ModelWorkspace,
+  key: RunnerCase,
+): Promise<Completion["draws"]> {
   const [precision = "medium"] = workspace.settings.precisions;
   const request = { case: key, mode: "strict", precision } as const;
   const recording = workspace.using({ role: "device" }, ({ group }) =>

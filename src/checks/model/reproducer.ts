@@ -5,9 +5,9 @@ import type { Machine } from "../../machine/machine.js";
 import type { Blame, CellResult } from "../../protocol/results.js";
 import type { Reply, Rule } from "../../protocol/runner.js";
 import { outcomeOf } from "../shared/outcome.js";
+import { commandFor, howToRun, keepFolder } from "../shared/reproducer.js";
 import type { CellExecutor } from "./cell-executor.js";
 import { withKernelLibraries } from "./kernel-libraries.js";
-import { commandFor, howToRun, keepFolder } from "../shared/reproducer.js";
 
 /** A folder to attach to a bug report: the op or module, its inputs, the versions and a command. */
 export async function keepReproducer(

@@ -39,7 +39,8 @@ function plainest(group: [Tried, ...Tried[]]): Tried {
 
 export function faultsAmong(tried: readonly Tried[]): Shown[] {
   const failing = tried.filter(({ outcome }) => outcome.status === "fail");
-  const way = (each: Tried): string => `${each.kind} ${each.outcome.reason} ${missingOperator(each)}`;
+  const way = (each: Tried): string =>
+    `${each.kind} ${each.outcome.reason} ${missingOperator(each)}`;
   return groupBy(failing, way).map((group) => {
     const chosen = plainest(group);
     const { reason = "runtime-error", message = "" } = chosen.outcome;

@@ -13,7 +13,10 @@ export interface Work<Findings> {
   artifacts: LocalArtifact[];
 }
 
-const Files = z.object({ artifacts: z.array(Artifact.pick({ kind: true, name: true })), seal: Seal });
+const Files = z.object({
+  artifacts: z.array(Artifact.pick({ kind: true, name: true })),
+  seal: Seal,
+});
 
 /** One job's whole result, reused only while nothing that could change it has changed. */
 export class ResultCache<Findings> {

@@ -25,7 +25,10 @@ export function register(program: Command, context: CliContext): void {
   const command = program
     .command("run")
     .description("validate models and publish both reports")
-    .argument("[model...]", "a Hub id, a folder, a .py file, arch:TYPE or op:NAME (default: suite smoke)")
+    .argument(
+      "[model...]",
+      "a Hub id, a folder, a .py file, arch:TYPE or op:NAME (default: suite smoke)",
+    )
     .option("--resume [run]", "finish an interrupted run (default: the newest)");
   addRunOptions(command).action(async (models: string[], { dryRun, resume, ...flags }: Flags) => {
     if (resume !== undefined) requireNoNewPlan(command, models);

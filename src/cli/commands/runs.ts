@@ -6,7 +6,16 @@ import type { CliContext } from "../context.js";
 import { dataOption } from "../options.js";
 
 function table(runs: readonly RunStatus[]): string[] {
-  const heading = ["run", "backend", "state", "models", ...STATUSES, "operators", "build", "selection"];
+  const heading = [
+    "run",
+    "backend",
+    "state",
+    "models",
+    ...STATUSES,
+    "operators",
+    "build",
+    "selection",
+  ];
   const rows = runs.map((run) => [
     run.id,
     run.backend,

@@ -2,7 +2,12 @@ import { realpathSync, type Stats, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, relative, resolve } from "node:path";
 import { UsageError } from "../../protocol/errors.js";
-import { type ModelSpec, type OperatorSpec, type Selected, VisionLibrary } from "../../protocol/job.js";
+import {
+  type ModelSpec,
+  type OperatorSpec,
+  type Selected,
+  VisionLibrary,
+} from "../../protocol/job.js";
 import { OPERATOR_PREFIX } from "../../protocol/operators.js";
 import type { RepoSummary } from "../hub/metadata.js";
 import type { RepoRef } from "../hub/names.js";

@@ -1,10 +1,10 @@
 import { basename, dirname, resolve } from "node:path";
 import { UsageError } from "../../protocol/errors.js";
 import type { Selected } from "../../protocol/job.js";
+import { countSubjects } from "../../protocol/operators.js";
 import { knownArchitectures, knownOperators } from "../hub/architectures.js";
 import { HubClient } from "../hub/client.js";
 import { hubEnvironment } from "../hub/environment.js";
-import { countSubjects } from "../../protocol/operators.js";
 import { readList } from "./list/read-list.js";
 import { type NameScope, parseModel, pinnedModel } from "./model-name.js";
 import { type Candidate, resolveModels } from "./resolve.js";

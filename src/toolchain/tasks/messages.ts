@@ -1,7 +1,14 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { ForkServerCommand, OperatorCase, Requests, Rule, RunnerCase, Version } from "../../protocol/runner.js";
+import {
+  ForkServerCommand,
+  OperatorCase,
+  Requests,
+  Rule,
+  RunnerCase,
+  Version,
+} from "../../protocol/runner.js";
 import { Attention, Mode, Precision } from "../../protocol/vocabulary.js";
 import { STATE_DIR } from "../bootstrap/base.js";
 

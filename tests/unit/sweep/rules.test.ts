@@ -143,7 +143,12 @@ test("every job setting can be set by an option", async () => {
 
 test("the estimate counts cells under way, and not models that cost nothing", () => {
   let now = 0;
-  const progress = new Progress({ plannedModels: 10 }, { pass: 0, fail: 0, error: 0, skip: 0 }, 10, () => now);
+  const progress = new Progress(
+    { plannedModels: 10 },
+    { pass: 0, fail: 0, error: 0, skip: 0 },
+    10,
+    () => now,
+  );
   progress.finished({ key: "a", status: "pass", reused: true });
   progress.finished({ key: "b", status: "skip", reused: false });
   now = 30_000;
