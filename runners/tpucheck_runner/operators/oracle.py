@@ -16,6 +16,7 @@ from tpucheck_runner.core.tensors import to_host
 from tpucheck_runner.inputs.problems import describe
 from tpucheck_runner.operators.answers import ANSWERS, TIES
 from tpucheck_runner.operators.calls import Call, Function, Results, function_of, results_of
+from tpucheck_runner.operators.decomposition import Decomposed
 from tpucheck_runner.operators.entries import Entry
 from tpucheck_runner.reference.arithmetic import Arithmetic
 from tpucheck_runner.reference.functions import InexactFunctions
@@ -113,15 +114,21 @@ class Oracle:
         return own if self.case.dtype == "float32" else max(own, torch.finfo(torch.bfloat16).eps)
 
     def honest_runs(self, request: messages.CheckSample) -> Iterator[Results]:
-        """With a TPU's habits: no subnormals, its matrix unit, and its own functions."""
+        """With a TPU's habits: no subnormals, no fused kernels, its matrix unit and functions."""
         with _flushing_subnormals():
             flushed = self._like_plain(lambda: self.run(self.call))
-        yield flushed
+            decomposed = self._like_plain(self._run_decomposed)
+        yield from (flushed, decomposed)
         for seed in (0, *SEEDS):
             unit = MatrixUnit(request.precision, seed, request.rounds_vector_products)
             functions = InexactFunctions(request.function_errors, seed) if seed else None
             arithmetic = Arithmetic(None, unit, functions, attention=self.case.attention)
             yield self._like_plain(partial(self._run_under, arithmetic))
+
+    def _run_decomposed(self) -> Results:
+        with Decomposed():
+            computed = self.computed(self.call, HOST, None)
+        return self.fetched(self.call, computed)
 
     def _run_under(self, arithmetic: Arithmetic) -> Results:
         with arithmetic.applied():
