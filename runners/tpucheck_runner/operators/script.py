@@ -62,15 +62,15 @@ class Script:
     def _settings(self) -> None:
         request, lines = self.request, self.lines
         lines.append(f'torch.set_float32_matmul_precision("{request.precision}")')
+        # A scope ends when it is collected, so each is kept in a variable.
         if mode := EAGER_MODES.get(request.mode):
-            lines.append(
-                f"(mode := torch.tpu.set_eager_mode(torch.tpu.EagerMode.{mode})).__enter__()"
-            )
+            lines.append(f"mode = torch.tpu.set_eager_mode(torch.tpu.EagerMode.{mode})")
+            lines.append("mode.__enter__()")
         if request.case.dtype == "autocast":
             lines.append('torch.autocast("tpu", torch.bfloat16).__enter__()')
         if request.case.attention == "math":
-            lines.append("torch.backends.cuda.enable_flash_sdp(False)")
-            lines.append("torch._C._set_sdp_use_overrideable(False)")
+            self.head.append("from torch.nn.attention import SDPBackend, sdpa_kernel")
+            lines += ["attention = sdpa_kernel(SDPBackend.MATH)", "attention.__enter__()"]
         if request.mode == "export":
             self.head.append(f"\n{EXPORTED}")
 
