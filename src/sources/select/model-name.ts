@@ -72,7 +72,7 @@ function architectureModel(typed: string, { architectures }: NameScope): ModelSp
 
 /** People also write `torch.add` and `aten::add`, and `gelu` for `nn.functional.gelu`. */
 function operator(typed: string, { operators }: NameScope): OperatorSpec {
-  const plain = typed.replace(/^(torch\.(?!ops\.)|aten(::|\.))/, "");
+  const plain = operators.has(typed) ? typed : typed.replace(/^(torch\.|aten(::|\.))/, "");
   const full = [plain, `nn.functional.${plain}`].find((each) => operators.has(each));
   const variants = [...operators].filter((each) => each.startsWith(`${plain}.`));
   if (!full && variants.length > 0) {
