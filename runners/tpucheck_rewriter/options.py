@@ -10,7 +10,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 # Field numbers in CompileOptionsProto, ExecutableBuildOptionsProto and OptionOverrideProto.
 BUILD_OPTIONS, OPTION_OVERRIDES = 3, 7
 DEBUG_OPTIONS = 3
-INTEGER_VALUE = 3
+BOOLEAN_VALUE, INTEGER_VALUE = 2, 3
 
 EFFORT_OPTION = "xla_backend_optimization_level"
 # Below this size LLVM's optimiser costs more time than it saves.
@@ -22,9 +22,16 @@ def with_effort(options: bytes, longest_loop: int) -> bytes:
     if EFFORT_OPTION in os.environ.get("XLA_FLAGS", ""):
         return options
     level = 2 if longest_loop >= WORTH_OPTIMISING_STEPS else 0
-    entry = _short_field(1, EFFORT_OPTION.encode()) + _short_field(
-        2, bytes([INTEGER_VALUE << 3, level])
-    )
+    return _overriding(options, EFFORT_OPTION, INTEGER_VALUE, level)
+
+
+def keeping_nan(options: bytes) -> bytes:
+    """StableHLO's minimum and maximum pass NaN on. By default XLA's CPU compiler may drop it."""
+    return _overriding(options, "xla_cpu_enable_fast_min_max", BOOLEAN_VALUE, False)
+
+
+def _overriding(options: bytes, name: str, field: int, value: int) -> bytes:
+    entry = _short_field(1, name.encode()) + _short_field(2, bytes([field << 3, value]))
     # In front, so that an override of the user's own still wins.
     return _short_field(OPTION_OVERRIDES, entry) + options
 

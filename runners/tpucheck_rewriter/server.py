@@ -21,7 +21,7 @@ from pathlib import Path
 from tpucheck_rewriter import program
 from tpucheck_rewriter.executables import ExecutableCache
 from tpucheck_rewriter.mosaic.kernel import UntranslatableError
-from tpucheck_rewriter.options import with_effort
+from tpucheck_rewriter.options import keeping_nan, with_effort
 from tpucheck_rewriter.validity import InvalidProgramError, without_places
 
 HEADER = struct.Struct("=cQ")
@@ -79,7 +79,8 @@ class Exchange(socketserver.StreamRequestHandler):
         transform = {b"r": program.rewrite, b"c": program.rewrite, b"s": program.stub}[tag]
         with self.server.mlir_lock:
             result = transform(payload)
-        replies = [(b"o", with_effort(self.options, result.longest_loop)), (b"a", result.code)]
+        options = keeping_nan(with_effort(self.options, result.longest_loop))
+        replies = [(b"o", options), (b"a", result.code)]
         if not any(result.bounds):
             return replies
         # A kept executable would come back without its bounds.

@@ -3,7 +3,7 @@ import { MODES } from "../../src/protocol/vocabulary.js";
 import { realChecker, verdicts } from "../support/checker.js";
 import { ENCODER_LAYER, planted, script } from "../support/models.js";
 
-const { validate, artifact } = realChecker();
+const { validate, twins, artifact } = realChecker();
 const ALL_MODES = { modes: MODES, precisions: ["highest"] };
 const HIGHEST = { precisions: ["highest"] };
 
@@ -59,6 +59,16 @@ describe("a fault on the device alone", () => {
       output: "a.1.deep",
       measure: expect.stringMatching(measure),
     });
+  });
+
+  test("a NaN is not lost in a minimum or a maximum, where a TPU would pass it on", async () => {
+    const forward = `
+      y = x.masked_fill(x > 1, bad(x.new_tensor(-9.0), x.new_tensor(float("nan"))))
+      return y.clamp(-1, 1), y.amax(1), torch.maximum(x, y), y.erf(), F.max_pool1d(y, 4)`;
+    const { faulty } = await twins({ forward }, { modes: ["strict", "compile"] });
+    const defects = faulty.cells.flatMap(({ outputs }) => outputs.map((o) => o.defect?.kind));
+    const [cells, calls, outputs] = [6, 2, 5];
+    expect(defects.filter((kind) => kind === "non-finite")).toHaveLength(cells * calls * outputs);
   });
 
   test("a missing operator is named, with every other that the graph lacks", async () => {
