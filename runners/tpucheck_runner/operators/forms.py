@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from tpucheck_runner.core.repro import map_tensors
 from tpucheck_runner.operators.calls import Call
@@ -50,25 +49,31 @@ def with_scalar_operand(call: Call) -> Call | None:
     return replace(call, args=(call.args[0], 1.5, *call.args[2:]))
 
 
-def with_nearby_scalars(call: Call) -> Iterator[tuple[str, list[Call]]]:
+def with_nearby_scalars(call: Call, others: list[Call]) -> Iterator[tuple[str, list[Call]]]:
     """For each scalar argument: its place, and calls that differ in that alone."""
-    places, tree = pytree.tree_flatten_with_path((call.args, call.kwargs))
-    leaves = [leaf for _, leaf in places]
-    for position, (place, value) in enumerate(places):
-        calls = []
-        for other in _near(value):
-            changed = [*leaves[:position], other, *leaves[position + 1 :]]
-            args, kwargs = pytree.tree_unflatten(changed, tree)
-            # The other call may be elementwise by chance, as a roll by no places is.
-            elementwise = call.elementwise and isinstance(value, float)
-            calls.append(replace(call, args=args, kwargs=kwargs, elementwise=elementwise))
-        if calls:
-            yield f"{pytree.keystr(place)} {type(value).__name__}", [call, *calls]
+    for place, value in _arguments(call).items():
+        seen = [_arguments(other).get(place) for other in others]
+        # The other call may be elementwise by chance, as a roll by no places is.
+        base = replace(call, elementwise=call.elementwise and isinstance(value, float))
+        if calls := [_with_argument(base, place, other) for other in _near(value, seen)]:
+            yield f"{place} {type(value).__name__}", [call, *calls]
 
 
-def _near(value: Any) -> list[Any]:
+def _arguments(call: Call) -> dict[int | str, Any]:
+    return {**dict(enumerate(call.args)), **call.kwargs}
+
+
+def _with_argument(call: Call, place: int | str, value: Any) -> Call:
+    if isinstance(place, str):
+        return replace(call, kwargs={**call.kwargs, place: value})
+    return replace(call, args=(*call.args[:place], value, *call.args[place + 1 :]))
+
+
+def _near(value: Any, seen: list[Any]) -> list[Any]:
     if isinstance(value, bool):
         return [not value]
     if isinstance(value, int):
-        return [value + 1]
+        # An integer may be a mode that nothing checks, so only those of the stock samples are safe.
+        others = {each for each in seen if type(each) is int} - {value}
+        return sorted(others, key=lambda each: abs(each - value))[:1]
     return [value * (1 + 2**-10), *LOOKALIKES] if isinstance(value, float) else []

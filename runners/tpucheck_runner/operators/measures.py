@@ -16,6 +16,8 @@ from tpucheck_runner.operators.calls import ARGUMENT, Results, memory_of
 from tpucheck_runner.operators.oracle import Oracle, distance, wide
 
 SMALLEST_NORMAL = torch.finfo(torch.float32).tiny
+# On the way to a result below this, a step that counts may be subnormal, and be flushed.
+NEAR_UNDERFLOW = SMALLEST_NORMAL / torch.finfo(torch.float32).eps
 # Tells the judge that a limit needs no room for chance: this is the worst of all values.
 EVERY_VALUE = 1e9
 
@@ -155,9 +157,12 @@ class Yardstick:
         if not self._is_by_value(actual):
             size, honest = size.max().expand(size.shape), honest.max().expand(size.shape)
         narrow = rounding / 2 if rounding > self.rule.floor else 0
-        honest = torch.maximum(honest, size * max(narrow, self.least)).clamp_min(SMALLEST_NORMAL)
+        honest = torch.maximum(honest, size * max(narrow, self.least)).clamp_min(NEAR_UNDERFLOW)
         allowed = self.rule.factor * honest + self.rule.floor * size
         agrees = self._agrees(name, actual)
+        if self.oracle.call.cotangents is not None:
+            # PyTorch's way to say that there is no gradient.
+            agrees |= reference.isnan()
         if (strays := (~agrees & ~(finite & actual.isfinite())).flatten()).any():
             detail = f"{int(strays.sum())} values differ in being NaN or infinite"
             found = defective(name, actual, "non-finite", detail, int(strays.sum()))
@@ -171,9 +176,9 @@ class Yardstick:
         worst, limit, yardstick, own = (
             float(each.flatten()[position]) for each in (error, allowed, honest, size)
         )
-        unit = max(own, SMALLEST_NORMAL)
+        unit = max(own, NEAR_UNDERFLOW)
         # Whether a wrong answer could have been caught. Zeros are right where the answer is zero.
-        telling = (allowed < size) | (honest <= SMALLEST_NORMAL)
+        telling = (allowed < size) | (honest <= NEAR_UNDERFLOW)
         measurement = {
             "measure": "values",
             "value": min(worst / unit, sys.float_info.max),

@@ -1,6 +1,6 @@
 """What one call should give, and how far from it an honest device may land."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,7 +15,7 @@ from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.core.tensors import to_host
 from tpucheck_runner.inputs.problems import describe
 from tpucheck_runner.operators.answers import ANSWERS, TIES
-from tpucheck_runner.operators.calls import Call, Function, Results, function_of, results_of
+from tpucheck_runner.operators.calls import Call, Function, Results, function_of, leaves_of, results_of
 from tpucheck_runner.operators.decomposition import Decomposed
 from tpucheck_runner.operators.entries import Entry
 from tpucheck_runner.reference.arithmetic import Arithmetic
@@ -108,6 +108,13 @@ class Oracle:
             reference[name] = best
         return reference
 
+    def only_moves_values(self) -> bool:
+        """Whether it gives nothing but what it was given, zeros and ones, as a copy would."""
+        call = self.call
+        given = [*(t for _, t in leaves_of([*call.args, *call.kwargs.values()]))]
+        known = _values_in([*given, *(call.cotangents or ()), torch.tensor([0, 1])])
+        return bool(torch.isin(_values_in(self.plain.values()), known).all())
+
     def rounding(self, name: str) -> float:
         """The relative size of one rounding."""
         own = torch.finfo(self.plain[name].dtype).eps
@@ -142,8 +149,9 @@ class Oracle:
         Both points lie to one side of the input, so a jump at the input itself excuses nothing.
         """
         paths = [*self.call.floats()] if self.call.elementwise else []
-        for seed, only in [*((seed, None) for seed in SEEDS), *((0, path) for path in paths)]:
-            near, far = (self.exact(self._moved(times * step, seed, only)) for times in (1, 2))
+        one_by_one = [(sign * step, 0, path) for path in paths for sign in (1, -1)]
+        for by, seed, only in [*((step, seed, None) for seed in SEEDS), *one_by_one]:
+            near, far = (self.exact(self._moved(part * by, seed, only)) for part in (2**-16, 1))
             yield {name: distance(near[name], far[name]) for name in near.keys() & far.keys()}
 
     def _moved(self, step: float, seed: int, only: str | None) -> Call:
@@ -177,6 +185,11 @@ def not_applicable(why: str) -> ProblemError:
 
 def _scaled(factor: float, _: str, values: torch.Tensor) -> torch.Tensor:
     return values * factor
+
+
+def _values_in(tensors: Iterable[torch.Tensor]) -> torch.Tensor:
+    flat = torch.cat([each.to_dense().flatten().to(torch.complex128) for each in tensors])
+    return torch.view_as_real(flat).nan_to_num().float()
 
 
 def _has_ties(call: Call) -> bool:

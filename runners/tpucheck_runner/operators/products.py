@@ -14,7 +14,7 @@ from tpucheck_runner.operators.oracle import Oracle
 PRODUCT_ROUNDING = {"medium": 2.0**-8, "high": 2.0**-15}
 
 
-def computing_ops(oracle: Oracle) -> set[str]:
+def _computing_ops(oracle: Oracle) -> set[str]:
     """The operators that do arithmetic in the call, on the CPU."""
     with _Computing() as watch:
         oracle.computed(oracle.call, HOST, None)
@@ -28,7 +28,7 @@ def hides_products(oracle: Oracle, precision: messages.Precision) -> bool:
 
 def drops_precision(oracle: Oracle, precision: messages.Precision) -> bool:
     """Whether an operator has products, and not all of them carry the precision."""
-    ops = computing_ops(oracle)
+    ops = _computing_ops(oracle)
     return _products(oracle, ops, precision, "medium") > _products(oracle, ops, precision, precision)
 
 

@@ -57,7 +57,7 @@ class Sampler:
         dtype = self._main_dtype()
         if dtype is None or (self.training and not self.entry.supports_autograd):
             return []
-        stock = self._drawn(self.entry.sample_inputs, dtype)
+        stock = [*self._drawn(self.entry.sample_inputs, dtype)]
         more = self._reference_inputs(dtype)
         usable = [call for call in stock if self._is_usable(call)]
         found = [
@@ -76,12 +76,12 @@ class Sampler:
         others = (*EXACT_DTYPES, torch.complex64) if self.with_exact else ()
         return next((d for d in (self.dtype, *others) if d in self.entry.dtypes), None)
 
-    def _drawn(self, source: Any, dtype: torch.dtype, most: int | None = None) -> list[Call]:
+    def _drawn(self, source: Any, dtype: torch.dtype) -> Iterator[Call]:
         random.seed(self.seed)
         np.random.seed(self.seed % 2**32)
         torch.default_generator.manual_seed(self.seed)
         inputs = source("cpu", dtype, requires_grad=self.training, set_seed=False)
-        return [self._call_of(given) for given in itertools.islice(inputs, most)]
+        return map(self._call_of, inputs)
 
     def _call_of(self, given: Any) -> Call:
         kwargs = dict(given.kwargs)
@@ -97,7 +97,11 @@ class Sampler:
     def _reference_inputs(self, dtype: torch.dtype) -> list[Call]:
         if self.entry.reference_inputs_func is None:
             return []
-        calls = self._drawn(self.entry.reference_inputs, dtype, SEEN_REFERENCE_INPUTS)
+        calls: list[Call] = []
+        # Some stop at an integer input, which cannot take a gradient.
+        with suppress(ValueError):
+            drawn = self._drawn(self.entry.reference_inputs, dtype)
+            calls.extend(itertools.islice(drawn, SEEN_REFERENCE_INPUTS))
         return [call for call in calls if 0 < call.size() <= LARGEST_REFERENCE_INPUT]
 
     def _exact(self, main: torch.dtype) -> Iterator[Call]:
@@ -112,7 +116,17 @@ class Sampler:
         for call in spread([*by_options.values()], MOST_SCALARS):
             yield from special.on_grids(call, self.generator)
         for call in spread([call for call in usable if not call.elementwise], 2 * MOST_BASES):
-            yield from special.within_first_input(call, needs_lapack(self.entry))
+            for kind, each in special.within_first_input(call, needs_lapack(self.entry)):
+                if not self._scrambles_infinity(each):
+                    yield kind, each
+
+    def _scrambles_infinity(self, call: Call) -> bool:
+        """Where one infinity becomes NaN, or two that could meet, the order of the steps decides."""
+        with suppress(Exception):
+            if any(tensor.isinf().any() for tensor in call.floats().values()):
+                results = [tensor.flatten() for _, tensor in leaves_of(self._returned(call))]
+                return bool(torch.cat(results).sum().isnan())
+        return False
 
     def _forms(self, usable: list[Call]) -> Iterator[tuple[str, Call]]:
         bases = spread([call for call in usable if _first(call).ndim > 1] or usable, MOST_BASES)
@@ -135,7 +149,7 @@ class Sampler:
         operands = [call for each in usable[:1] if (call := forms.with_scalar_operand(each))]
         by_place: dict[str, list[Call]] = {}
         for call in [*filter(self._is_usable, operands), *usable]:
-            for place, calls in forms.with_nearby_scalars(call):
+            for place, calls in forms.with_nearby_scalars(call, usable):
                 by_place.setdefault(place, calls)
         floats_first = sorted(by_place, key=lambda place: not place.endswith("float"))
         return [by_place[place] for place in floats_first[:MOST_SCALARS]]
@@ -186,7 +200,7 @@ class Sampler:
             if not self.training:
                 yield call
                 continue
-            call = replace(call, trained=call.trained & {*call.tensors()})
+            call = replace(call.with_values(_without_nan), trained=call.trained & {*call.tensors()})
             with suppress(Exception):
                 outputs = differentiable(call, self._returned(call))
                 if outputs:
@@ -198,6 +212,11 @@ class Sampler:
 
 def _flushed(_: str, values: torch.Tensor) -> torch.Tensor:
     return torch.where(values.abs() < torch.finfo(values.dtype).tiny, values * 0, values)
+
+
+def _without_nan(_: str, values: torch.Tensor) -> torch.Tensor:
+    """PyTorch leaves the gradient there open."""
+    return values.masked_fill(values.isnan(), 0.25)
 
 
 def _first(call: Call) -> torch.Tensor:

@@ -20,7 +20,7 @@ from tpucheck_runner.operators.draws import read_draws
 from tpucheck_runner.operators.entries import Entry
 from tpucheck_runner.operators.measures import Reading, Yardstick
 from tpucheck_runner.operators.oracle import Oracle, not_applicable
-from tpucheck_runner.operators.products import PRODUCT_ROUNDING, computing_ops, drops_precision, hides_products
+from tpucheck_runner.operators.products import PRODUCT_ROUNDING, drops_precision, hides_products
 from tpucheck_runner.operators.samples import Sample
 from tpucheck_runner.operators.script import Script
 from tpucheck_runner.operators.tracing import TRACED_MODES, compiled_for_cpu, traced
@@ -70,7 +70,7 @@ class Trial:
             "outputs": [reading.statistics for reading in readings],
             "proof": proof,
             "fallbackEnabled": self.fallback_enabled,
-            "computesNothing": not proof["executions"] and not computing_ops(last),
+            "computesNothing": not proof["executions"] and last.only_moves_values(),
             "ignoresPrecision": self.ignores_precision,
         }
 
