@@ -76,7 +76,7 @@ def first_result(args: Any, kwargs: Any, results: Any) -> Any:
 
 Answer = Callable[[Any, Any, Any], Any]
 TIES: dict[str, Answer] = {
-    **dict.fromkeys(["sort", "argsort", "mode"], chosen_among_ties),
+    **dict.fromkeys(["sort", "msort", "argsort", "mode"], chosen_among_ties),
     **dict.fromkeys(["median", "nanmedian"], median_among_ties),
     "kthvalue": kth_among_ties,
     "topk": top_among_ties,

@@ -156,6 +156,9 @@ class Yardstick:
         honest = torch.stack(self.errors[name]).amax(0)
         if not self._is_by_value(actual):
             size, honest = size.max().expand(size.shape), honest.max().expand(size.shape)
+            if not size.any():
+                # Terms that cancel on the CPU may leave their rounding in another order.
+                honest = honest.clamp_min(rounding * self._least_input())
         narrow = rounding / 2 if rounding > self.rule.floor else 0
         honest = torch.maximum(honest, size * max(narrow, self.least)).clamp_min(NEAR_UNDERFLOW)
         allowed = self.rule.factor * honest + self.rule.floor * size
@@ -191,6 +194,10 @@ class Yardstick:
         kind = "signal" if telling.double().mean() >= 0.5 else "noise"
         statistics |= {"kind": kind, "measurements": [measurement]}
         return Reading(statistics, worst > limit, position, reference.flatten()[position], limit)
+
+    def _least_input(self) -> float:
+        inputs = (t.abs().nan_to_num(0, 0) for t in self.oracle.call.floats().values() if t.numel())
+        return min((float(each.max()) for each in inputs), default=0.0)
 
     def _is_by_value(self, result: torch.Tensor) -> bool:
         """Not the gradient of an input that was broadcast, which is a sum."""
