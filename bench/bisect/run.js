@@ -9,7 +9,9 @@ import { fileURLToPath } from "node:url";
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
 const FIRST_BAD = Number(process.argv[2] ?? 6);
-const [PIN] = readFileSync(here("../../runners/requirements.txt"), "utf8").match(/^torch-tpu==\S+/m);
+const [PIN] = readFileSync(here("../../runners/requirements.txt"), "utf8").match(
+  /^torch-tpu==\S+/m,
+);
 const folder = mkdtempSync(join(tmpdir(), "tpucheck-bench-"));
 
 function tpucheck(...args) {
@@ -28,7 +30,9 @@ try {
     return copy;
   });
   const cell = ["--modes", "strict", "--precisions", "highest"];
-  const { firstBad, trials } = JSON.parse(tpucheck("bisect", "op:abs", ...builds, ...cell, "--json"));
+  const { firstBad, trials } = JSON.parse(
+    tpucheck("bisect", "op:abs", ...builds, ...cell, "--json"),
+  );
   console.log(`${tpucheck("runs")}Found ${firstBad} in ${trials.length} trials.`);
   equal(firstBad, builds[FIRST_BAD - 1]);
   ok(trials.length <= 4);

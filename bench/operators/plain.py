@@ -19,7 +19,7 @@ progress, names = Path(sys.argv[1]), sys.argv[2:]
 done = tuple(map(int, progress.read_text().split()))
 torch.set_num_threads(1)
 for position, name in list(enumerate(names))[done[0] :]:
-    case = OperatorCase(name=name, program="forward", dtype="float32", attention="default", seed=0)
+    case = OperatorCase(name=name, backward=False, dtype="float32", attention="default", seed=0)
     entry = entry_named(name)
     for number, sample in enumerate(Sampler(entry, case).samples()):
         if (position, number) <= done:

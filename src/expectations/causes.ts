@@ -10,6 +10,7 @@ import {
 } from "../protocol/operators.js";
 import type { CellResult, Result, SampleFault } from "../protocol/results.js";
 import { cellId, type Reason } from "../protocol/vocabulary.js";
+import { operatorPassOf } from "../protocol/workloads.js";
 
 /** One thing to fix. Failures with the same title share a fix, as far as we can tell. */
 export interface Cause {
@@ -100,7 +101,7 @@ function causeOfSamples(fault: SampleFault, cell: CellResult, { aten, id }: Resu
   const op = aten?.[0] ?? id;
   const where = isOrdinary(kind) || ignoresPrecision ? "" : ` with ${SAMPLE_KINDS[kind]}`;
   if (reason === "mismatch") {
-    const cause = wrongOperator(op, ignoresPrecision, cell.workload === "train");
+    const cause = wrongOperator(op, ignoresPrecision, operatorPassOf(cell.workload) === "backward");
     return { ...cause, title: cause.title + where };
   }
   if (reason === "cpu-fallback") return { title: `${op} runs on the host`, reason, op };

@@ -75,7 +75,7 @@ export const RunnerCase = z.object({
 });
 export type RunnerCase = z.infer<typeof RunnerCase>;
 
-export const OperatorCase = RunnerCase.pick({ program: true, dtype: true, attention: true }).extend(
+export const OperatorCase = RunnerCase.pick({ backward: z.boolean(),
   {
     name: z.string(),
     seed: z.int(),

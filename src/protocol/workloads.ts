@@ -28,6 +28,8 @@ interface Row {
   copiesPerStep?: number;
   /** What the TPU compiler needs in order to compile it, if it can. */
   compilesFrom?: "config" | "weights" | "never";
+  /** What it checks of a single operator, if anything. */
+  operatorPass?: "forward" | "backward";
   /** Device processes. */
   ranks?: number;
 }
@@ -35,9 +37,9 @@ interface Row {
 export const DEFAULT_VARIANT = "default";
 
 const TABLE = {
-  forward: { program: "forward", compilesFrom: "config" },
+  forward: { program: "forward", compilesFrom: "config", operatorPass: "forward" },
   // An exported training step would hold the forward pass only, and so understate the memory.
-  train: { program: "train", weightCopies: 20, compilesFrom: "never" },
+  train: { program: "train", weightCopies: 20, compilesFrom: "never", operatorPass: "backward" },
   finetune: { program: "finetune", weightCopies: 18, copiesPerStep: 5, compilesFrom: "never" },
   generate: { program: "generate" },
   shapes: {
@@ -50,7 +52,7 @@ const TABLE = {
       dynamic: { size: { batch: 3, length: 24 }, batchBound: 8 },
     },
   },
-  bfloat16: { program: "forward", dtype: "bfloat16", compilesFrom: "config" },
+  bfloat16: { program: "forward", dtype: "bfloat16", compilesFrom: "config", operatorPass: "forward" },
   bounded: { program: "bounded", variants: { [DEFAULT_VARIANT]: { batchBound: 8 } } },
 } satisfies Record<string, Row>;
 
@@ -58,8 +60,12 @@ export type Workload = keyof typeof TABLE;
 export const WORKLOADS = Object.keys(TABLE) as [Workload, ...Workload[]];
 export const DEFAULT_WORKLOAD: Workload = "forward";
 
+export function operatorPassOf(workload: Workload = DEFAULT_WORKLOAD): Row["operatorPass"] {
+  return (TABLE[workload] as Row).operatorPass;
+}
+
 /** One program on one set of inputs, in one dtype. Its cells share a reference. */
-export interface Case extends Variant, Required<Omit<Row, "variants" | "copiesPerStep">> {
+export interface Case extends Variant, Required<Omit<Row, "variants" | "copiesPerStep" | "operatorPass">> {
   workload: Workload;
   variant: string;
   steps?: number;

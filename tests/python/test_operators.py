@@ -18,7 +18,7 @@ from tpucheck_runner.operators.oracle import Oracle
 
 ROOT = Path(__file__).parents[2]
 CASE = messages.OperatorCase(
-    name="any", program="forward", dtype="float32", attention="default", seed=0
+    name="any", backward=False, dtype="float32", attention="default", seed=0
 )
 RULE = messages.Rule(factor=4, floor=1e-6)
 
@@ -91,7 +91,9 @@ def test_any_right_answer_passes_where_there_are_several():
         assert is_wrong(torch.sort, lambda x, i=indices: (x[i], i), ties, "sort") == wrong
 
 
-@pytest.mark.parametrize(("rate", "scale", "wrong"), [(0.5, 1, False), (0.3, 1, True), (0.5, 0.5, True)])
+@pytest.mark.parametrize(
+    ("rate", "scale", "wrong"), [(0.5, 1, False), (0.3, 1, True), (0.5, 0.5, True)]
+)
 def test_random_results_are_judged_by_their_distribution(rate, scale, wrong):
     torch.manual_seed(0)
     x = torch.ones(100)

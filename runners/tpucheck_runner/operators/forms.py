@@ -60,7 +60,7 @@ def with_nearby_scalars(call: Call, others: list[Call]) -> Iterator[tuple[str, l
 
 
 def _arguments(call: Call) -> dict[int | str, Any]:
-    return {**dict(enumerate(call.args)), **call.kwargs}
+    return dict([*enumerate(call.args), *call.kwargs.items()])
 
 
 def _with_argument(call: Call, place: int | str, value: Any) -> Call:

@@ -15,7 +15,14 @@ from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.core.tensors import to_host
 from tpucheck_runner.inputs.problems import describe
 from tpucheck_runner.operators.answers import ANSWERS, TIES
-from tpucheck_runner.operators.calls import Call, Function, Results, function_of, leaves_of, results_of
+from tpucheck_runner.operators.calls import (
+    Call,
+    Function,
+    Results,
+    function_of,
+    leaves_of,
+    results_of,
+)
 from tpucheck_runner.operators.decomposition import Decomposed
 from tpucheck_runner.operators.entries import Entry
 from tpucheck_runner.reference.arithmetic import Arithmetic

@@ -29,7 +29,9 @@ def hides_products(oracle: Oracle, precision: messages.Precision) -> bool:
 def drops_precision(oracle: Oracle, precision: messages.Precision) -> bool:
     """Whether an operator has products, and not all of them carry the precision."""
     ops = _computing_ops(oracle)
-    return _products(oracle, ops, precision, "medium") > _products(oracle, ops, precision, precision)
+    return _products(oracle, ops, precision, "medium") > _products(
+        oracle, ops, precision, precision
+    )
 
 
 def _products(
@@ -53,5 +55,3 @@ class _Computing(OperatorWatch):
         ):
             self.ops.add(op._schema.name)
         return result
-
-

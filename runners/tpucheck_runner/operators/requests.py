@@ -33,5 +33,3 @@ class OperatorRequests:
             return Trial(entry, request, self.enter_stage).run(samples[request.sample])
         listed = [{"kind": each.kind, "size": each.calls[0].size()} for each in samples]
         return {"aten": aten_names(entry), "samples": listed}
-
-

@@ -48,7 +48,7 @@ class Sampler:
     def __init__(self, entry: Entry, case: messages.OperatorCase) -> None:
         self.entry = entry
         self.seed = case.seed
-        self.training = case.program == "train"
+        self.training = case.backward
         self.dtype = torch.bfloat16 if case.dtype == "bfloat16" else torch.float32
         self.with_exact = case.dtype == "float32" and not self.training
         self.generator = torch.Generator().manual_seed(case.seed)
@@ -121,7 +121,7 @@ class Sampler:
                     yield kind, each
 
     def _scrambles_infinity(self, call: Call) -> bool:
-        """Where one infinity becomes NaN, or two that could meet, the order of the steps decides."""
+        """Where one infinity becomes NaN, or both infinities, the order of the steps decides."""
         with suppress(Exception):
             if any(tensor.isinf().any() for tensor in call.floats().values()):
                 results = [tensor.flatten() for _, tensor in leaves_of(self._returned(call))]

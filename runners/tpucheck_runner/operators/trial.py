@@ -170,5 +170,3 @@ def _with_products(yardstick: Yardstick, rounding: float) -> Yardstick:
     yardstick.least = rounding
     yardstick.allow_errors(yardstick.oracle.conditioning(rounding))
     return yardstick
-
-

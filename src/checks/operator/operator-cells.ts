@@ -8,7 +8,7 @@ import { distinctFaults } from "../../protocol/operators.js";
 import type { CellResult, Result } from "../../protocol/results.js";
 import type { OperatorCase, Reply } from "../../protocol/runner.js";
 import { type CellKey, isTraced } from "../../protocol/vocabulary.js";
-import { type Case, casesOf, isOfCase } from "../../protocol/workloads.js";
+import { type Case, casesOf, isOfCase, operatorPassOf } from "../../protocol/workloads.js";
 import { type CellOutcome, outcomeOf } from "../shared/outcome.js";
 import type { Workspace } from "../shared/workspace.js";
 import { Reproducers } from "./reproducers.js";
@@ -47,15 +47,15 @@ export class OperatorCells {
     return this.findings;
   }
 
-  private async checkCase({ program, dtype, size }: Case, cells: CellKey[]): Promise<void> {
+  private async checkCase({ workload, dtype }: Case, cells: CellKey[]): Promise<void> {
     const settle = (outcome: CellOutcome): void =>
       void this.findings.cells.push(...cells.map((cell) => ({ ...cell, ...outcome })));
-    if (size || !["forward", "train"].includes(program))
-      return settle(notApplicable("An operator has only the workloads forward and train."));
+    const pass = operatorPassOf(workload);
+    if (!pass) return settle(notApplicable(`The workload ${workload} is only for models.`));
 
     const { attention = "default", inputs } = this.workspace.settings;
     const { name } = this.workspace.job.subject.source;
-    const which = { name, program, dtype, attention, seed: inputs.seed };
+    const which = { name, backward: pass === "backward", dtype, attention, seed: inputs.seed };
     const listed = await this.executor.list(which);
     if (listed instanceof RunnerFailure) return settle(outcomeOf(listed, "host"));
     this.findings.aten = listed.aten;
