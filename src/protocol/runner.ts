@@ -75,12 +75,11 @@ export const RunnerCase = z.object({
 });
 export type RunnerCase = z.infer<typeof RunnerCase>;
 
-export const OperatorCase = RunnerCase.pick({ backward: z.boolean(),
-  {
-    name: z.string(),
-    seed: z.int(),
-  },
-);
+export const OperatorCase = RunnerCase.pick({ dtype: true, attention: true }).extend({
+  name: z.string(),
+  backward: z.boolean(),
+  seed: z.int(),
+});
 export type OperatorCase = z.infer<typeof OperatorCase>;
 
 /** A limit inside a model is `factor` times the yardstick's error, plus `floor`. */

@@ -52,7 +52,12 @@ const TABLE = {
       dynamic: { size: { batch: 3, length: 24 }, batchBound: 8 },
     },
   },
-  bfloat16: { program: "forward", dtype: "bfloat16", compilesFrom: "config", operatorPass: "forward" },
+  bfloat16: {
+    program: "forward",
+    dtype: "bfloat16",
+    compilesFrom: "config",
+    operatorPass: "forward",
+  },
   bounded: { program: "bounded", variants: { [DEFAULT_VARIANT]: { batchBound: 8 } } },
 } satisfies Record<string, Row>;
 
@@ -60,12 +65,14 @@ export type Workload = keyof typeof TABLE;
 export const WORKLOADS = Object.keys(TABLE) as [Workload, ...Workload[]];
 export const DEFAULT_WORKLOAD: Workload = "forward";
 
-export function operatorPassOf(workload: Workload = DEFAULT_WORKLOAD): Row["operatorPass"] {
-  return (TABLE[workload] as Row).operatorPass;
+export function operatorPassOf(workload: string): Row["operatorPass"] {
+  return ROWS[workload]?.operatorPass;
 }
 
 /** One program on one set of inputs, in one dtype. Its cells share a reference. */
-export interface Case extends Variant, Required<Omit<Row, "variants" | "copiesPerStep" | "operatorPass">> {
+export interface Case
+  extends Variant,
+    Required<Omit<Row, "variants" | "copiesPerStep" | "operatorPass">> {
   workload: Workload;
   variant: string;
   steps?: number;

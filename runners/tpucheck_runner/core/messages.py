@@ -57,10 +57,10 @@ class OperatorCase(BaseModel):
         extra="forbid",
         frozen=True,
     )
-    program: str
     dtype: Literal["float32", "bfloat16", "autocast"]
     attention: Attention
     name: str
+    backward: bool
     seed: int
 
 

@@ -65,8 +65,22 @@ test("operator coverage puts the missing first, and counts the passing models ap
   for (const result of [sampleModel("a"), mismatchedModel("b"), lacking("c", 0, "foo")])
     coverage.add(result);
   expect(coverage.ranked().slice(0, 2)).toEqual([
-    { op: "aten.foo.default", support: "missing", models: 1, passingModels: 0, calls: 1, downloads: 0 },
-    { op: "aten.addmm.default", support: "implemented", models: 2, passingModels: 1, calls: 72, downloads: 2000 },
+    {
+      op: "aten.foo.default",
+      support: "missing",
+      models: 1,
+      passingModels: 0,
+      calls: 1,
+      downloads: 0,
+    },
+    {
+      op: "aten.addmm.default",
+      support: "implemented",
+      models: 2,
+      passingModels: 1,
+      calls: 72,
+      downloads: 2000,
+    },
   ]);
 });
 
