@@ -8,10 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "calls.h"
 #include "errors.h"
-
-// The structs' later members are results, or are rightly left zero.
-#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 
 namespace tpucheck {
 namespace {
@@ -20,22 +18,6 @@ const PJRT_Api* plugin_api = nullptr;
 std::mutex mutex;
 // Never destroyed: TorchTPU's threads may still free executables while the process exits.
 auto* bounds_of = new std::map<PJRT_LoadedExecutable*, std::vector<int64_t>>;
-
-template <typename Args>
-Args Call(PJRT_Error* (*entry)(Args*), Args args) {
-  args.struct_size = sizeof(Args);
-  if (PJRT_Error* error = entry(&args)) {
-    const std::string message = MessageOf(error);
-    Discard(error);
-    throw std::runtime_error("cannot pad a bounded argument: " + message);
-  }
-  return args;
-}
-
-void Await(PJRT_Event* event) {
-  Call(plugin_api->PJRT_Event_Await, {0, nullptr, event});
-  Call(plugin_api->PJRT_Event_Destroy, {0, nullptr, event});
-}
 
 // Null for a buffer that needs no copy: the result of another bounded program, or an empty one.
 PJRT_Buffer* Padded(PJRT_Client* client, PJRT_Buffer* buffer, int64_t bound) {
@@ -51,7 +33,7 @@ PJRT_Buffer* Padded(PJRT_Client* client, PJRT_Buffer* buffer, int64_t bound) {
   const size_t data_bytes = bytes / count * bound;
   // The padding reads as NaN, so that a program which uses it shows.
   std::vector<char> host(data_bytes + sizes.size() * sizeof(int32_t), '\xff');
-  Await(
+  Await(plugin_api, 
       Call(plugin_api->PJRT_Buffer_ToHostBuffer, {0, nullptr, buffer, nullptr, host.data(), bytes})
           .event);
   std::memcpy(host.data() + data_bytes, sizes.data(), sizes.size() * sizeof(int32_t));
@@ -62,7 +44,7 @@ PJRT_Buffer* Padded(PJRT_Client* client, PJRT_Buffer* buffer, int64_t bound) {
   upload.host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableOnlyDuringCall;
   upload.device = Call(plugin_api->PJRT_Buffer_Device, {0, nullptr, buffer}).device;
   upload = Call(plugin_api->PJRT_Client_BufferFromHostBuffer, upload);
-  Await(upload.done_with_host_buffer);
+  Await(plugin_api, upload.done_with_host_buffer);
   return upload.buffer;
 }
 

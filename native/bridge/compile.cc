@@ -9,9 +9,10 @@
 #include <utility>
 
 #include "bounds.h"
+#include "collectives.h"
 #include "errors.h"
 #include "journal.h"
-#include "rewriter_client.h"
+#include "connection.h"
 
 namespace tpucheck {
 namespace {
@@ -44,21 +45,28 @@ class LentThread {
 struct Reply {
   std::string bounds;
   std::string options;
+  bool has_collectives = false;
   // A rewritten program, or an executable that was compiled before.
   Frame body;
 };
 
 template <typename Args>
-Reply Ask(RewriterConnection& rewriter, Tag request, const Args& args) {
+Reply Ask(Connection& rewriter, Tag request, const Args& args) {
   const RewriterWait wait;
   rewriter.Send(Tag::kOptions, {args.compile_options, args.compile_options_size});
   rewriter.Send(request, CodeOf(*args.program));
-  Reply reply{{}, {}, rewriter.Receive()};
-  while (reply.body.tag == Tag::kBounds || reply.body.tag == Tag::kOptions) {
-    (reply.body.tag == Tag::kBounds ? reply.bounds : reply.options) = std::move(reply.body.payload);
+  for (Reply reply;;) {
     reply.body = rewriter.Receive();
+    if (reply.body.tag == Tag::kBounds) {
+      reply.bounds = std::move(reply.body.payload);
+    } else if (reply.body.tag == Tag::kOptions) {
+      reply.options = std::move(reply.body.payload);
+    } else if (reply.body.tag == Tag::kCollectives) {
+      reply.has_collectives = true;
+    } else {
+      return reply;
+    }
   }
-  return reply;
 }
 
 // Calls the plugin with the caller's own arguments, whose struct may be newer
@@ -117,11 +125,12 @@ PJRT_Error* ClientCompile(PJRT_Client_Compile_Args* args) {
   try {
     const Tag request = treatment;
     KeptProgram kept(CodeOf(*args->program));
-    RewriterConnection rewriter;
+    Connection rewriter(kRewriter);
     Reply reply = Ask(rewriter, request, *args);
     if (reply.body.tag == Tag::kExecutable) {
       if (Load(reply.body.payload, args)) {
         kept.Compiled();
+        NoteCollectives(args->executable, false);
         return nullptr;
       }
       reply = Ask(rewriter, Tag::kRewrite, *args);
@@ -130,6 +139,7 @@ PJRT_Error* ClientCompile(PJRT_Client_Compile_Args* args) {
     if (error != nullptr) return error;
     kept.Compiled();
     NoteBounds(args->client, args->executable, reply.bounds);
+    NoteCollectives(args->executable, reply.has_collectives);
     if (request == Tag::kRewriteOrRecall) {
       const RewriterWait wait;
       rewriter.Send(Tag::kExecutable, Serialize(args->executable));
@@ -143,7 +153,7 @@ PJRT_Error* ClientCompile(PJRT_Client_Compile_Args* args) {
 PJRT_Error* CompileAhead(PJRT_Compile_Args* args) {
   try {
     KeptProgram kept(CodeOf(*args->program));
-    RewriterConnection rewriter;
+    Connection rewriter(kRewriter);
     Reply reply = Ask(rewriter, treatment == Tag::kStub ? Tag::kStub : Tag::kRewrite, *args);
     PJRT_Error* error = CompileInstead(plugin_api->PJRT_Compile, args, reply);
     if (error == nullptr) kept.Compiled();

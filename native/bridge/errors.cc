@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "journal.h"
-#include "rewriter_client.h"
+#include "connection.h"
 
 namespace tpucheck {
 namespace {

@@ -14,13 +14,16 @@
 #include <vector>
 
 #include "bounds.h"
+#include "collectives.h"
 #include "compile.h"
 #include "crashes.h"
 #include "errors.h"
 #include "journal.h"
 #include "pjrt_c_api.h"
-#include "rewriter_client.h"
+#include "connection.h"
+#include "ranks.h"
 #include "topology.h"
+#include "transfers.h"
 
 namespace tpucheck {
 namespace {
@@ -54,7 +57,7 @@ PJRT_Error* OutputMemoryKinds(PJRT_Executable_OutputMemoryKinds_Args* args) {
 
 std::vector<int64_t> RewriterVersion() {
   const RewriterWait wait;
-  RewriterConnection rewriter;
+  Connection rewriter(kRewriter);
   rewriter.Send(Tag::kAskVersion, {});
   const Frame reply = rewriter.Receive();
   std::vector<int64_t> version(reply.payload.size() / sizeof(int64_t));
@@ -105,14 +108,17 @@ const PJRT_Api* MakeBridge() {
     std::fprintf(stderr, "tpucheck bridge: %s\n", cause.what());
     return nullptr;
   }
-  // The plugin's table may be longer than our header knows.
-  auto* table = new std::byte[plugin_api->struct_size];
+  // TorchTPU reads entries that are newer than the plugin, and must find them empty.
+  auto* table = new std::byte[2 * plugin_api->struct_size]();
   std::memcpy(table, plugin_api, plugin_api->struct_size);
   auto* bridge = reinterpret_cast<PJRT_Api*>(table);
   InstallErrorEntries(plugin_api, bridge);
   InstallCompileEntries(plugin_api, bridge);
   InstallBoundsEntries(plugin_api, bridge);
+  InstallCollectiveEntries(plugin_api, bridge);
+  InstallRankEntries(plugin_api, bridge);
   InstallTopologyExtension(bridge);
+  InstallTransfersExtension(plugin_api, bridge);
   bridge->PJRT_Executable_OutputMemoryKinds = OutputMemoryKinds;
   bridge->PJRT_Plugin_Attributes = PluginAttributes;
   return bridge;

@@ -1,5 +1,6 @@
 import type { JSX } from "preact";
 import { formatCount, formatShare, formatUnits } from "../../src/lib/text.js";
+import { describeSpread } from "../../src/protocol/parallel.js";
 import type { Tally } from "../../src/publish/formats.js";
 import { emptyTally, judgedOf, sumOf } from "../../src/publish/tally.js";
 import { MODES } from "../shared/guide.js";
@@ -69,6 +70,7 @@ export function Counts(): JSX.Element {
     ...(mixed ? weights : []),
     ["Architectures", totals.architectures] as const,
     ["Downloads", totals.downloads] as const,
+    ...(totals.byParallelism ?? []).map((row) => [describeSpread(row), row.models] as const),
     ...totals.tpuCompile.map(({ target, models }) => [`Compiles for ${target}`, models] as const),
   ].filter(([, tally]) => sumOf(tally) > 0);
   type Row = (typeof rows)[number];

@@ -5,6 +5,7 @@ import { Card, FileLinks, Labels } from "../shared/parts.js";
 import { RunLine } from "../shared/shell.js";
 import { hrefTo, hrefWith, type Params } from "../shared/url.js";
 import { ModelChanges } from "./changes.js";
+import { Collectives } from "./collectives.js";
 import { CompilerDetail, Memory, Roofline } from "./estimates.js";
 import { History } from "./history.js";
 import { CpuWarning } from "./overview.js";
@@ -21,6 +22,7 @@ function Details({ model, params }: { model: PerformanceModel; params: Params })
           <ThreeCosts model={model} />
           <Ladder model={model} />
           <PrecisionCost model={model} />
+          <Collectives model={model} />
         </>
       ) : (
         <p class="wide">No cell of this model was timed. Only cells that pass are.</p>

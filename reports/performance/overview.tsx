@@ -24,8 +24,8 @@ export function CpuWarning(): JSX.Element | null {
 }
 
 function ratioBars(base: string, means: PerformanceTotals["costOverMedium"]): Bar[] {
-  const bars = means.map(({ workload = "", dtype, mode, precision, cells, geometricMean }) => ({
-    group: workloadLabel(workloadId({ workload, dtype })),
+  const bars = means.map(({ workload = "", mode, precision, cells, geometricMean, ...how }) => ({
+    group: workloadLabel(workloadId({ workload, ...how })),
     name: `${mode} ${precision}`,
     value: geometricMean,
     text: `${times(geometricMean)} (${plural(cells, "cell")})`,

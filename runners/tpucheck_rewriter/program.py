@@ -4,12 +4,15 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, func, sdy, stablehlo
 
 from tpucheck_rewriter.bounds import pad_to_static, take_as_bytes
+from tpucheck_rewriter.collectives import COLLECTIVE_OPS, Collectives
+from tpucheck_rewriter.listing import write_listing
 from tpucheck_rewriter.mosaic.grid import translate_kernel
 from tpucheck_rewriter.mosaic.kernel import is_kernel
 from tpucheck_rewriter.products import PRODUCT_OPS, emulate_passes
@@ -19,6 +22,8 @@ from tpucheck_rewriter.validity import SORT_OPS, require_strict_order, require_v
 # The newest StableHLO that the pinned xla-cpu-pjrt reads.
 PLUGIN_VERSION = "1.13.3"
 CALL_OPS = frozenset({"stablehlo.custom_call"})
+# Each rank runs its program alone.
+REPLICAS = "mhlo.num_replicas"
 
 stablehlo.register_stablehlo_passes()
 
@@ -34,17 +39,23 @@ class Program:
     longest_loop: int
     # The most values that each argument may hold, where its shape is bounded.
     bounds: Sequence[int] = ()
+    has_collectives: bool = False
 
 
-def rewrite(code: bytes) -> Program:
+def rewrite(code: bytes, ranks: Sequence[int] = (), listings: Path = Path()) -> Program:
+    """`ranks` are those of its replicas, where it has several."""
     with parsed(code) as module:
         require_verified(module)
         # The plugin is too old for composites, and their bodies say the same in plain ops.
         passmanager.PassManager.parse(
             "builtin.module(func.func(stablehlo-legalize-composite-to-call))"
         ).run(module.operation)
-        kinds = PRODUCT_OPS, SORT_OPS, REDUCE_OPS, CALL_OPS
-        products, sorts, reductions, calls = find(module, *kinds)
+        kinds = PRODUCT_OPS, SORT_OPS, REDUCE_OPS, CALL_OPS, COLLECTIVE_OPS
+        products, sorts, reductions, calls, collectives = find(module, *kinds)
+        if has_collectives := bool(ranks and collectives):
+            shared = Collectives(ranks, write_listing(module, listings))
+            for collective in collectives:
+                shared.replace(collective)
         main = ir.SymbolTable(module.operation)["main"]
         types = [*main.type.inputs, *main.type.results, *(op.result.type for op in products)]
         loops = [*map(_elements, types), *map(_convolution_steps, products)]
@@ -60,7 +71,7 @@ def rewrite(code: bytes) -> Program:
             else:
                 pad_to_static(call)
         bounds = take_as_bytes(main)
-        return Program(_serialize(module), max(loops, default=0), bounds)
+        return Program(_serialize(module), max(loops, default=0), bounds, has_collectives)
 
 
 def stub(code: bytes) -> Program:
@@ -108,7 +119,10 @@ def parsed(code: bytes) -> Iterator[ir.Module]:
         context.append_dialect_registry(registry)
         for dialect in (stablehlo, chlo, sdy):
             dialect.register_dialect(context)
-        yield stablehlo.deserialize_portable_artifact(context, code)
+        module = stablehlo.deserialize_portable_artifact(context, code)
+        if REPLICAS in module.operation.attributes:
+            del module.operation.attributes[REPLICAS]
+        yield module
 
 
 def find(module: ir.Module, *kinds: frozenset[str]) -> list[list[ir.Operation]]:

@@ -8,17 +8,21 @@ A frame is a tag byte, a 64-bit length and a payload. The bridge sends:
     c            like `r`, but answered by `x` where the program was compiled before
     x            the executable that the last program compiled to, for the cache
 
-A program with bounded arguments has `b`, their bounds, before its `o`. A program may be answered by
-`i`, where it is invalid, or `u`, where a kernel cannot be translated, and any request by `f`, where
-the rewriter itself failed. Each of these fails the compilation.
+Before its `o`, a program with bounded arguments has `b`, their bounds, and one with collectives has
+`g`. A program may be answered by `i`, where it is invalid, or `u`, where a kernel cannot be
+translated, and any request by `f`, where the rewriter itself failed. Each of these fails the
+compilation.
 """
 
 import socketserver
 import struct
 import threading
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from tpucheck_rewriter import program
+from tpucheck_rewriter.assignment import for_one_device
 from tpucheck_rewriter.executables import ExecutableCache
 from tpucheck_rewriter.mosaic.kernel import UntranslatableError
 from tpucheck_rewriter.options import keeping_nan, with_effort
@@ -35,6 +39,7 @@ class RewriterServer(socketserver.ThreadingUnixStreamServer):
     def __init__(self, socket_path: str, cache: ExecutableCache) -> None:
         super().__init__(socket_path, Exchange)
         self.cache = cache
+        self.listings = Path(socket_path).parent
         # MLIR's Python bindings are not safe to use from several threads.
         self.mlir_lock = threading.Lock()
 
@@ -42,6 +47,7 @@ class RewriterServer(socketserver.ThreadingUnixStreamServer):
 class Exchange(socketserver.StreamRequestHandler):
     server: RewriterServer
     options = b""
+    ranks: Sequence[int] = ()
     entry: Path | None = None
 
     def handle(self) -> None:
@@ -66,7 +72,7 @@ class Exchange(socketserver.StreamRequestHandler):
         if tag == b"v":
             return [(b"a", struct.pack("=3q", *program.readable_version()))]
         if tag == b"o":
-            self.options = payload
+            self.options, self.ranks = for_one_device(payload)
             return []
         if tag == b"x":
             if self.entry is not None and payload:
@@ -76,13 +82,14 @@ class Exchange(socketserver.StreamRequestHandler):
             self.entry = cache.entry(self.options, payload)
             if (executable := cache.recall(self.entry)) is not None:
                 return [(b"x", executable)]
-        transform = {b"r": program.rewrite, b"c": program.rewrite, b"s": program.stub}[tag]
+        rewrite = partial(program.rewrite, ranks=self.ranks, listings=self.server.listings)
         with self.server.mlir_lock:
-            result = transform(payload)
+            result = program.stub(payload) if tag == b"s" else rewrite(payload)
         options = keeping_nan(with_effort(self.options, result.longest_loop))
-        replies = [(b"o", options), (b"a", result.code)]
-        if not any(result.bounds):
-            return replies
-        # A kept executable would come back without its bounds.
-        self.entry = None
-        return [(b"b", struct.pack(f"={len(result.bounds)}q", *result.bounds)), *replies]
+        notes = [(b"g", b"")] if result.has_collectives else []
+        if any(result.bounds):
+            notes.append((b"b", struct.pack(f"={len(result.bounds)}q", *result.bounds)))
+        if notes:
+            # A kept executable would come back without them.
+            self.entry = None
+        return [*notes, (b"o", options), (b"a", result.code)]

@@ -1,5 +1,6 @@
 import { type Command, Option } from "commander";
 import { DEFAULT_SETTINGS } from "../protocol/job.js";
+import { DEFAULT_PARALLELISM, MOST_RANKS, PARALLELISMS } from "../protocol/parallel.js";
 import { ATTENTIONS, BACKENDS, MODES, PRECISIONS, TPU_TARGETS } from "../protocol/vocabulary.js";
 import { DEFAULT_STEPS, DTYPES, WORKLOADS } from "../protocol/workloads.js";
 import { ServeOptions } from "../sweep/config.js";
@@ -61,6 +62,11 @@ export function jobsOption(): Option {
   return option("--jobs <n>", description, numberOf(shape.jobs, COUNT));
 }
 
+export function ranksOption(description: string): Option {
+  const count = numberOf(shape.ranks, `a whole number from 1 to ${MOST_RANKS}`);
+  return option("--ranks <n>", description, count);
+}
+
 /** Checked later, by code whose message leaves out the password. */
 export function redisOption(description: string): Option {
   return new Option("--redis <url>", description).env("TPUCHECK_REDIS_URL");
@@ -98,6 +104,12 @@ function cellOptions(): Option[] {
     option("--workloads <list>", `${WORKLOADS.join(", ")} (default: forward)`, listOf(WORKLOADS)),
     option("--dtypes <list>", `${DTYPES.join(", ")} (default: float32)`, listOf(DTYPES)),
     option("--steps <n>", `of finetune (default: ${DEFAULT_STEPS})`, numberOf(shape.steps, COUNT)),
+    ranksOption("processes that share each cell, with one device each (default: 1)"),
+    option(
+      "--parallel <list>",
+      `${PARALLELISMS.join(", ")}, with --ranks (default: ${DEFAULT_PARALLELISM})`,
+      listOf(PARALLELISMS),
+    ),
     option(
       "--attention <kind>",
       "TorchTPU's own choice of kernel, or math (default: default)",

@@ -11,7 +11,7 @@ const MAX_NAMED_MODES = 5;
 /** `fuse high` for the usual forward pass; other workloads and variants keep their names. */
 export function cellLabel(id: string): string {
   return id
-    .split("/")
+    .split(/[/@]/)
     .filter((part) => part !== DEFAULT_WORKLOAD && part !== DEFAULT_VARIANT)
     .join(" ");
 }

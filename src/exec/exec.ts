@@ -2,11 +2,13 @@
 import { basename, dirname, join } from "node:path";
 import { backendVariables } from "../machine/environment.js";
 import { type Machine, type MachineOptions, openMachine } from "../machine/machine.js";
+import { requireChips } from "../machine/ranks/meeting.js";
 import type { Mode, Precision } from "../protocol/vocabulary.js";
 import { PACKAGE_ROOT } from "../toolchain/paths.js";
 import { nameOf, pins } from "../toolchain/requirements.js";
 import { ensureToolchain } from "../toolchain/toolchain.js";
-import { type Ending, runInForeground } from "./foreground.js";
+import { startInForeground } from "./foreground.js";
+import { type GroupEnding, runOnRanks } from "./ranks.js";
 import { startRewriter } from "./rewriter.js";
 import { readSummary, type Summary } from "./summary.js";
 
@@ -14,6 +16,7 @@ export interface ExecOptions extends MachineOptions {
   /** These two are TorchTPU's own defaults where absent. */
   precision?: Precision;
   mode?: Exclude<Mode, "export">;
+  ranks?: number;
   /** `port` also goes on past CUDA, stray tensors and missing operators. */
   watch?: "summary" | "port";
 }
@@ -60,22 +63,27 @@ function environmentFor(
 export async function exec(
   argv: string[],
   options: ExecOptions,
-): Promise<Ending & { summary: Summary }> {
+): Promise<GroupEnding & { summary: Summary }> {
   const packages = [...(options.with ?? []), ...(await toolsFor(argv, options))];
   const machine = await openMachine({ ...options, with: packages, reuse: true });
   const { launcher, conditions } = machine;
+  const [{ backend }, { ranks }] = [conditions, options];
   try {
+    requireChips(ranks ?? 1, { backend, chips: machine.chips });
     await launcher.rest();
     const folder = launcher.scratch.newFolder("job");
     const env = environmentFor(machine, options, folder);
     const rewriter =
-      conditions.backend === "cpu"
+      backend === "cpu"
         ? await startRewriter(machine, folder, { ...env, PYTHONPATH: RUNNERS })
         : undefined;
     // A `pytest` on the PATH may belong to another Python.
     const command = argv[0] === "pytest" ? ["python", "-P", "-m", ...argv] : argv;
     const withRewriter = { ...env, TPUCHECK_REWRITER_SOCKET: rewriter?.socket };
-    const ending = await runInForeground(command, withRewriter).finally(rewriter?.stop);
+    const running = ranks
+      ? runOnRanks(command, withRewriter, { ranks, backend, folder })
+      : startInForeground(command, withRewriter).ending;
+    const ending = await running.finally(rewriter?.stop);
     return { ...ending, summary: readSummary(folder) };
   } finally {
     await launcher.close();

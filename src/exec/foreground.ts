@@ -7,6 +7,11 @@ export interface Ending {
   signal: NodeJS.Signals | null;
 }
 
+export interface Started {
+  ending: Promise<Ending>;
+  kill(signal: NodeJS.Signals): void;
+}
+
 const FROM_THE_TERMINAL: NodeJS.Signals[] = ["SIGINT", "SIGQUIT"];
 const PASSED_ON: NodeJS.Signals[] = [
   ...FROM_THE_TERMINAL,
@@ -26,7 +31,7 @@ function ownsTerminal(): boolean {
  * Runs a command on our own streams, and lets it see each signal once. On a terminal it shares our
  * process group, which Ctrl-C reaches by itself. Elsewhere it has its own, which only we signal.
  */
-export async function runInForeground(argv: string[], env: NodeJS.ProcessEnv): Promise<Ending> {
+export function startInForeground(argv: string[], env: NodeJS.ProcessEnv): Started {
   const detached = !ownsTerminal();
   // It must not outlive us, since its device would have no rewriter.
   const args = ["--pdeathsig", "KILL", "--", ...argv];
@@ -35,10 +40,10 @@ export async function runInForeground(argv: string[], env: NodeJS.ProcessEnv): P
     if (detached || !FROM_THE_TERMINAL.includes(signal)) child.kill(signal);
   };
   for (const signal of PASSED_ON) process.on(signal, passOn);
-  try {
-    const [code, signal] = await once(child, "exit");
-    return { code, signal };
-  } finally {
-    for (const signal of PASSED_ON) process.off(signal, passOn);
-  }
+  const ending = once(child, "exit")
+    .then(([code, signal]) => ({ code, signal }))
+    .finally(() => {
+      for (const signal of PASSED_ON) process.off(signal, passOn);
+    });
+  return { ending, kill: (signal) => void child.kill(signal) };
 }

@@ -32,26 +32,31 @@ export interface Summary extends z.infer<typeof OfProcess> {
   troubleOfOurs: string[];
 }
 
-function troubleIn(folder: string): string[] {
-  const trouble = describeBridgeTrouble(new Journal(folder).read().facts);
+function troubleIn(journal: Journal): string[] {
+  const trouble = describeBridgeTrouble(journal.read().facts);
   return Object.values(trouble).filter(Boolean);
 }
 
-export function readSummary(root: string): Summary {
-  const folders = readdirSync(root)
+/** One for each process that imported torch. */
+export function journalsIn(root: string): Journal[] {
+  return readdirSync(root)
     .filter((name) => name.startsWith("process-"))
-    .map((name) => join(root, name));
-  const parts = folders
-    .flatMap((folder) => readIfPresent(join(folder, "summary.json")) ?? [])
+    .map((name) => new Journal(join(root, name)));
+}
+
+export function readSummary(root: string): Summary {
+  const journals = journalsIn(root);
+  const parts = journals
+    .flatMap(({ folder }) => readIfPresent(join(folder, "summary.json")) ?? [])
     .map((text) => OfProcess.parse(JSON.parse(text)));
   return {
-    processes: folders.length,
+    processes: journals.length,
     compilations: parts.reduce((sum, part) => sum + part.compilations, 0),
     repeated: parts.flatMap((part) => part.repeated),
     waits: parts.flatMap((part) => part.waits),
     missingOperators: [...new Set(parts.flatMap((part) => part.missingOperators))],
     porting: portingList(parts.flatMap((part) => part.porting)),
-    troubleOfOurs: [...new Set(folders.flatMap(troubleIn))],
+    troubleOfOurs: [...new Set(journals.flatMap(troubleIn))],
   };
 }
 

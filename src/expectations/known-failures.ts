@@ -12,7 +12,9 @@ import {
   Dtype,
   FAIL_REASONS,
   Mode,
+  Parallelism,
   Precision,
+  Ranks,
   SampleKind,
   Workload,
 } from "../protocol/vocabulary.js";
@@ -29,6 +31,8 @@ export const KnownFailure = z.strictObject({
   backend: Backend.optional().describe("Default: both."),
   workload: Workload.optional().describe("Default: forward."),
   dtype: Dtype.optional().describe("Default: the workload's own, which is float32."),
+  ranks: Ranks.optional().describe("With `parallel`. Default: any number."),
+  parallel: Parallelism.optional().describe("Default: none, which is one rank."),
   variant: z.string().optional().describe("Default: all."),
   modes: z.array(Mode).min(1).optional().describe("Default: all."),
   precisions: z.array(Precision).min(1).optional().describe("Default: all."),
@@ -74,8 +78,9 @@ export function coversModel(
 }
 
 export function coversCell(entry: KnownFailure, cell: CellKey): boolean {
+  const { workload = DEFAULT_WORKLOAD, ranks = cell.ranks } = entry;
   return (
-    workloadId({ ...entry, workload: entry.workload ?? DEFAULT_WORKLOAD }) === workloadId(cell) &&
+    workloadId({ ...entry, workload, ranks }) === workloadId(cell) &&
     (entry.variant ?? cell.variant) === cell.variant &&
     (entry.modes?.includes(cell.mode) ?? true) &&
     (entry.precisions?.includes(cell.precision) ?? true)

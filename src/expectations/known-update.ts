@@ -41,7 +41,7 @@ export interface KnownUpdate {
   removed: number;
 }
 
-type Conditions = Pick<KnownFailure, "workload" | "dtype" | "variant" | "modes" | "precisions">;
+type Conditions = Pick<KnownFailure, "workload" | "dtype" | "ranks" | "parallel" | "variant" | "modes" | "precisions">;
 
 /** Conditions that cover exactly these cells: modes that share their precisions go together. */
 function conditionsFor(cells: readonly CellKey[]): Conditions[] {
@@ -50,12 +50,14 @@ function conditionsFor(cells: readonly CellKey[]): Conditions[] {
   );
   return groupBy(byMode, (row) => `${workloadId(row)} ${row.variant} ${row.levels}`).map(
     (group) => {
-      const [{ workload, dtype, variant, levels }] = group;
+      const [{ workload, dtype, ranks, parallel, variant, levels }] = group;
       const modes: Mode[] = group.map((row) => row.mode);
       const precisions: Precision[] = levels;
       return {
         workload: workload === DEFAULT_WORKLOAD ? undefined : workload,
         dtype: dtype === dtypeOf({ workload }) ? undefined : dtype,
+        ranks,
+        parallel,
         variant: variant === DEFAULT_VARIANT ? undefined : variant,
         modes: modes.length === MODES.length ? undefined : modes,
         precisions: precisions.length === PRECISIONS.length ? undefined : precisions,
@@ -64,11 +66,13 @@ function conditionsFor(cells: readonly CellKey[]): Conditions[] {
   );
 }
 
-function cellsOf(entry: KnownFailure): CellKey[] {
+function cellsOf(entry: KnownFailure, ranks: number | undefined): CellKey[] {
   const workloads = [entry.workload ?? DEFAULT_WORKLOAD];
   const all = plannedCells({
     workloads,
     dtypes: [...DTYPES],
+    ranks,
+    parallel: entry.parallel && [entry.parallel],
     modes: [...MODES],
     precisions: [...PRECISIONS],
   });
@@ -81,7 +85,8 @@ function sameCell(a: CellKey, b: CellKey): boolean {
 
 /** The entry without `stale`. What this run did not judge stays listed, the other backend too. */
 function narrow(entry: KnownFailure, stale: readonly CellKey[], backend: Backend): KnownFailure[] {
-  const left = cellsOf(entry).filter((cell) => !stale.some((other) => sameCell(cell, other)));
+  const all = cellsOf(entry, stale[0]?.ranks);
+  const left = all.filter((cell) => !stale.some((other) => sameCell(cell, other)));
   const { model, failure, op, samples, reason } = entry;
   const others = entry.backend ? [] : BACKENDS.filter((other) => other !== backend);
   return [

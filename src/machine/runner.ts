@@ -24,6 +24,8 @@ const SHORTEST_REWRITER_TIMEOUT_MS = 30_000;
 const RECENT_SHARE = 0.1;
 const MS_BETWEEN_LOOKS = 100;
 
+export const STOPPED: Incident = { kind: "harness", message: "The runner was stopped." };
+
 export interface RequestOptions {
   /** Until the runner reports another. */
   stage: Stage;
@@ -43,7 +45,8 @@ export class Runner {
   private death?: Incident;
   /** Set when we end the process ourselves, since the exit would then only say SIGKILL. */
   private killedFor?: Incident;
-  private readonly exited: Promise<void>;
+  /** Resolves once the process, and all that it started, has ended. */
+  readonly exited: Promise<void>;
 
   private constructor(
     private readonly connection: Promise<Socket>,
@@ -92,6 +95,14 @@ export class Runner {
     return this.death === undefined && this.killedFor === undefined;
   }
 
+  get working(): boolean {
+    return this.pending !== undefined;
+  }
+
+  get waitsForRewriter(): boolean {
+    return this.journal.read().waitsForRewriter;
+  }
+
   /** Rejects with a RunnerFailure, or with the reason of an abort. */
   async request<Type extends keyof Requests>(
     type: Type,
@@ -126,13 +137,7 @@ export class Runner {
     throw new RunnerFailure(facts, await logTail(this.log, logOffset), this.journal.programs());
   }
 
-  /** Resolves once the process, and all that it started, has ended. */
-  stop(): Promise<void> {
-    this.end({ kind: "harness", message: "The runner was stopped." });
-    return this.exited;
-  }
-
-  private end(incident: Incident): void {
+  end(incident: Incident): void {
     if (!this.alive) return;
     this.killedFor = incident;
     this.slot.kill();

@@ -4,11 +4,11 @@ import type { CellKey, Status } from "./vocabulary.js";
 import { casesOf } from "./workloads.js";
 
 export function plannedCells(
-  settings: Pick<JobSettings, "workloads" | "dtypes" | "modes" | "precisions">,
+  settings: Pick<JobSettings, "workloads" | "dtypes" | "ranks" | "parallel" | "modes" | "precisions">,
 ): CellKey[] {
-  return casesOf(settings).flatMap(({ workload, variant, dtype }) =>
+  return casesOf(settings).flatMap(({ workload, variant, dtype, ranks, parallel }) =>
     settings.modes.flatMap((mode) =>
-      settings.precisions.map((precision) => ({ workload, variant, dtype, mode, precision })),
+      settings.precisions.map((precision) => ({ workload, variant, dtype, ...(parallel && { ranks, parallel }), mode, precision })),
     ),
   );
 }

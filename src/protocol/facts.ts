@@ -11,11 +11,13 @@ import {
   type Stage,
 } from "./vocabulary.js";
 
+const Line = z.object({ file: z.string(), line: z.int(), code: z.string() });
+
 export const RaisedException = z.object({
   /** One line for the exception, and one for each of its causes. */
   chain: z.array(z.string()).min(1),
   /** The innermost line of the model's own code. */
-  site: z.object({ file: z.string(), line: z.int(), code: z.string() }).optional(),
+  site: Line.optional(),
   /** The step before the device that could not be done. A runner cannot name a failure. */
   declined: z.enum([...ERROR_REASONS, ...SKIP_REASONS]).optional(),
   /** The library that refused to build one of the model's own kernels. */
@@ -39,7 +41,21 @@ export const Diagnosis = z.object({
 });
 export type Diagnosis = z.infer<typeof Diagnosis>;
 
+/** What one rank does on the CPU, with peers that only pretend. */
+export const Rehearsal = z.object({
+  /** Its collectives, and the operators that the model's own code calls, each with that line. */
+  calls: z.array(z.object({ call: z.string(), isCollective: z.boolean(), site: Line.optional() })),
+});
+export type Rehearsal = z.infer<typeof Rehearsal>;
+
+/** The ranks of a group cannot go on together. */
+export interface Discord {
+  kind: "rank-divergence" | "deadlock";
+  message: string;
+}
+
 export type Incident =
+  | Discord
   | { kind: "raised"; exception: RaisedException }
   | { kind: "died"; code: number | null; signal: string | null; outOfMemory: boolean }
   | {
@@ -127,7 +143,17 @@ export interface CompilerEnd {
     | { kind: "refused" | "overdue" | "harness"; message: string };
 }
 
-export type Facts = Breakdown | Completion | CompilerEnd;
+/** A cell of several ranks failed, and was tried again with no TorchTPU in it. */
+export interface Control {
+  kind: "control";
+  failure: Judgement;
+  /** One for each rank. */
+  rehearsals?: Rehearsal[];
+  /** How the same cell ended on PyTorch's CPU, with Gloo. */
+  withGloo?: Judgement;
+}
+
+export type Facts = Breakdown | Completion | CompilerEnd | Control;
 
 export function describeIncident(incident: Incident, stage: Stage): string {
   switch (incident.kind) {
@@ -142,6 +168,8 @@ export function describeIncident(incident: Incident, stage: Stage): string {
     case "unnoticed":
       return "A program could not be compiled.";
     case "harness":
+    case "rank-divergence":
+    case "deadlock":
       return incident.message;
   }
 }

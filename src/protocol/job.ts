@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { Attention, Backend, Dtype, Mode, Precision, TpuTarget, Workload } from "./vocabulary.js";
+import { Attention, Backend, Dtype, Mode, Parallelism, Precision, Ranks, TpuTarget, Workload } from "./vocabulary.js";
 import { DEFAULT_WORKLOAD, MOST_STEPS } from "./workloads.js";
 
 export const VisionLibrary = z.enum(["timm", "torchvision"]);
@@ -40,7 +40,7 @@ export type ModelSpec = z.infer<typeof ModelSpec>;
 
 export const ProbeSpec = ModelSpec.pick({ id: true, key: true }).extend({
   title: z.string(),
-  source: z.object({ kind: z.literal("probe") }),
+  source: z.object({ kind: z.literal("probe"), ranks: Ranks.optional() }),
 });
 export type ProbeSpec = z.infer<typeof ProbeSpec>;
 
@@ -71,9 +71,11 @@ export const JobSettings = z.object({
   modes: z.array(Mode).min(1),
   precisions: z.array(Precision).min(1),
   workloads: z.array(Workload).min(1),
-  /** These two are absent unless they were asked for. */
+  /** These four are absent unless they were asked for. */
   dtypes: z.array(Dtype).min(1).optional(),
   steps: z.int().positive().max(MOST_STEPS).optional(),
+  ranks: Ranks.optional(),
+  parallel: z.array(Parallelism).min(1).optional(),
   /** Absent from runs that had no choice; their conditions say which they used. */
   attention: Attention.optional(),
   inputs: InputSettings,

@@ -27,6 +27,8 @@ export const CellTiming = CellKey.extend({
     .object({ shape: z.string(), totalMs: z.number(), compilations: z.int() })
     .optional(),
   peakMemoryBytes: z.number().optional(),
+  /** Of one steady step, with the bytes that rank 0 puts in. Only the `cpu` backend sees them. */
+  collectives: z.array(z.object({ kind: z.string(), count: z.int(), bytes: z.number() })).optional(),
   /** Model FLOPs utilisation, on a TPU only. */
   mfu: z.number().optional(),
   profile: Sha256.optional(),

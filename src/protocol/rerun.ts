@@ -18,10 +18,11 @@ export function rerunCommand(
 ): string {
   const { settings, invocation, conditions } = run;
   const { inputs } = settings;
-  const { workloads, dtypes, modes, precisions } = cell
+  const { workloads, dtypes, parallel, modes, precisions } = cell
     ? {
         workloads: [cell.workload],
         dtypes: [dtypeOf(cell)],
+        parallel: cell.parallel && [cell.parallel],
         modes: [cell.mode],
         precisions: [cell.precision],
       }
@@ -33,6 +34,8 @@ export function rerunCommand(
     workloads: workloads.join() !== DEFAULT_WORKLOAD && workloads.join(),
     dtypes: dtypes?.join() !== DEFAULT_DTYPE && dtypes?.join(),
     steps: settings.steps,
+    ranks: settings.ranks,
+    parallel: parallel?.join(),
     modes: modes.length < ALL_MODES && modes.join(),
     precisions: precisions.length < ALL_PRECISIONS && precisions.join(),
     attention: (settings.attention ?? conditions?.attention) === "math" && "math",

@@ -1,13 +1,13 @@
 // Messages to and from Python. `npm run lint -- --fix` generates Python's core/messages.py from them.
 import { z } from "zod";
 import { Canary } from "./conditions.js";
-import { Diagnosis, Kernel, RaisedException } from "./facts.js";
+import { Diagnosis, Kernel, RaisedException, Rehearsal } from "./facts.js";
 import { VisionLibrary } from "./job.js";
 import { CellTiming } from "./performance.js";
 import { Survey } from "./porting.js";
 import { Blame, CellResult, ModelInfo, Result, Site } from "./results.js";
 import { OutputStatistics } from "./statistics.js";
-import { Attention, Backend, Dtype, Mode, Precision, SampleKind, Stage } from "./vocabulary.js";
+import { Attention, Backend, Dtype, Mode, Parallelism, Precision, SampleKind, Stage } from "./vocabulary.js";
 
 export const RUNNER_PROTOCOL = 1;
 export const Version = z.literal(RUNNER_PROTOCOL);
@@ -54,6 +54,8 @@ export const ForkServerCommand = z.discriminatedUnion("type", [
     ranks: z.int(),
     /** Where rank 0 lists the chips that it has claimed for its group. */
     chipsFile: z.string(),
+    /** For one rank of several: what `torchrun` would set, and how to reach the others. */
+    variables: z.record(z.string(), z.string()),
   }),
   Message.extend({ type: z.literal("kill"), id: z.int() }),
   Message.extend({ type: z.literal("killRewriter") }),
@@ -69,6 +71,7 @@ export const RunnerCase = z.object({
     .object({ batch: z.int(), length: z.int(), needsLength: z.boolean().optional() })
     .optional(),
   batchBound: z.int().optional(),
+  parallel: Parallelism.optional(),
   attention: Attention,
   /** Holds the case's reference, and what the device needs of it, such as the tokens to force. */
   folder: z.string(),
@@ -132,6 +135,9 @@ export const Requests = {
   /** `suspects`: operators whose lowering is searched for matrix products. */
   audit: CellRequest.extend({ suspects: z.array(z.string()) }),
   diagnose: CellRequest,
+  /** These two run a case of several ranks on the CPU: each rank by itself, and then with Gloo. */
+  rehearse: OfCase,
+  executeOnHost: CellRequest.extend({ file: z.string() }),
   survey: OfCase.extend({ precision: Precision }),
   /** Also loads the model, with the CPU in CUDA's place. */
   surveyUnported: Load.extend({ case: RunnerCase, precision: Precision }),
@@ -157,6 +163,8 @@ export const Requests = {
     sources: z.array(z.string()),
     /** False where running the module again would only crash or hang. */
     lower: z.boolean(),
+    /** Where the failure needs several ranks. The runner that writes it is alone. */
+    spread: z.object({ ranks: z.int(), parallel: Parallelism }).optional(),
   }),
   runReproducer: z.object({ folder: z.string(), libraries: Libraries }),
   listModules: OfCase,
@@ -243,6 +251,8 @@ export const Replies = {
   }),
   audit: z.object({ hostOps: z.array(z.string()), productOps: z.array(z.string()) }),
   diagnose: Diagnosis,
+  rehearse: Rehearsal,
+  executeOnHost: z.object({ outputs: z.array(OutputHeader) }),
   survey: Survey,
   surveyUnported: Survey,
   traceOnCpu: z.object({ difference: z.number() }),
@@ -260,6 +270,7 @@ export const Replies = {
     items: z.int(),
     peakMemoryBytes: z.number(),
     shapeChange: CellTiming.shape.shapeChange,
+    collectives: CellTiming.shape.collectives,
   }),
   timeOnCpu: z.object({ samplesMs: Samples }),
   tapModules: z.object({

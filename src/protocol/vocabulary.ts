@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { type SampleKind as Kind, SAMPLE_KINDS } from "./operators.js";
+import { MOST_RANKS, PARALLELISMS } from "./parallel.js";
 import { DTYPES, WORKLOADS, workloadId } from "./workloads.js";
 
 export const BACKENDS = ["cpu", "tpu"] as const;
@@ -34,6 +35,8 @@ export const FAIL_REASONS = [
   "timeout",
   "out-of-memory",
   "cpu-fallback",
+  "rank-divergence",
+  "deadlock",
 ] as const;
 
 /** We could not judge. */
@@ -69,6 +72,8 @@ export const Mode = z.enum(MODES);
 export const Precision = z.enum(PRECISIONS);
 export const Workload = z.enum(WORKLOADS);
 export const Dtype = z.enum(DTYPES);
+export const Ranks = z.int().positive().max(MOST_RANKS);
+export const Parallelism = z.enum(PARALLELISMS);
 export const TpuTarget = z.enum(TPU_TARGETS);
 export const Attention = z.enum(ATTENTIONS);
 export const Status = z.enum(STATUSES);
@@ -105,6 +110,9 @@ export const CellKey = z.object({
   variant: z.string(),
   /** Where absent, the workload's own. */
   dtype: Dtype.optional(),
+  /** These two are absent on one rank. */
+  ranks: Ranks.optional(),
+  parallel: Parallelism.optional(),
   mode: Mode,
   precision: Precision,
 });

@@ -1,4 +1,5 @@
-// The one table of workloads. It imports nothing, so that the reports can read it too.
+// The one table of workloads. It needs no zod, so that the reports can read it too.
+import { type Parallelism, type Spread, spreadId, spreadsOf } from "./parallel.js";
 
 /** `autocast` keeps float32 weights, and computes in bfloat16 where `torch.autocast` does. */
 export const DTYPES = ["float32", "bfloat16", "autocast"] as const;
@@ -30,8 +31,8 @@ interface Row {
   compilesFrom?: "config" | "weights" | "never";
   /** What it checks of a single operator, if anything. */
   operatorPass?: "forward" | "backward";
-  /** Device processes. */
-  ranks?: number;
+  /** Set where it cannot be spread over several ranks. */
+  oneRankOnly?: boolean;
 }
 
 export const DEFAULT_VARIANT = "default";
@@ -41,7 +42,7 @@ const TABLE = {
   // An exported training step would hold the forward pass only, and so understate the memory.
   train: { program: "train", weightCopies: 20, compilesFrom: "never", operatorPass: "backward" },
   finetune: { program: "finetune", weightCopies: 18, copiesPerStep: 5, compilesFrom: "never" },
-  generate: { program: "generate" },
+  generate: { program: "generate", oneRankOnly: true },
   shapes: {
     program: "forward",
     variants: {
@@ -58,7 +59,7 @@ const TABLE = {
     compilesFrom: "config",
     operatorPass: "forward",
   },
-  bounded: { program: "bounded", variants: { [DEFAULT_VARIANT]: { batchBound: 8 } } },
+  bounded: { program: "bounded", oneRankOnly: true, variants: { [DEFAULT_VARIANT]: { batchBound: 8 } } },
 } satisfies Record<string, Row>;
 
 export type Workload = keyof typeof TABLE;
@@ -72,6 +73,7 @@ export function operatorPassOf(workload: string): Row["operatorPass"] {
 /** One program on one set of inputs, in one dtype. Its cells share a reference. */
 export interface Case
   extends Variant,
+    Spread,
     Required<Omit<Row, "variants" | "copiesPerStep" | "operatorPass">> {
   workload: Workload;
   variant: string;
@@ -82,16 +84,18 @@ interface Choice {
   workloads: readonly Workload[];
   dtypes?: readonly Dtype[];
   steps?: number;
+  ranks?: number;
+  parallel?: readonly Parallelism[];
 }
 
 /** A cell, a timing or a compilation. Those of older runs have no dtype but their workload's. */
-interface Work {
+interface Work extends Spread {
   workload: string;
   dtype?: string;
 }
 
 const ROWS: Record<string, Row> = TABLE;
-const DEFAULTS = { weightCopies: 6, compilesFrom: "weights", ranks: 1 } as const;
+const DEFAULTS = { weightCopies: 6, compilesFrom: "weights", oneRankOnly: false } as const;
 
 function casesIn(workload: Workload, wanted: Dtype, steps: number): Case[] {
   const { variants = { [DEFAULT_VARIANT]: {} }, copiesPerStep, ...row }: Row = TABLE[workload];
@@ -105,19 +109,31 @@ function casesIn(workload: Workload, wanted: Dtype, steps: number): Case[] {
   return Object.entries(variants).map(([variant, own]) => ({ ...shared, ...own, variant }));
 }
 
-export function casesOf({ workloads, dtypes = [DEFAULT_DTYPE], steps }: Choice): Case[] {
+/** Those that differ only in their parallelism follow each other, and share an oracle. */
+export function casesOf(choice: Choice): Case[] {
+  const { workloads, dtypes = [DEFAULT_DTYPE], steps } = choice;
   const all = workloads.flatMap((workload) =>
     dtypes.flatMap((dtype) => casesIn(workload, dtype, steps ?? DEFAULT_STEPS)),
   );
-  return all.filter((which, at) => all.findIndex((other) => isOfCase(other, which)) === at);
+  return all
+    .filter((which, at) => all.findIndex((other) => isOfCase(other, which)) === at)
+    .flatMap((which) => spreadsOf(choice).map((spread) => ({ ...which, ...spread })));
+}
+
+export function onOneRank<T extends Spread>(work: T): T {
+  return { ...work, ranks: undefined, parallel: undefined };
 }
 
 export function dtypeOf({ workload, dtype }: Work): string {
   return dtype ?? ROWS[workload]?.dtype ?? DEFAULT_DTYPE;
 }
 
-/** A workload with its dtype, as in `train`, `train:autocast` or `bfloat16`. It starts a cell's id. */
+/** As in `train`, `train:autocast`, `bfloat16` or `train@fsdp4`. It starts a cell's id. */
 export function workloadId(work: Work): string {
+  return withDtype(work) + spreadId(work);
+}
+
+function withDtype(work: Work): string {
   const [{ workload }, dtype] = [work, dtypeOf(work)];
   if (dtype === dtypeOf({ workload })) return workload;
   const isOtherName = (name: string): boolean =>
@@ -127,9 +143,11 @@ export function workloadId(work: Work): string {
 
 /** Takes a `workloadId`, and gives for example `train float32`. */
 export function workloadLabel(id: string): string {
-  const [workload = "", dtype] = id.split(":");
+  const [name = "", spread] = id.split("@");
+  const [workload = "", dtype] = name.split(":");
   const row = ROWS[workload];
-  return `${row?.dtype ? row.program : workload} ${dtypeOf({ workload, dtype })}`;
+  const label = `${row?.dtype ? row.program : workload} ${dtypeOf({ workload, dtype })}`;
+  return spread ? `${label} ${spread.replace(/\d+$/, " on $& ranks")}` : label;
 }
 
 export function isOfCase(cell: Work & { variant: string }, which: Case): boolean {

@@ -47,6 +47,11 @@ type Columns<Model extends { cells: readonly unknown[] }> = Record<
   (cell: Model["cells"][number], model: Model) => Value
 >;
 
+const SPREAD_COLUMNS: Columns<CoverageModel | PerformanceModel> = {
+  ranks: (cell) => cell.ranks ?? 1,
+  parallel: (cell) => cell.parallel,
+};
+
 function cellColumns(backend: string): Columns<CoverageModel | PerformanceModel> {
   return {
     model: (_, model) => model.id,
@@ -74,6 +79,7 @@ export function coverageColumns(backend: string): Columns<CoverageModel> {
     blamed_op: (cell, model) => (cell.status === "fail" ? model.blame?.op : undefined),
     message: (cell) => cell.message,
     dtype: dtypeOf,
+    ...SPREAD_COLUMNS,
   };
 }
 
@@ -94,5 +100,7 @@ export function performanceColumns(backend: string, machine?: string): Columns<P
     peak_memory_bytes: (cell) => cell.peakMemoryBytes,
     pytorch_cpu_ms: (cell, model) =>
       workloadId(cell) === workloadId(model.cells[0] ?? cell) ? model.cpuBaselineMs : undefined,
+    ...SPREAD_COLUMNS,
+    collective_bytes: (cell) => cell.collectives?.reduce((sum, { bytes }) => sum + bytes, 0),
   };
 }

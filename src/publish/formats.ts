@@ -6,6 +6,7 @@ import { Artifact, Blame, CellResult, OperatorSupport, Result, Run } from "../pr
 import {
   Dtype,
   Mode,
+  Parallelism,
   Precision,
   Reason,
   Stage,
@@ -46,6 +47,9 @@ export const Totals = z.object({
   downloads: Tally,
   cells: Tally,
   byModeAndPrecision: z.array(z.object({ mode: Mode, precision: Precision, cells: Tally })),
+  byParallelism: z
+    .array(z.object({ parallel: Parallelism, ranks: z.int(), models: Tally, cells: Tally }))
+    .optional(),
   funnel: z.array(z.object({ stage: Stage, reached: z.int(), stopped: Tally })),
   tpuCompile: z.array(z.object({ target: TpuTarget, models: Tally })),
 });
@@ -128,6 +132,8 @@ export type PerformanceModel = z.infer<typeof PerformanceModel>;
 const MeanRatio = z.object({
   workload: Workload.optional(),
   dtype: Dtype.optional(),
+  ranks: z.int().optional(),
+  parallel: Parallelism.optional(),
   mode: Mode,
   precision: Precision,
   cells: z.int(),

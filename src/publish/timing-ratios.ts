@@ -1,8 +1,9 @@
 import type { TimedModel } from "../compare/views.js";
+import { plannedCells } from "../protocol/cells.js";
 import type { CellTiming } from "../protocol/performance.js";
 import type { CellResult } from "../protocol/results.js";
 import { type CellKey, cellId, MODES, PRECISIONS } from "../protocol/vocabulary.js";
-import { DEFAULT_WORKLOAD, DTYPES, dtypeOf, WORKLOADS, workloadId } from "../protocol/workloads.js";
+import { DEFAULT_WORKLOAD, DTYPES, type Dtype, dtypeOf, onOneRank, WORKLOADS, workloadId } from "../protocol/workloads.js";
 import type { PerformanceCell, PerformanceTotals } from "./formats.js";
 
 /** Samples that include compile time are shown with a flag, and enter no ratio. */
@@ -44,28 +45,31 @@ export function withRatios(model: TimedModel, results: readonly CellResult[]): P
   });
 }
 
-/** Geometric means of one ratio over a run, for each workload, dtype, mode and precision. */
+type MeanRatio = PerformanceTotals["costOverMedium"][number];
+
+/** Geometric means of one ratio over a run, for each kind of cell. */
 export class MeanRatios {
-  private readonly sums = new Map<string, { cells: number; logs: number }>();
+  private readonly groups = new Map<string, { cell: CellKey; logs: number[] }>();
 
   add(cell: CellKey, ratio: number | undefined): void {
     if (ratio === undefined) return;
-    const name = `${cell.workload} ${dtypeOf(cell)} ${cell.mode} ${cell.precision}`;
-    const { cells, logs } = this.sums.get(name) ?? { cells: 0, logs: 0 };
-    this.sums.set(name, { cells: cells + 1, logs: logs + Math.log(ratio) });
+    const group = this.groups.get(cellId(cell)) ?? { cell, logs: [] };
+    this.groups.set(cellId(cell), group);
+    group.logs.push(Math.log(ratio));
   }
 
-  means(): PerformanceTotals["costOverMedium"] {
-    const keys = WORKLOADS.flatMap((workload) =>
-      DTYPES.flatMap((dtype) =>
-        MODES.flatMap((mode) =>
-          PRECISIONS.map((precision) => ({ workload, dtype, mode, precision })),
-        ),
-      ),
-    );
-    return keys.flatMap((key) => {
-      const sum = this.sums.get(Object.values(key).join(" "));
-      return sum ? { ...key, cells: sum.cells, geometricMean: Math.exp(sum.logs / sum.cells) } : [];
+  means(): MeanRatio[] {
+    const order = plannedCells({
+      ...{ workloads: WORKLOADS, dtypes: [...DTYPES] },
+      ...{ modes: [...MODES], precisions: [...PRECISIONS] },
+    }).map(cellId);
+    const placeOf = ({ cell }: { cell: CellKey }): number => order.indexOf(cellId(onOneRank(cell)));
+    const groups = [...this.groups.values()].sort((a, b) => placeOf(a) - placeOf(b));
+    return groups.map(({ cell, logs }) => {
+      const { workload, ranks, parallel, mode, precision } = cell;
+      const geometricMean = Math.exp(logs.reduce((sum, log) => sum + log) / logs.length);
+      const kind = { workload, dtype: dtypeOf(cell) as Dtype, ranks, parallel, mode, precision };
+      return { ...kind, cells: logs.length, geometricMean };
     });
   }
 }

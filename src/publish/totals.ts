@@ -1,5 +1,7 @@
 import { groupBy } from "../lib/group.js";
+import { modelVerdict } from "../protocol/cells.js";
 import { isOperator } from "../protocol/operators.js";
+import { spreadId } from "../protocol/parallel.js";
 import {
   MODES,
   PRECISIONS,
@@ -49,6 +51,7 @@ export class TotalsCounter {
   private readonly main = new Tallies();
   private readonly architectures = new Tallies();
   private readonly stages = new Tallies();
+  private readonly spreads = new Map<string, NonNullable<Totals["byParallelism"]>[number]>();
   private noResult = 0;
   private knownFailures = 0;
 
@@ -67,6 +70,16 @@ export class TotalsCounter {
       this.main.of("cells")[cell.status] += 1;
       this.main.of(`${cell.mode} ${cell.precision}`)[cell.status] += 1;
     }
+    for (const cells of groupBy(model.cells, spreadId)) this.addSpread(cells);
+  }
+
+  private addSpread(cells: [CoverageModel["cells"][number], ...CoverageModel["cells"]]): void {
+    const [{ parallel, ranks }] = cells;
+    if (!parallel || !ranks) return;
+    const row = this.spreads.get(parallel) ?? { parallel, ranks, models: emptyTally(), cells: emptyTally() };
+    this.spreads.set(parallel, row);
+    row.models[modelVerdict(cells).status] += 1;
+    for (const { status } of cells) row.cells[status] += 1;
   }
 
   totals(): Totals {
@@ -87,6 +100,7 @@ export class TotalsCounter {
       downloads: main.of("downloads"),
       cells: main.of("cells"),
       byModeAndPrecision: grid.filter(({ cells }) => sumOf(cells) > 0),
+      byParallelism: this.spreads.size > 0 ? [...this.spreads.values()] : undefined,
       funnel: this.funnel(),
       tpuCompile: targets.filter(({ models }) => sumOf(models) > 0),
     };

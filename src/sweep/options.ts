@@ -5,7 +5,9 @@ import {
   BACKENDS,
   Dtype,
   Mode,
+  Parallelism,
   Precision,
+  Ranks,
   TpuTarget,
   Workload,
 } from "../protocol/vocabulary.js";
@@ -49,6 +51,8 @@ export const RunRequest = z
     workloads: z.array(Workload).min(1),
     dtypes: z.array(Dtype).min(1),
     steps: Count.max(MOST_STEPS),
+    ranks: Ranks,
+    parallel: z.array(Parallelism).min(1),
     attention: Attention,
     batch: Count,
     length: Count,

@@ -3,6 +3,7 @@ import { hashFile } from "../lib/hash.js";
 import { withoutCredentials } from "../lib/text.js";
 import { UsageError } from "../protocol/errors.js";
 import { DEFAULT_SETTINGS, type InputSettings } from "../protocol/job.js";
+import { PARALLELISMS } from "../protocol/parallel.js";
 import { MODES, PRECISIONS, TPU_TARGETS } from "../protocol/vocabulary.js";
 import { DTYPES, WORKLOADS } from "../protocol/workloads.js";
 import { readInputs } from "../sources/inputs/read-inputs.js";
@@ -26,12 +27,16 @@ export async function settingsOf(options: RunOptions): Promise<RunPlan["settings
   if (options.profile && !performance) {
     throw new UsageError("--profile records the timed steps, so it needs --performance.");
   }
+  const ranks = options.ranks === 1 ? undefined : options.ranks;
+  if (options.parallel && !ranks) throw new UsageError("--parallel needs --ranks of 2 or more.");
   return {
     modes: ordered(MODES, options.modes ?? defaults.modes),
     precisions: ordered(PRECISIONS, options.precisions ?? defaults.precisions),
     workloads: ordered(WORKLOADS, options.workloads ?? defaults.workloads),
     dtypes: options.dtypes && ordered(DTYPES, options.dtypes),
     steps: options.steps,
+    ranks,
+    parallel: options.parallel && ordered(PARALLELISMS, options.parallel),
     attention: options.attention ?? defaults.attention,
     inputs: {
       seed: options.seed ?? defaults.inputs.seed,

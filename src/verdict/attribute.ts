@@ -3,6 +3,7 @@ import {
   type Breakdown,
   type CompilerEnd,
   type Completion,
+  type Control,
   describeIncident,
   type Facts,
   type RaisedException,
@@ -13,6 +14,7 @@ import { describeLimit, limitNamedBy } from "./backend-limits.js";
 import { describeBridgeTrouble } from "./bridge-trouble.js";
 import { coarseKernel, inPlainWords } from "./kernels.js";
 import { portingEvidence } from "./porting.js";
+import { failsAlike, ownDiscord } from "./ranks.js";
 
 export type Attribution = Pick<CellResult, "status" | "reason" | "stage" | "message" | "porting">;
 
@@ -40,6 +42,8 @@ export function attribute(facts: Facts): Attribution {
       return ofCompletion(facts);
     case "compiler":
       return ofCompiler(facts);
+    case "control":
+      return ofControl(facts);
   }
 }
 
@@ -104,6 +108,8 @@ function troubleOfOurs(
       return exhausted && `This machine ran short: ${exhausted}`;
     }
     case "unnoticed":
+    case "rank-divergence":
+    case "deadlock":
       return undefined;
   }
 }
@@ -148,6 +154,8 @@ function ofBridge(facts: Breakdown): Attribution | undefined {
 
 function ofTorchTpu({ incident, stage, eagerRefusal }: Breakdown, message: string): Attribution {
   if (incident.kind === "overdue") return because("timeout", stage, message);
+  if (incident.kind === "rank-divergence" || incident.kind === "deadlock")
+    return because(incident.kind, stage, message);
   if (incident.kind !== "raised") return because("crash", stage, message);
   const exhausted = link(incident.exception, DEVICE_EXHAUSTED);
   if (exhausted) return because("out-of-memory", stage, exhausted);
@@ -209,6 +217,18 @@ function doubtAboutMismatch(facts: Completion): Attribution | undefined {
     "compare",
     `${cause}, so this may be honest rounding: ${judgement.message}`,
   );
+}
+
+function ofControl(facts: Control): Attribution {
+  const { failure, withGloo } = facts;
+  const { status, reason, stage = "execute", message } = failure;
+  const own = ownDiscord(facts);
+  if (own) return { ...because("needs-porting", stage, own.message), porting: own.porting };
+  if (withGloo?.reason === "environment")
+    return because("environment", stage, `Our run with Gloo broke: ${withGloo.message}`);
+  if (!withGloo || !failsAlike(failure, withGloo)) return { status, reason, stage, message };
+  const lead = "On these ranks it fails on PyTorch's own CPU too, with Gloo";
+  return because("needs-porting", stage, `${lead}: ${withGloo.message}`);
 }
 
 /** Here `too-large` is a failure, since the compiler was asked; and `timeout` is none. */

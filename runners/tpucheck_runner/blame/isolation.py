@@ -43,9 +43,8 @@ class IsolatedCall:
 
     def results(self, inputs: Any, mode: Mode = "strict") -> Outputs:
         args, kwargs = inputs
-        results: Outputs = repro.results_of(
-            repro.in_mode(self.module, mode, args, kwargs), args, kwargs, self.gradients
-        )
+        call = repro.in_mode(self.module, mode, args, kwargs)
+        results: Outputs = repro.results_of(self.module, call, args, kwargs, self.gradients)
         # Copies, since buffers are put back when their placement ends.
         return {path: tensor.detach().clone() for path, tensor in results.items()}
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from tpucheck_runner import ranks
 from tpucheck_runner.blame.isolation import IsolatedCall
 from tpucheck_runner.blame.operators import OpCall
 from tpucheck_runner.core import messages, repro, torchtpu
@@ -52,7 +53,11 @@ def write_reproducer(
     elif "op" not in case:
         saved["module"] = isolated.module
     torch.save(saved, folder / "case.pt")
-    shutil.copyfile(repro.__file__, folder / "repro.py")
+    shutil.copyfile(repro.__file__, folder / ("one_rank.py" if request.spread else "repro.py"))
+    if request.spread:
+        case |= {**dict(request.spread), "hasUnused": isolated.device.case.has_unused()}
+        for name in ("parallel.py", "repro.py"):
+            shutil.copyfile(Path(ranks.__file__).with_name(name), folder / name)
     (folder / "case.json").write_text(json.dumps(case, indent=2) + "\n")
     if request.lower:
         (folder / "program.mlir").write_text(

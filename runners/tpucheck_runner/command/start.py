@@ -17,6 +17,7 @@ from tpucheck_runner.core import torchtpu
 from tpucheck_runner.device.bridge import Bridge
 from tpucheck_runner.porting.cuda import cuda_stood_in
 from tpucheck_runner.porting.findings import Findings
+from tpucheck_runner.ranks import group
 
 # These last as long as the process.
 _SETTINGS = ExitStack()
@@ -32,6 +33,10 @@ def start() -> None:
     # TorchTPU narrates its start, and the stream is the command's.
     with redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()):
         torchtpu.register_device()
+    if group.is_one_of_several():
+        group.attend()
+        if backend == "tpu":
+            os.environ.setdefault("TORCH_TPU_TOPOLOGY", torchtpu.topology_of(group.size()))
     if backend == "cpu":
         torchtpu.stand_in_for_chip()
         torchtpu.open_device()

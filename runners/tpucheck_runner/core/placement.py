@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from tpucheck_runner.core import objects
+from tpucheck_runner.core.repro import moved
 from tpucheck_runner.core.subject import Subject
 
 WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
@@ -69,18 +70,6 @@ def fingerprint(subject: Subject, inputs: Iterable[torch.Tensor]) -> str:
     return f"{checksum:08x}"
 
 
-def tied_weights(module: torch.nn.Module) -> list[tuple[str, str]]:
-    """Each further name of a weight that two modules hold, with its first."""
-    first: dict[int, str] = {}
-    places = [
-        (f"{path}.{name}".removeprefix("."), weight)
-        for path, owner in module.named_modules()
-        for name, weight in owner._parameters.items()
-        if weight is not None
-    ]
-    return [(name, first[id(w)]) for name, w in places if first.setdefault(id(w), name) != name]
-
-
 @contextmanager
 def installed(
     subject: Subject, placement: Placement, bfloat16: bool, seed: int
@@ -102,7 +91,7 @@ def installed(
             if tensor.is_leaf:
                 tensor.grad = None
         if placement.device != "cpu":
-            _move(module, placement.device)
+            moved(module, placement.device)
         _seed(seed, placement.device)
         yield start
     finally:
@@ -116,17 +105,6 @@ def installed(
 
 def _is_replaceable(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and not value.is_inference() and not value.is_nested
-
-
-def _move(module: torch.nn.Module, device: str) -> None:
-    """`to` unties weights on a TPU, and trainers tie them again, TorchTPU's own among them."""
-    ties = tied_weights(module)
-    module.to(torch.device(device))
-    weights = dict(module.named_parameters(remove_duplicate=False))
-    owners = dict(module.named_modules())
-    for name, first in ties:
-        owner, _, attribute = name.rpartition(".")
-        setattr(owners[owner], attribute, weights[first])
 
 
 def _seed(seed: int, device: str) -> None:

@@ -114,7 +114,14 @@ def in_mode(module: Any, mode: str, args: Any, kwargs: Any) -> Any:
     return module
 
 
-def results_of(call: Any, args: Any, kwargs: Any, gradients: dict[str, torch.Tensor]) -> Any:
+def results_of(
+    owner: Any,
+    call: Any,
+    args: Any,
+    kwargs: Any,
+    gradients: dict[str, torch.Tensor],
+    whole: Callable[[torch.Tensor], Any] = lambda tensor: tensor,
+) -> Any:
     """What the call leaves or, given its outputs' gradients, those of the inputs and weights."""
     with torch.set_grad_enabled(bool(gradients)):
         inputs = {
@@ -124,17 +131,17 @@ def results_of(call: Any, args: Any, kwargs: Any, gradients: dict[str, torch.Ten
         }
         if gradients:
             args, kwargs = map_tensors((args, kwargs), lambda _, tensor: tensor.clone())
-        outputs = tensors_of(call(*args, **kwargs))
+        outputs = {path: whole(t) for path, t in tensors_of(call(*args, **kwargs)).items()}
     if not gradients:
-        held = call.named_buffers() if isinstance(call, torch.nn.Module) else []
-        buffers = {f".{name.removeprefix('_orig_mod.')}": tensor for name, tensor in held}
+        held = owner.named_buffers() if isinstance(owner, torch.nn.Module) else []
+        buffers = {f".{name}": whole(tensor) for name, tensor in held}
         return {**outputs, **{f".input{path}": t for path, t in inputs.items()}, **buffers}
     paths = [path for path in gradients if path in outputs and outputs[path].requires_grad]
     torch.autograd.backward(
         [outputs[path] for path in paths], [gradients[p].to(outputs[p].device) for p in paths]
     )
-    leaves = {**inputs, **{n.removeprefix("_orig_mod."): w for n, w in call.named_parameters()}}
-    return {path: leaf.grad for path, leaf in leaves.items() if leaf.grad is not None}
+    leaves = {**inputs, **dict(owner.named_parameters())}
+    return {path: whole(leaf.grad) for path, leaf in leaves.items() if leaf.grad is not None}
 
 
 def load(folder: Path) -> tuple[dict[str, Any], dict[str, Any], Any]:
@@ -175,7 +182,38 @@ def load_subject(case: dict[str, Any], saved: dict[str, Any], folder: Path) -> A
     return module.to(torch.bfloat16) if case["dtype"] == "bfloat16" else module
 
 
-def reproduce(case: dict[str, Any], saved: dict[str, Any], subject: Any) -> tuple[bool, str]:
+def tied_weights(module: torch.nn.Module) -> list[tuple[str, str]]:
+    """Each further name of a weight that two modules hold, with its first."""
+    first: dict[int, str] = {}
+    places = [
+        (f"{path}.{name}".removeprefix("."), weight)
+        for path, owner in module.named_modules()
+        for name, weight in owner._parameters.items()
+        if weight is not None
+    ]
+    return [(name, first[id(w)]) for name, w in places if first.setdefault(id(w), name) != name]
+
+
+def moved(module: torch.nn.Module, device: str = "tpu") -> torch.nn.Module:
+    """`to` unties weights on a TPU, and trainers tie them again, TorchTPU's own among them."""
+    ties = tied_weights(module)
+    module.to(torch.device(device))
+    weights = dict(module.named_parameters(remove_duplicate=False))
+    owners = dict(module.named_modules())
+    for name, first in ties:
+        owner, _, attribute = name.rpartition(".")
+        setattr(owners[owner], attribute, weights[first])
+    return module
+
+
+def reproduce(
+    case: dict[str, Any],
+    saved: dict[str, Any],
+    subject: Any,
+    spread: Callable[[Any], Any] = lambda module: module,
+    whole: Callable[[torch.Tensor], Any] = lambda tensor: tensor,
+) -> tuple[bool, str]:
+    """On several ranks, `spread` shares the module among them, and `whole` gathers a result."""
     tpu = sys.modules["torch.tpu"]
     modes = {"debug": "DEFER_NEVER_AND_LAUNCH_BLOCKING", "fuse": "DEFER_AND_FUSE"}
     eager_mode = getattr(tpu.EagerMode, modes.get(case["mode"], "DEFER_NEVER"))
@@ -187,10 +225,11 @@ def reproduce(case: dict[str, Any], saved: dict[str, Any], subject: Any) -> tupl
     )
     with attention, autocast, tpu.set_eager_mode(eager_mode):
         args, kwargs = map_tensors(saved["inputs"], lambda _, tensor: copied_to(tensor, "tpu"))
+        call = subject
         if "op" not in case:
             with torch.set_grad_enabled(bool(saved["gradients"])):
-                subject = in_mode(subject.to("tpu"), case["mode"], args, kwargs)
-        results = results_of(subject, args, kwargs, saved["gradients"])
+                call = in_mode(spread(moved(subject)), case["mode"], args, kwargs)
+        results = results_of(subject, call, args, kwargs, saved["gradients"], whole)
         actual = {path: tensor.cpu() for path, tensor in results.items()}
     mismatch = mismatch_in(actual, saved["expected"], saved["limits"])
     return mismatch is not None, mismatch or "The device agrees with PyTorch's CPU."

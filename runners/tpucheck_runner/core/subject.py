@@ -85,5 +85,5 @@ class Subject:
     vocabulary: int | None = None
     # The Python modules that are the model's own code, whose variables are part of its state.
     own_modules: list[str] = field(default_factory=list)
-    # The user's own `loss` and `optimizer`, by those names.
+    # The user's own `loss`, `optimizer` and `parallelize`, by those names.
     training: dict[str, Any] = field(default_factory=dict)

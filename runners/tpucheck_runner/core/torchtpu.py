@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 DEVICE = "tpu"
+PROCESS_GROUP = "tpu_dist"
 # Its torch.compile backend, which runs a graph's operators in order to lower them.
 COMPILER = "/torch_tpu/_internal/compile/"
 # Kernels ask which chip they are on, and the `cpu` backend's arithmetic is this one's.
@@ -40,6 +41,32 @@ def api() -> Any:
 def stand_in_for_chip() -> None:
     hardware: Any = importlib.import_module("torch_tpu._internal.utils.hardware")
     hardware.get_tpu_device_name = lambda: STAND_IN_CHIP
+
+
+def topology_of(ranks: int) -> str:
+    """Of that many of this machine's devices."""
+    hardware = importlib.import_module("torch_tpu._internal.utils.hardware")
+    return str(hardware.get_tpu_topology(ranks))
+
+
+def keep_handshake_in(folder: str) -> None:
+    """Its compilation handshake would listen on every interface, at one port for all groups."""
+    handshake: Any = importlib.import_module("torch_tpu._internal.distributed.handshake")
+    port, sockets = handshake._DEFAULT_HANDSHAKE_PORT, handshake.zmq.asyncio.Socket
+    handshake._get_validated_port = lambda is_coordinator: port
+
+    def redirected(method: Callable[..., Any]) -> Callable[..., Any]:
+        local = f"ipc://{folder}/handshake"
+        return lambda socket, to: method(socket, local if to.endswith(f":{port}") else to)
+
+    sockets.bind, sockets.connect = redirected(sockets.bind), redirected(sockets.connect)
+
+
+def note_source_lines() -> None:
+    """From here on, each operation in a program has the Python stack that made it."""
+    importlib.import_module("torch_tpu._internal.compile.tpu_torch_compile").push_enable_tracebacks(
+        True
+    )
 
 
 def _kernel_registry() -> Any:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# Request tags, from native/bridge/rewriter_client.h.
+# Request tags, from native/bridge/connection.h.
 REWRITE, REWRITE_OR_RECALL, STUB = b"r", b"c", b"s"
 
 

@@ -100,7 +100,7 @@ class DeviceCase:
         self.compiler = CountingBackend()
         if mode == "export":
             return self.exported(precision).step
-        module = self.case.module
+        module = self.case.entry
         with self._checked_on_cpu(mode):
             self.model = self.compiler.compile(module) if mode == "compile" else module
         self._compilations_by_call = []
@@ -148,7 +148,7 @@ class DeviceCase:
                 step: Step = export_case(case, inputs).step
         else:
             torch._dynamo.reset()
-            step = case.step(torch.compile(case.module, backend="aot_eager", dynamic=False))
+            step = case.step(torch.compile(case.entry, backend="aot_eager", dynamic=False))
         return case.observe(HOST, step)
 
     @contextmanager

@@ -14,6 +14,7 @@ from tpucheck_runner.core.vocabulary import MODES, PRECISIONS
 from tpucheck_runner.device.attention_probes import ATTENTION_PROBES
 from tpucheck_runner.device.canary import relative_error
 from tpucheck_runner.device.cell import device_settings
+from tpucheck_runner.device.rank_probes import RANK_PROBES
 
 DEVICE = torchtpu.DEVICE
 EAGER_MODES: tuple[Mode, ...] = ("strict", "debug", "fuse")
@@ -209,6 +210,7 @@ PROBES: dict[str, Callable[[], Finding]] = {
     "autocast": autocast,
     "profiler": profiler,
     **ATTENTION_PROBES,
+    **RANK_PROBES,
 }
 
 

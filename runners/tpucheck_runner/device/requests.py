@@ -23,6 +23,8 @@ from tpucheck_runner.device.probes import run_probe
 from tpucheck_runner.device.reproducing import run_reproducer
 from tpucheck_runner.device.timing import CellTimer, time_on_cpu
 from tpucheck_runner.inputs.problems import failing_as
+from tpucheck_runner.ranks import group
+from tpucheck_runner.ranks.case import on_ranks
 from tpucheck_runner.reference.arithmetic import Arithmetic
 from tpucheck_runner.reference.draws import Recorder
 from tpucheck_runner.workloads.forward import Forward, Step, Watch
@@ -37,6 +39,8 @@ class DeviceRequests:
         torchtpu.register_device()
         # This cache ignores the precision, and would serve one level's program to another.
         torch._functorch.config.enable_autograd_cache = False
+        if group.is_one_of_several():
+            group.attend()
         self.kernels = Kernels(backend)
         self.backend = backend
         self.enter_stage = enter_stage
@@ -80,6 +84,9 @@ class DeviceRequests:
             # Frees the last case's weights before the next are placed.
             self._current = None
             case = model.prepared_case(key)
+            if key.parallel:
+                group.join(torchtpu.DEVICE)
+                case = on_ranks(case, key.parallel, torchtpu.DEVICE)
             self._current = key, DeviceCase(case, self.backend, key.attention)
         return self._current[1]
 
@@ -171,12 +178,12 @@ def _traced_step(device: DeviceCase, request: messages.Audit, audit: Audit) -> S
         return run
 
     torch._dynamo.reset()
-    return case.step(torch.compile(case.module, backend=backend, dynamic=False))
+    return case.step(torch.compile(case.entry, backend=backend, dynamic=False))
 
 
 def _with_another_shape(model: LoadedModel, request: messages.Time) -> Forward | None:
     """One item fewer, or one more."""
-    if not request.change_shape or not workload_of(request.case).resizable:
+    if not request.change_shape or request.case.parallel or not workload_of(request.case).resizable:
         return None
     size = model.inputs.batch or 2
     try:

@@ -12,6 +12,8 @@ from tpucheck_runner.core import messages, tensors, torchtpu
 from tpucheck_runner.core.placement import HOST, Placement
 from tpucheck_runner.device.audit import on_device
 from tpucheck_runner.device.cell import DEVICE, DeviceCase, device_settings
+from tpucheck_runner.ranks import group
+from tpucheck_runner.ranks.parallel import own_part
 from tpucheck_runner.workloads.forward import ARGUMENT, Forward, Step
 
 MOST_WARMUP_STEPS = 8
@@ -28,7 +30,7 @@ def _milliseconds(action: Callable[[], object]) -> float:
 
 def _sample(step_ms: Callable[[], float]) -> list[float]:
     samples: list[float] = []
-    while len(samples) < FEWEST_SAMPLES or (
+    while len(samples) < FEWEST_SAMPLES or group.agreed(
         len(samples) < MOST_SAMPLES and sum(samples) < SAMPLING_SECONDS * 1000
     ):
         samples.append(step_ms())
@@ -44,7 +46,7 @@ def _stepping(case: Forward, placement: Placement) -> Iterator[Callable[[Forward
     def step_ms(called: Forward, step: Step) -> float:
         inputs = called.placed_inputs(placement)
         if not on_host:
-            torchtpu.materialize(on_device(inputs, list(case.module.parameters())))
+            torchtpu.materialize(on_device(inputs, [*map(own_part, case.module.parameters())]))
 
         def run() -> None:
             results = called.finish(step(inputs), inputs)
@@ -52,6 +54,7 @@ def _stepping(case: Forward, placement: Placement) -> Iterator[Callable[[Forward
                 torchtpu.materialize(on_device(results))
                 torch.accelerator.synchronize()
 
+        group.forget_collectives()
         return _milliseconds(run)
 
     def from_clean_state(called: Forward, step: Step) -> float:
@@ -96,7 +99,7 @@ class CellTimer:
         while warmup_steps < MOST_WARMUP_STEPS:
             before, warmup_steps = self.compilations(), warmup_steps + 1
             step_ms(case, step)
-            if self.compilations() == before:
+            if group.agreed(self.compilations() == before):
                 break
         before = self.compilations()
         timing = {
@@ -107,10 +110,13 @@ class CellTimer:
             "items": _batch_size(case.inputs()),
             "peakMemoryBytes": _peak_memory(self.device.backend),
         }
+        if request.case.parallel and self.device.backend == "cpu":
+            timing["collectives"] = group.latest_collectives()
         if request.profile_file is not None:
             with torch.profiler.profile() as profiler:
                 step_ms(case, step)
-            profiler.export_chrome_trace(request.profile_file)
+            if group.is_first():
+                profiler.export_chrome_trace(request.profile_file)
         if resized is not None:
             before = self.compilations()
             timing["shapeChange"] = {

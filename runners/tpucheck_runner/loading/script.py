@@ -104,7 +104,8 @@ def _built(path: Path, request: LoadRequest) -> tuple[Path, Built]:
         raise ProblemError("load", f"{place}: {describe(error)}{_remedy(error)}") from error
     module, inputs, targets = _unpack(f"{name}() in {path.name}", built)
     args, kwargs = ((), inputs) if isinstance(inputs, dict) else (tuple(inputs), {})
-    training = {each: getattr(code, each) for each in ("loss", "optimizer") if hasattr(code, each)}
+    further = ("loss", "optimizer", "parallelize")
+    training = {each: getattr(code, each) for each in further if hasattr(code, each)}
     return path, Built(module, args, kwargs, targets, training)
 
 

@@ -53,7 +53,7 @@ class ForkServer:
             if wakeups in readable:
                 os.read(wakeups, 4096)
             self.reap()
-            self.memory.kill_oversized(self.runners)
+            self.memory.kill_oversized({pid: each.chips_file for pid, each in self.runners.items()})
             cut_long_logs({runner.log for runner in self.runners.values()})
             if 0 in readable:
                 if not (chunk := os.read(0, 65536)):

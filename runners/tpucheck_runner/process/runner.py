@@ -14,6 +14,7 @@ from tpucheck_runner.core import messages, torchtpu
 from tpucheck_runner.core.exceptions import exception_facts
 from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.core.vocabulary import VERSION
+from tpucheck_runner.device.control import ControlRequest, control
 from tpucheck_runner.device.kernels import offer_libraries
 from tpucheck_runner.device.requests import DeviceRequests
 from tpucheck_runner.operators.requests import OperatorRequest, OperatorRequests
@@ -96,6 +97,8 @@ class Runner:
         if isinstance(request, OperatorRequest):
             self.operators = self.operators or OperatorRequests(self.enter_stage)
             return self.operators.answer(request)
+        if isinstance(request, ControlRequest) and self.model is not None:
+            return control(self.model, request)
         if isinstance(request, messages.SurveyUnported):
             offer_libraries(request.libraries, on_device=True)
             torchtpu.open_device()
@@ -115,4 +118,5 @@ class Runner:
 def serve_requests(command: messages.Fork, backend: Backend) -> None:
     # A crash then leaves the Python stack in the log.
     faulthandler.enable(all_threads=False)
+    os.environ.update(command.variables)
     Runner(command, backend).serve()

@@ -121,7 +121,7 @@ class Finetune(Train):
             # Every dtype holds these exactly.
             self.prepared[name] = gradient.to(torch.bfloat16, copy=True).contiguous()
         if name in self.prepared:
-            weight.grad = torch.empty_like(weight).copy_(self.prepared[name].to(weight.dtype))
+            weight.grad = self.laid_out(self.prepared[name], weight)
 
 
 def _keep_in_bfloat16(weights: dict[str, torch.nn.Parameter]) -> None:

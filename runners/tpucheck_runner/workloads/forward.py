@@ -70,6 +70,21 @@ class Forward:
     def calls(self) -> int:
         return 1 if self.plan.variation is None else 2
 
+    @property
+    def entry(self) -> Model:
+        """What is called, or compiled."""
+        return self.module
+
+    def has_unused(self) -> bool:
+        """Whether a step of training leaves a weight without a gradient."""
+        return False
+
+    def laid_out(self, values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+        return torch.empty_like(like).copy_(values.to(like.dtype))
+
+    def once_placed(self, placement: Placement) -> None:
+        """The weights are on their device, and no optimiser has seen them yet."""
+
     def prefix(self, call: int) -> str:
         return SECOND if call else ""
 
@@ -143,7 +158,7 @@ class Forward:
         return results
 
     def step(self, model: Model | None = None) -> Step:
-        return lambda tensors: self.compute(self.module if model is None else model, tensors)
+        return lambda tensors: self.compute(self.entry if model is None else model, tensors)
 
     @contextmanager
     def installed(self, placement: Placement) -> Iterator[Outputs]:
@@ -152,6 +167,7 @@ class Forward:
         # Its cache of weights would outlive an optimiser's step.
         autocast = torch.autocast(placement.device, torch.bfloat16, True, False) if casts else None
         with state as start, torch.set_grad_enabled(self.training), autocast or nullcontext():
+            self.once_placed(placement)
             yield start
 
     def placed_inputs(self, placement: Placement, call: int = 0) -> list[torch.Tensor]:

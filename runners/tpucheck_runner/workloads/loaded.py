@@ -13,7 +13,8 @@ from safetensors.torch import load_file
 from tpucheck_runner import loading
 from tpucheck_runner.core import messages
 from tpucheck_runner.core.objects import tensors_within
-from tpucheck_runner.core.placement import fingerprint, tied_weights
+from tpucheck_runner.core.placement import fingerprint
+from tpucheck_runner.core.repro import tied_weights
 from tpucheck_runner.core.subject import Batch, InputRequest, LoadRequest, ProblemError
 from tpucheck_runner.core.tensors import save, signature
 from tpucheck_runner.inputs.problems import failing_as

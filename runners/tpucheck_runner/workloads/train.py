@@ -28,6 +28,11 @@ class Train(Forward):
         self._targets = batch.targets.keys()
         return replace(batch, kwargs={**batch.kwargs, **batch.targets})
 
+    def has_unused(self) -> bool:
+        # Each weight that had a gradient on the CPU has had something prepared for it.
+        used = {key.partition(":")[2] for key in self.prepared}
+        return any(w.requires_grad and n not in used for n, w in self.module.named_parameters())
+
     def _projected_names(self) -> list[str]:
         return sorted(name for name in self.prepared if name.startswith(PROJECTION))
 

@@ -3,6 +3,7 @@
 import { readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { unlessFailed } from "../../machine/failure.js";
+import { describeSpread } from "../../protocol/parallel.js";
 import { type Blame, type CellResult, Site } from "../../protocol/results.js";
 import type { Reply, Rule } from "../../protocol/runner.js";
 import { UPDATED } from "../../protocol/statistics.js";
@@ -90,7 +91,9 @@ async function blameCell(
   const isNarrow = executor.oracle.case.dtype !== "float32";
   const rule = { factor, floor: isNarrow ? NARROW_FLOOR : floor * FLOOR_MULTIPLE };
   const started = performance.now();
-  const finding = await withAttentionTried(executor, cell, await findCause(executor, cell, rule));
+  const finding: Finding = cell.parallel
+    ? { kind: "unknown", summary: `With ${describeSpread(cell)}: ${cell.message}` }
+    : await withAttentionTried(executor, cell, await findCause(executor, cell, rule));
   const durationMs = Math.round(performance.now() - started);
   const onlyModes = modesThatFail(cell, results);
   const summary = onlyModes

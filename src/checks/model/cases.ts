@@ -1,6 +1,7 @@
 // The work on one model: each case's reference, cells, second opinions, blame, graph and timings.
 
 import { rm } from "node:fs/promises";
+import { groupBy } from "../../lib/group.js";
 import { orFailure, RunnerFailure } from "../../machine/failure.js";
 import { plannedCells } from "../../protocol/cells.js";
 import type { JobProgress } from "../../protocol/checker.js";
@@ -8,10 +9,11 @@ import { messageOf } from "../../protocol/errors.js";
 import { portingList, type Survey } from "../../protocol/porting.js";
 import type { CellResult, Result } from "../../protocol/results.js";
 import { type CellKey, cellId } from "../../protocol/vocabulary.js";
-import { type Case, casesOf, isOfCase, workloadId } from "../../protocol/workloads.js";
+import { type Case, casesOf, isOfCase, onOneRank, workloadId } from "../../protocol/workloads.js";
 import { type CellOutcome, outcomeOf } from "../shared/outcome.js";
 import { investigate } from "./blame.js";
 import { CellExecutor } from "./cell-executor.js";
+import { Controls } from "./control.js";
 import { consultOracle, type Oracle } from "./oracle.js";
 import { surveyCase, surveyUnported } from "./survey.js";
 import { cellsToTime, timeCells } from "./timing.js";
@@ -46,12 +48,15 @@ const NOT_APPLICABLE: CellOutcome = {
   status: "skip",
   reason: "not-applicable",
   stage: "compile",
-  message: "Only torch.compile takes bounded dynamic shapes.",
   outputs: [],
 };
 
-function applies({ batchBound }: Case, { mode }: CellKey): boolean {
-  return !batchBound || mode === "compile";
+/** Why a planned cell is not attempted, if it is not. */
+function obstacle({ batchBound, oneRankOnly, parallel }: Case, { mode }: CellKey): string | undefined {
+  if (parallel && (oneRankOnly || batchBound)) return "This workload runs on one rank only.";
+  if (parallel && mode === "export") return "PyTorch exports no model that is spread over ranks.";
+  if (batchBound && mode !== "compile") return "Only torch.compile takes bounded dynamic shapes.";
+  return undefined;
 }
 
 export class Cases {
@@ -67,9 +72,9 @@ export class Cases {
     const cases = casesOf(this.workspace.settings);
     let unreached: CellOutcome | undefined;
     try {
-      for (const which of cases) {
-        const runnable = planned.filter((cell) => isOfCase(cell, which) && applies(which, cell));
-        if (runnable.length > 0) await this.checkCase(which, runnable);
+      for (const alike of this.sharingOracles()) {
+        const due = planned.filter((c) => alike.some((w) => isOfCase(c, w) && !obstacle(w, c)));
+        if (due.length > 0) await this.checkCases(alike, due);
       }
       if (this.wantsTpuCompile && this.workspace.model.kind === "config") {
         this.findings.tpuCompile = await compileWeightless(this.workspace);
@@ -92,8 +97,9 @@ export class Cases {
     }
     const results = new Map(this.findings.cells.map((cell) => [cellId(cell), cell]));
     this.findings.cells = planned.map((cell) => {
-      const isDue = cases.some((which) => isOfCase(cell, which) && applies(which, cell));
-      return results.get(cellId(cell)) ?? { ...cell, ...((isDue && unreached) || NOT_APPLICABLE) };
+      const message = obstacle(cases.find((which) => isOfCase(cell, which)) as Case, cell);
+      const instead = (!message && unreached) || { ...NOT_APPLICABLE, message };
+      return results.get(cellId(cell)) ?? { ...cell, ...instead };
     });
   }
 
@@ -103,8 +109,13 @@ export class Cases {
       const results = cells.filter((cell) => isOfCase(cell, which));
       if (cellsToTime(results).length === 0) continue;
       const oracle = await orFailure(this.oracle(which));
-      if (!(oracle instanceof RunnerFailure)) await this.time(oracle, results);
+      if (!(oracle instanceof RunnerFailure)) await this.time(oracle.spread(which), results);
     }
+  }
+
+  private sharingOracles(): [Case, ...Case[]][] {
+    const nameOf = (which: Case): string => `${workloadId(onOneRank(which))} ${which.variant}`;
+    return groupBy(casesOf(this.workspace.settings), nameOf);
   }
 
   private get wantsTpuCompile(): boolean {
@@ -116,13 +127,14 @@ export class Cases {
   }
 
   private oracle(which: Case): Promise<Oracle> {
-    return consultOracle(this.workspace, which, (info) => {
+    return consultOracle(this.workspace, onOneRank(which), (info) => {
       const { note } = this.workspace.model;
       this.findings.info ??= { ...info, notes: note ? [note, ...info.notes] : info.notes };
     });
   }
 
-  private async checkCase(which: Case, cells: CellKey[]): Promise<void> {
+  private async checkCases(alike: [Case, ...Case[]], cells: CellKey[]): Promise<void> {
+    const which = onOneRank(alike[0]);
     this.progress("reference", workloadId(which));
     const oracle = await orFailure(this.oracle(which));
     if (oracle instanceof RunnerFailure) {
@@ -135,12 +147,23 @@ export class Cases {
     const { info } = this.findings;
     if (oracle.manifest.calls === 1 && which.steps !== 1 && !info?.notes.includes(CALLED_ONCE))
       info?.notes.push(CALLED_ONCE);
+    for (const each of alike) {
+      const own = cells.filter((cell) => isOfCase(cell, each));
+      await this.checkCase(oracle.spread(each), own);
+    }
+    // A training step's references take gigabytes.
+    if (oracle.folder.startsWith(this.workspace.folder))
+      await rm(oracle.folder, { recursive: true });
+  }
 
+  private async checkCase(oracle: Oracle, cells: CellKey[]): Promise<void> {
+    const [which, { info }] = [oracle.case, this.findings];
     const executor = new CellExecutor(this.workspace, oracle);
+    const controls = new Controls(executor);
     const results: CellResult[] = [];
     for (const cell of cells) {
       this.progress("execute", `${cell.mode} ${cell.precision}`);
-      const result = { ...cell, ...(await executor.run(cell)) };
+      const result = { ...cell, ...(await controls.applyTo(cell, await executor.run(cell))) };
       results.push(result);
       this.findings.cells.push(result);
     }
@@ -157,9 +180,6 @@ export class Cases {
     }
     await this.followUp(oracle, results);
     if (this.workspace.settings.performance) await this.time(oracle, results);
-    // A training step's references take gigabytes.
-    if (oracle.folder.startsWith(this.workspace.folder))
-      await rm(oracle.folder, { recursive: true });
   }
 
   private note(survey: Survey | undefined, cells: Pick<CellResult, "porting">[] = []): void {
@@ -172,7 +192,8 @@ export class Cases {
   }
 
   private async captureGraph(executor: CellExecutor, results: CellResult[]): Promise<void> {
-    const { compilesFrom, batchBound } = executor.oracle.case;
+    const { compilesFrom, batchBound, parallel } = executor.oracle.case;
+    if (parallel) return executor.stop();
     const compilable = compilesFrom !== "never" && !batchBound;
     const forTpu = this.wantsTpuCompile && compilable && this.workspace.model.kind !== "config";
     const exports = results.filter(({ mode }) => mode === "export");

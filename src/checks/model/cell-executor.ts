@@ -1,5 +1,3 @@
-import { rm } from "node:fs/promises";
-import { join } from "node:path";
 import { orFailure, RunnerFailure } from "../../machine/failure.js";
 import type { RunnerGroup } from "../../machine/runner-group.js";
 import type { Completion, Diagnosis, Kernel } from "../../protocol/facts.js";
@@ -8,8 +6,9 @@ import type { OutputStatistics } from "../../protocol/statistics.js";
 import { type Attention, isTraced, type Mode, type Precision } from "../../protocol/vocabulary.js";
 import { InvalidReference } from "../../tensors/output-meter.js";
 import { attribute } from "../../verdict/attribute.js";
-import { isWithinRounding, judge } from "../../verdict/judge.js";
+import { isWithinRounding } from "../../verdict/judge.js";
 import { type CellOutcome, outcomeOf } from "../shared/outcome.js";
+import { type Measured, outputsFile, worstRank } from "./measured.js";
 import type { Oracle } from "./oracle.js";
 import { tpuRefusalOf } from "./tpu-fit.js";
 import type { ModelWorkspace } from "./workspace.js";
@@ -62,14 +61,23 @@ export class CellExecutor {
     this.current = undefined;
   }
 
-  /** After a failure the runtime's state is in doubt, so the next request gets a new process. */
+  /** Rank 0's reply. */
   async ask<Type extends keyof Requests>(
     type: Type,
     body: Requests[Type],
     options = this.workspace.onDevice("execute"),
   ): Promise<Reply<Type>> {
+    return (await this.askEach(type, () => body, options))[0];
+  }
+
+  /** After a failure the runtime's state is in doubt, so the next request gets a new process. */
+  async askEach<Type extends keyof Requests>(
+    type: Type,
+    bodyOf: (rank: number) => Requests[Type],
+    options = this.workspace.onDevice("execute"),
+  ): Promise<[Reply<Type>, ...Reply<Type>[]]> {
     try {
-      return await (await this.group()).request(type, body, options);
+      return await (await this.group()).requestEach(type, bodyOf, options);
     } catch (error) {
       const onlyUnexportable =
         error instanceof RunnerFailure && error.exception?.untraceable === "export";
@@ -105,15 +113,18 @@ export class CellExecutor {
     if (group instanceof RunnerFailure) return outcomeOf(group, "device");
 
     const started = performance.now();
-    const file = join(this.workspace.folder, "outputs.safetensors");
-    const reply = await orFailure(this.ask("execute", { ...this.request(cell), file, raised }));
+    const bodyOf = (rank: number): Requests["execute"] => ({
+      ...this.request(cell),
+      file: outputsFile(this.workspace, rank),
+      raised,
+    });
+    const replies = await orFailure(this.askEach("execute", bodyOf));
     const durationMs = (): number => Math.round(performance.now() - started);
-    if (reply instanceof RunnerFailure) {
-      return { durationMs: durationMs(), ...(await this.explained(reply, cell)) };
+    if (replies instanceof RunnerFailure) {
+      return { durationMs: durationMs(), ...(await this.explained(replies, cell)) };
     }
-    const outputs = await this.oracle.measure(file, reply.outputs, cell);
-    await rm(file, { force: true });
-    return { durationMs: durationMs(), ...(await this.judged(cell, reply, outputs)) };
+    const worst = await worstRank(this.workspace, this.oracle, replies, cell);
+    return { durationMs: durationMs(), ...(await this.judged(cell, worst)) };
   }
 
   /** Before TorchTPU is blamed or let off, asks for the evidence that could change that. */
@@ -138,12 +149,11 @@ export class CellExecutor {
 
   private async judged(
     cell: Cell,
-    { proof, fallbackEnabled, kernels }: Reply<"execute">,
-    outputs: OutputStatistics[],
+    { reply, outputs, judgement }: Measured<Reply<"execute">>,
   ): Promise<CellOutcome> {
+    const { proof, fallbackEnabled, kernels } = reply;
     const { draws, manifest } = this.oracle.written;
     for (const kernel of kernels) this.kernels.set(kernel.file, kernel);
-    const judgement = judge(outputs, this.workspace.settings.backend);
     const facts: Completion = {
       kind: "completion",
       mode: cell.mode,

@@ -10,7 +10,7 @@ import { ModelProblem, messageOf } from "../../protocol/errors.js";
 import type { Job, ModelSpec } from "../../protocol/job.js";
 import type { TpuCompile } from "../../protocol/performance.js";
 import { Result } from "../../protocol/results.js";
-import { casesOf } from "../../protocol/workloads.js";
+import { type Case, casesOf } from "../../protocol/workloads.js";
 import { Downloads } from "../../sources/hub/downloads.js";
 import {
   type LocalModel,
@@ -97,9 +97,9 @@ class ModelJob {
     model: LocalModel,
     work: (workspace: ModelWorkspace) => Promise<T>,
   ): Promise<T> {
-    const copies = Math.max(...casesOf(this.job.settings).map((c) => c.weightCopies));
     const weightBytes = model.weights === "trained" ? (model.float32Bytes ?? 0) : 0;
-    return this.machine.memory.spend(RUNNER_BYTES + copies * weightBytes, async () => {
+    const bytes = Math.max(...casesOf(this.job.settings).map((c) => memoryFor(c, weightBytes)));
+    return this.machine.memory.spend(bytes, async () => {
       const workspace = new ModelWorkspace(this.machine, this.job, model, this.context.signal);
       try {
         return await work(workspace);
@@ -165,6 +165,11 @@ class ModelJob {
       return [];
     }
   }
+}
+
+/** For the reference's process, or for all the ranks of a group, which have no float64. */
+function memoryFor({ weightCopies, ranks = 1 }: Case, weightBytes: number): number {
+  return ranks * RUNNER_BYTES + Math.max(1, ranks / 2) * weightCopies * weightBytes;
 }
 
 /** A failure is never kept, so that each is confirmed by a run of its own. */

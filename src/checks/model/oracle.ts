@@ -6,6 +6,7 @@ import { runtimeVariables } from "../../machine/environment.js";
 import { unlessFailed } from "../../machine/failure.js";
 import type { Completion } from "../../protocol/facts.js";
 import type { JobSettings } from "../../protocol/job.js";
+import type { Spread } from "../../protocol/parallel.js";
 import type { ModelInfo } from "../../protocol/results.js";
 import { type OutputHeader, Replies, type Reply, type RunnerCase } from "../../protocol/runner.js";
 import { type OutputStatistics, UPDATED } from "../../protocol/statistics.js";
@@ -47,6 +48,12 @@ export class Oracle {
     this.case = which;
     this.folder = forRunner.folder;
     this.manifest = written.manifest;
+  }
+
+  /** The same reference, for the case on other ranks. */
+  spread({ ranks, parallel }: Spread): Oracle {
+    const [which, forRunner] = [{ ...this.case, ranks, parallel }, { ...this.forRunner, parallel }];
+    return new Oracle(which, forRunner, this.written, this.backend);
   }
 
   /** Rejects with InvalidReference, which is best known before the device does any work. */

@@ -19,7 +19,8 @@ export async function surveyCase(
   const { workspace, oracle } = executor;
   const isOwn = workspace.model.kind === "script";
   const [first] = results;
-  if (!first || results.some(({ reason }) => WOULD_RECUR.includes(reason))) return undefined;
+  if (!first || oracle.case.parallel) return undefined;
+  if (results.some(({ reason }) => WOULD_RECUR.includes(reason))) return undefined;
   if (!isOwn && !results.every(({ reason }) => HIDE_OPERATORS.includes(reason))) return undefined;
   const request = { case: oracle.forRunner, precision: first.precision };
   const survey = await unlessFailed(executor.ask("survey", request, workspace.onHost("execute")));

@@ -37,7 +37,7 @@ export function quantile(samples: number[], share: number): number {
 }
 
 export function summarizeTiming(cell: CellKey, reply: Reply<"time">): CellTiming {
-  const { samplesMs, warmupSteps, recompilations, shapeChange, peakMemoryBytes } = reply;
+  const { samplesMs, warmupSteps, recompilations, shapeChange, peakMemoryBytes, collectives } = reply;
   const { totalMs, compilations } = reply.first;
   const medianMs = quantile(samplesMs, 0.5);
   // Programs compile side by side, so the sum of their times can pass the time on the clock.
@@ -62,6 +62,7 @@ export function summarizeTiming(cell: CellKey, reply: Reply<"time">): CellTiming
     },
     shapeChange,
     peakMemoryBytes,
+    collectives,
   };
 }
 
@@ -105,9 +106,10 @@ export async function timeCells(
       }
       timed.push(timing);
     }
-    const onCpu = await unlessFailed(
-      alone(() => executor.ask("timeOnCpu", { case: oracle.forRunner })),
-    );
+    // Each rank would time the whole model, on cores that the others want.
+    const onCpu = oracle.case.parallel
+      ? undefined
+      : await unlessFailed(alone(() => executor.ask("timeOnCpu", { case: oracle.forRunner })));
     const cpuBaselineMs = onCpu && quantile(onCpu.samplesMs, 0.5);
     return { shape, dtype, cpuBaselineMs, cells: timed, untimed };
   } finally {

@@ -47,10 +47,11 @@ export class OperatorCells {
     return this.findings;
   }
 
-  private async checkCase({ workload, dtype }: Case, cells: CellKey[]): Promise<void> {
+  private async checkCase({ workload, dtype, parallel }: Case, cells: CellKey[]): Promise<void> {
     const settle = (outcome: CellOutcome): void =>
       void this.findings.cells.push(...cells.map((cell) => ({ ...cell, ...outcome })));
     const pass = operatorPassOf(workload);
+    if (parallel) return settle(notApplicable("An operator is checked on one rank."));
     if (!pass) return settle(notApplicable(`The workload ${workload} is only for models.`));
 
     const { attention = "default", inputs } = this.workspace.settings;

@@ -17,13 +17,19 @@ export function probeCheck(machine: Machine, reuse: boolean): Check<ProbeSpec> {
       const known = reuse ? await cache.get("probes", key, Result) : undefined;
       if (known) return { ...known.value, reused: true };
 
-      const group = await launcher.launch({ role: "device" }, signal);
-      const reply = await orFailure(group.requestAndStop("probe", { name: subject.id }, OPTIONS));
+      const { ranks = 1 } = subject.source;
+      if (conditions.backend === "tpu" && ranks > machine.chips) {
+        const message = `It needs ${ranks} chips.`;
+        return bareResult(subject, { status: "skip", reason: "not-applicable", message });
+      }
+      const group = await launcher.launch({ role: "device", ranks }, signal);
+      const asking = group.requestEach("probe", () => ({ name: subject.id }), OPTIONS);
+      const reply = await orFailure(asking.finally(() => group.stop()));
       if (reply instanceof RunnerFailure) {
         const { status, reason, stage, message = reply.message } = outcomeOf(reply, "device");
         return bareResult(subject, { status, reason, stage, message });
       }
-      const { passed, message } = reply;
+      const { passed, message } = reply.find((each) => !each.passed) ?? reply[0];
       const result = bareResult(subject, { status: passed ? "pass" : "fail", message });
       await cache.put("probes", key, result);
       return result;

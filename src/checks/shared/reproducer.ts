@@ -7,10 +7,10 @@ import type { Workspace } from "./workspace.js";
 
 export const REPRODUCER = "reproducer";
 
-export function howToRun({ machine }: Workspace): string[] {
+export function howToRun({ machine }: Workspace, ranks?: number): string[] {
   return [
     "In this folder, on a TPU:",
-    "    python repro.py",
+    `    ${ranks ? `tpucheck exec --ranks ${ranks} -- ` : ""}python repro.py`,
     "Without one:",
     `    ${commandLine(["tpucheck", "reproduce", "."], machine.flags)}`,
     "",

@@ -6,7 +6,8 @@
 
 namespace tpucheck {
 
-// Frame tags. runners/tpucheck_rewriter/server.py describes the exchange.
+// Frame tags. runners/tpucheck_rewriter/server.py and src/machine/ranks/hub.ts describe the
+// exchanges.
 enum class Tag : char {
   kAskVersion = 'v',
   kOptions = 'o',
@@ -16,6 +17,8 @@ enum class Tag : char {
   kAnswer = 'a',
   kExecutable = 'x',
   kBounds = 'b',
+  kCollectives = 'g',
+  kToHub = 'h',
   kInvalid = 'i',
   kUntranslatable = 'u',
   kFailure = 'f',
@@ -34,14 +37,21 @@ class Refusal : public std::runtime_error {
   const char* const event;
 };
 
-// One exchange with the rewriter process. Every failure throws
-// std::runtime_error.
-class RewriterConnection {
+struct Peer {
+  const char* name;
+  // The variable that holds its socket's path.
+  const char* variable;
+};
+constexpr Peer kRewriter{"rewriter", "TPUCHECK_REWRITER_SOCKET"};
+constexpr Peer kHub{"hub", "TPUCHECK_HUB_SOCKET"};
+
+// One exchange with another process of ours. Every failure throws std::runtime_error.
+class Connection {
  public:
-  RewriterConnection();
-  ~RewriterConnection();
-  RewriterConnection(const RewriterConnection&) = delete;
-  RewriterConnection& operator=(const RewriterConnection&) = delete;
+  explicit Connection(Peer peer);
+  ~Connection();
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
 
   void Send(Tag tag, std::string_view payload);
   Frame Receive();
@@ -50,6 +60,9 @@ class RewriterConnection {
   void Write(const void* data, size_t size);
   void Read(void* data, size_t size);
 
+  std::runtime_error Unreachable(const std::string& cause) const;
+
+  Peer peer_;
   int socket_;
 };
 

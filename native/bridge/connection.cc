@@ -1,4 +1,4 @@
-#include "rewriter_client.h"
+#include "connection.h"
 
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -11,19 +11,16 @@
 #include <stdexcept>
 
 namespace tpucheck {
-namespace {
 
-std::runtime_error Unreachable(const std::string& cause) {
-  return std::runtime_error("the rewriter is unreachable: " + cause);
+std::runtime_error Connection::Unreachable(const std::string& cause) const {
+  return std::runtime_error(std::string("the ") + peer_.name + " is unreachable: " + cause);
 }
 
-}  // namespace
-
-RewriterConnection::RewriterConnection() {
-  const char* path = std::getenv("TPUCHECK_REWRITER_SOCKET");
+Connection::Connection(Peer peer) : peer_(peer) {
+  const char* path = std::getenv(peer.variable);
   sockaddr_un address{};
   if (path == nullptr || std::strlen(path) >= sizeof(address.sun_path)) {
-    throw Unreachable("TPUCHECK_REWRITER_SOCKET is unset or too long");
+    throw Unreachable(peer.variable + std::string(" is unset or too long"));
   }
   address.sun_family = AF_UNIX;
   std::memcpy(address.sun_path, path, std::strlen(path));
@@ -37,16 +34,16 @@ RewriterConnection::RewriterConnection() {
   }
 }
 
-RewriterConnection::~RewriterConnection() { close(socket_); }
+Connection::~Connection() { close(socket_); }
 
-void RewriterConnection::Send(Tag tag, std::string_view payload) {
+void Connection::Send(Tag tag, std::string_view payload) {
   const uint64_t size = payload.size();
   Write(&tag, sizeof(tag));
   Write(&size, sizeof(size));
   Write(payload.data(), size);
 }
 
-Frame RewriterConnection::Receive() {
+Frame Connection::Receive() {
   Frame frame;
   uint64_t size = 0;
   Read(&frame.tag, sizeof(frame.tag));
@@ -59,7 +56,7 @@ Frame RewriterConnection::Receive() {
   return frame;
 }
 
-void RewriterConnection::Write(const void* data, size_t size) {
+void Connection::Write(const void* data, size_t size) {
   for (size_t done = 0; done < size;) {
     const ssize_t sent = TEMP_FAILURE_RETRY(
         send(socket_, static_cast<const char*>(data) + done, size - done, MSG_NOSIGNAL));
@@ -68,7 +65,7 @@ void RewriterConnection::Write(const void* data, size_t size) {
   }
 }
 
-void RewriterConnection::Read(void* data, size_t size) {
+void Connection::Read(void* data, size_t size) {
   for (size_t done = 0; done < size;) {
     const ssize_t got =
         TEMP_FAILURE_RETRY(recv(socket_, static_cast<char*>(data) + done, size - done, 0));
