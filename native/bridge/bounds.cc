@@ -33,9 +33,9 @@ PJRT_Buffer* Padded(PJRT_Client* client, PJRT_Buffer* buffer, int64_t bound) {
   const size_t data_bytes = bytes / count * bound;
   // The padding reads as NaN, so that a program which uses it shows.
   std::vector<char> host(data_bytes + sizes.size() * sizeof(int32_t), '\xff');
-  Await(plugin_api, 
-      Call(plugin_api->PJRT_Buffer_ToHostBuffer, {0, nullptr, buffer, nullptr, host.data(), bytes})
-          .event);
+  Await(plugin_api, Call(plugin_api->PJRT_Buffer_ToHostBuffer,
+                         {0, nullptr, buffer, nullptr, host.data(), bytes})
+                        .event);
   std::memcpy(host.data() + data_bytes, sizes.data(), sizes.size() * sizeof(int32_t));
 
   const int64_t length = host.size();

@@ -1,7 +1,6 @@
 #include "collectives.h"
 
 #include <cstdint>
-#include <cstring>
 #include <mutex>
 #include <set>
 #include <sstream>
@@ -9,29 +8,11 @@
 #include <string_view>
 
 #include "calls.h"
+#include "custom_calls.h"
 #include "ranks.h"
 
 namespace tpucheck {
 namespace {
-
-// From XLA's pjrt_c_api_ffi_extension.h, which the CPU plugin's wheel does not ship.
-struct RegisterArgs {
-  size_t struct_size;
-  const char* target;
-  size_t target_size;
-  // Zero, for a handler that takes plain pointers.
-  int api_version;
-  void* handler;
-  const char* platform;
-  size_t platform_size;
-  int traits;
-};
-
-struct FfiExtension {
-  PJRT_Extension_Base base;
-  void* other_entries[2];
-  PJRT_Error* (*register_handler)(RegisterArgs*);
-};
 
 const PJRT_Api* plugin_api = nullptr;
 PJRT_LoadedExecutable_Execute* next_execute = nullptr;
@@ -40,28 +21,28 @@ std::mutex mutex;
 auto* with_collectives = new std::set<PJRT_LoadedExecutable*>;
 
 // Gives each rank of a group a part of what every one of them offers, or the whole of it.
-// `note` is the size of the offer, that of a part, and then fields for the hub.
-void Exchange(void* result, const void** operands, const char* note, size_t note_size, void*) {
+// `note` is the size of the offer, its parts, the room for each row, and then fields for the hub.
+void Exchange(void* result, const void* offer, std::string_view note) {
   try {
-    std::istringstream given(std::string(note, note_size));
-    size_t offered = 0, part = 0, place = 0;
+    std::istringstream given{std::string(note)};
+    size_t offered = 0, parts = 1, room = 0, place = 0;
     std::string fields;
-    std::getline(given >> offered >> part, fields);
-    const Parcel own(operands[0], offered);
+    std::getline(given >> offered >> parts >> room, fields);
+    const Parcel own(offer, offered);
     // The hub keeps every parcel until all of the group have closed their connections.
     Connection hub(kHub);
     std::istringstream answer(AskHub(hub, "collective", own.Field() + "," + fields));
     answer >> place;
     char* next = static_cast<char*>(result);
-    for (std::string path; answer >> path; next += part) {
-      Parcel::Read(path, part < offered ? place * part : 0, next, part);
+    for (std::string path; answer >> path; next += room) {
+      Parcel::Read(path, place % parts, parts, next, room);
     }
   } catch (const std::exception& cause) {
     GiveUp(cause);
   }
 }
 
-void OwnRank(void* result, const void**, const char*, size_t, void*) {
+void OwnRank(void* result, const void*, std::string_view) {
   *static_cast<int32_t*>(result) = Rank();
 }
 
@@ -91,17 +72,8 @@ void InstallCollectiveEntries(const PJRT_Api* plugin, PJRT_Api* bridge) {
 }
 
 void RegisterCollectives() {
-  const PJRT_Extension_Base* found = plugin_api->extension_start;
-  while (found != nullptr && found->type != PJRT_Extension_Type_FFI) found = found->next;
-  if (found == nullptr) throw std::runtime_error("the CPU plugin takes no custom calls");
-  const auto add = [found](std::string_view target, decltype(&Exchange) handler) {
-    constexpr std::string_view kPlatform = "Host";
-    Call(reinterpret_cast<const FfiExtension*>(found)->register_handler,
-         {0, target.data(), target.size(), 0, reinterpret_cast<void*>(handler), kPlatform.data(),
-          kPlatform.size()});
-  };
-  add("tpucheck_exchange", Exchange);
-  add("tpucheck_rank", OwnRank);
+  RegisterCustomCall<Exchange>(plugin_api, "tpucheck_exchange");
+  RegisterCustomCall<OwnRank>(plugin_api, "tpucheck_rank");
 }
 
 void NoteCollectives(PJRT_LoadedExecutable* executable, bool has_any) {

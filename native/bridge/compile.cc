@@ -10,9 +10,9 @@
 
 #include "bounds.h"
 #include "collectives.h"
+#include "connection.h"
 #include "errors.h"
 #include "journal.h"
-#include "connection.h"
 
 namespace tpucheck {
 namespace {

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "journal.h"
 #include "connection.h"
+#include "journal.h"
 
 namespace tpucheck {
 namespace {

@@ -124,8 +124,10 @@ std::string Parcel::Field() const {
   return R"("parcel":"/proc/)" + std::to_string(getpid()) + "/fd/" + std::to_string(file_) + '"';
 }
 
-void Parcel::Read(const std::string& path, size_t offset, void* data, size_t size) {
+void Parcel::Read(const std::string& path, size_t part, size_t parts, void* data, size_t room) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  const size_t each = lseek(file, 0, SEEK_END) / parts;
+  const size_t offset = part * each, size = std::min(each, room);
   char* bytes = static_cast<char*>(data);
   InFull(size, [&](size_t done) { return pread(file, bytes + done, size - done, offset + done); });
   close(file);

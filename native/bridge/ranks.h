@@ -25,7 +25,8 @@ class Parcel {
 
   // As a field for the hub.
   std::string Field() const;
-  static void Read(const std::string& path, size_t offset, void* data, size_t size);
+  // One of its equal parts, as far as there is room.
+  static void Read(const std::string& path, size_t part, size_t parts, void* data, size_t room);
 
  private:
   int file_;

@@ -102,7 +102,7 @@ PJRT_Buffer* Expect(const ReceiveArgs& args, size_t index, const std::string& ad
   InBackground([=] {
     std::vector<char> values(bytes);
     Connection hub(kHub);
-    Parcel::Read(AskHub(hub, "receive", FieldsOf(address, bytes)), 0, values.data(), bytes);
+    Parcel::Read(AskHub(hub, "receive", FieldsOf(address, bytes)), 0, 1, values.data(), bytes);
     const auto filling = Call(plugin_api->PJRT_AsyncHostToDeviceTransferManager_TransferData,
                               {0, nullptr, filler, 0, values.data(), 0, int64_t(bytes), true});
     Await(plugin_api, filling.done_with_h2d_transfer);

@@ -22,15 +22,15 @@ _Options: Any = message_factory.GetMessages([_FILE])["Options"]
 
 
 def for_one_device(options: bytes) -> tuple[bytes, list[int]]:
-    """Also gives the rank of each replica: a collective's groups name replicas, and not ranks."""
+    """Also gives the rank of each partition: a collective's groups name those, and not ranks."""
     parsed = _Options.FromString(options)
     build = parsed.build
-    if build.partitions > 1:
-        raise NotImplementedError("it is to be partitioned by the compiler")
-    if build.replicas <= 1:
+    if build.replicas > 1:
+        raise NotImplementedError("it has several replicas, where TorchTPU uses partitions")
+    if build.partitions <= 1:
         return options, []
     assigned = [rank for part in build.assignment.partitions for rank in part.devices]
-    ranks = assigned or list(range(build.replicas))
-    build.replicas = 1
+    ranks = assigned or list(range(build.partitions))
+    build.partitions = 1
     build.ClearField("assignment")
     return parsed.SerializeToString(), ranks

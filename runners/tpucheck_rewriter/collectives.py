@@ -13,10 +13,10 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from tpucheck_rewriter.listing import Listing, source_of
-from tpucheck_rewriter.values import filled, reshaped, scalar, with_shape
+from tpucheck_rewriter.values import compare, plus, reshaped, scalar, spread, with_shape, zeros
 
-# XLA's number for a handler that takes plain pointers and a string.
-PLAIN_HANDLER = 3
+# XLA's number for a call through its foreign function interface.
+TYPED_FFI = 4
 
 
 class Collectives:
@@ -29,30 +29,41 @@ class Collectives:
         self.latest: dict[ir.Block, ir.Value] = {}
 
     def replace(self, op: ir.Operation) -> None:
-        build = _BUILDERS[op.name.removeprefix("stablehlo.")]
+        build = _BUILDERS[_kind(op)]
         with ir.InsertionPoint(op), op.location:
-            for result, operand in zip(op.results, [*op.operands] or [None], strict=True):
+            for result, operand in zip(op.results, [*op.operands] or [None], strict=False):
                 result.replace_all_uses_with(build(self, op, operand))
         op.erase()
 
     def groups(self, op: ir.Operation) -> list[list[int]]:
-        listed = op.attributes["replica_groups"] if "replica_groups" in op.attributes else None
-        rows = np.array(listed).tolist() if listed is not None and len(listed) else []
+        settings = op.attributes["backend_config"] if is_ragged(op) else op.attributes
+        is_listed = _kind(op) != "collective_permute" and len(settings["replica_groups"])
+        rows = np.array(settings["replica_groups"]).tolist() if is_listed else []
         return [[self.ranks[at] for at in row if at >= 0] for row in rows] or [list(self.ranks)]
 
-    def exchange(self, op: ir.Operation, offer: ir.Value, split: int | None = None) -> ir.Value:
-        """A row from each of the group: its offer or, with a dimension to split, our part of it."""
+    def exchange(
+        self,
+        op: ir.Operation,
+        offer: ir.Value,
+        split: int | None = None,
+        room: list[int] | None = None,
+    ) -> ir.Value:
+        """A row from each of the group: its offer or, with a dimension to split, our part of it.
+
+        `room` is the shape of a row, where the ranks' offers differ in length.
+        """
         groups = self.groups(op)
         size, shape = len(groups[0]), offer.type.shape
         if any(len(group) != size for group in groups):
             raise NotImplementedError("a collective's groups differ in size")
         what = {
-            "kind": op.name.removeprefix("stablehlo."),
+            "kind": _kind(op),
             "type": str(offer.type),
             "bytes": _bytes(offer.type),
             "groups": groups,
             "number": self.count,
-            "program": self.listing.digest,
+            # TorchTPU means each rank to have its own sizes in a ragged one.
+            "program": "ragged" if is_ragged(op) else self.listing.digest,
             "listing": str(self.listing.file),
             "source": source_of(op),
         }
@@ -61,7 +72,9 @@ class Collectives:
             apart = reshaped(offer, [*shape[:split], size, *shape[split:]])
             others = (axis for axis in range(len(shape) + 1) if axis != split)
             offer = stablehlo.transpose(apart, [split, *others])
-        sizes = f"{_bytes(offer.type)} {_bytes(with_shape(offer, shape))}"
+        shape = shape if room is None else room
+        parts = 1 if split is None else size
+        sizes = f"{_bytes(offer.type)} {parts} {_bytes(with_shape(offer, shape))}"
         earlier = [self.latest[op.block]] if op.block in self.latest else []
         rows = _call(
             "tpucheck_exchange",
@@ -83,6 +96,15 @@ class Collectives:
         return reshaped(entry, [])
 
 
+def is_ragged(op: ir.Operation) -> bool:
+    return _kind(op) == "ragged_all_to_all"
+
+
+def _kind(op: ir.Operation) -> str:
+    target = op.attributes.get("call_target_name")
+    return str(op.name.removeprefix("stablehlo.") if target is None else target.value)
+
+
 def _bytes(tensor: ir.Type) -> int:
     element = tensor.element_type
     bits = 2 * element.element_type.width if isinstance(element, ir.ComplexType) else element.width
@@ -101,8 +123,8 @@ def _call(target: str, result: ir.Type, operands: list[ir.Value], note: str) -> 
         operands,
         target,
         has_side_effect=True,
-        backend_config=ir.StringAttr.get(note),
-        api_version=ir.IntegerAttr.get(ir.IntegerType.get_signless(32), PLAIN_HANDLER),
+        backend_config=ir.DictAttr.get({"note": ir.StringAttr.get(note)}),
+        api_version=ir.IntegerAttr.get(ir.IntegerType.get_signless(32), TYPED_FFI),
         operand_layouts=layouts([operand.type for operand in operands]),
         result_layouts=layouts([result]),
     ).result
@@ -154,14 +176,35 @@ def _all_to_all(program: Collectives, op: ir.Operation, offer: ir.Value) -> ir.V
     return stablehlo.concatenate(_each(rows), _axis(op, "concat_dimension"))
 
 
+def _window(values: ir.Value, start: ir.Value, length: int) -> ir.Value:
+    """That many rows from `start` on, which may lie up to `length` before or after the values."""
+    rest = values.type.shape[1:]
+    margin = zeros(with_shape(values, [length, *rest]))
+    starts = [plus(start, length), *(scalar(0) for _ in rest)]
+    padded = stablehlo.concatenate([margin, values, margin], 0)
+    return stablehlo.dynamic_slice(padded, starts, [length, *rest])
+
+
+def _ragged_all_to_all(program: Collectives, op: ir.Operation, offer: ir.Value) -> ir.Value:
+    _, result, starts, _, targets, sizes = op.operands
+    length, shape = offer.type.shape[0], result.type.shape
+    parts = stablehlo.concatenate([_window(offer, start, length) for start in _each(starts)], 0)
+    rows, places = program.exchange(op, parts, 0, shape), program.exchange(op, targets, 0)
+    counting = stablehlo.iota(with_shape(sizes, shape), 0)
+    for row, place, size in zip(_each(rows), _each(places), _each(sizes), strict=True):
+        first = reshaped(place, [])
+        begins, ends = (spread(edge, shape) for edge in (first, plus(first, size)))
+        within = stablehlo.and_(compare(counting, "GE", begins), compare(counting, "LT", ends))
+        result = stablehlo.select(within, _window(row, stablehlo.negate(first), shape[0]), result)
+    return result
+
+
 def _from_source(
     program: Collectives, op: ir.Operation, offer: ir.Value, sources: dict[int, int]
 ) -> ir.Value:
     """`sources` gives each rank a row. A rank that has none gets zeros."""
     rows, source = program.exchange(op, offer), program.own(sources)
-    has_one = stablehlo.compare(source, scalar(0), stablehlo.ComparisonDirectionAttr.get("GE"))
-    no = filled(ir.RankedTensorType.get(offer.type.shape, ir.IntegerType.get_signless(1)), 0)
-    return stablehlo.select(has_one, _row(rows, source), stablehlo.convert(offer.type, no))
+    return stablehlo.select(compare(source, "GE", 0), _row(rows, source), zeros(offer.type))
 
 
 def _broadcast(program: Collectives, op: ir.Operation, offer: ir.Value) -> ir.Value:
@@ -174,9 +217,9 @@ def _permute(program: Collectives, op: ir.Operation, offer: ir.Value) -> ir.Valu
     return _from_source(program, op, offer, {program.ranks[to]: source for source, to in pairs})
 
 
-def _replica_id(program: Collectives, op: ir.Operation, _: None) -> ir.Value:
-    replica = program.own({rank: at for at, rank in enumerate(program.ranks)})
-    return stablehlo.convert(op.result.type, replica)
+def _partition_id(program: Collectives, op: ir.Operation, _: None) -> ir.Value:
+    partition = program.own({rank: at for at, rank in enumerate(program.ranks)})
+    return stablehlo.convert(op.result.type, partition)
 
 
 _BUILDERS: dict[str, Callable[..., ir.Value]] = {
@@ -186,6 +229,7 @@ _BUILDERS: dict[str, Callable[..., ir.Value]] = {
     "all_to_all": _all_to_all,
     "collective_broadcast": _broadcast,
     "collective_permute": _permute,
-    "replica_id": _replica_id,
+    "partition_id": _partition_id,
+    "ragged_all_to_all": _ragged_all_to_all,
 }
 COLLECTIVE_OPS = frozenset(f"stablehlo.{name}" for name in _BUILDERS)

@@ -47,7 +47,7 @@ def write_listing(module: ir.Module, folder: Path) -> Listing:
             lines.append({"text": text[:LONGEST_SHOWN], "digest": digest, "source": source_of(op)})
         return ir.WalkResult.ADVANCE
 
-    module.operation.walk(visit)
+    module.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
     contents = json.dumps(lines)
     file = folder / f"{_digest(contents)}.json"
     if not file.exists():

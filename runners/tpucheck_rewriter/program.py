@@ -11,19 +11,20 @@ from jaxlib.mlir._mlir_libs import _jax_mlir_ext
 from jaxlib.mlir.dialects import chlo, func, sdy, stablehlo
 
 from tpucheck_rewriter.bounds import pad_to_static, take_as_bytes
-from tpucheck_rewriter.collectives import COLLECTIVE_OPS, Collectives
+from tpucheck_rewriter.collectives import COLLECTIVE_OPS, Collectives, is_ragged
 from tpucheck_rewriter.listing import write_listing
 from tpucheck_rewriter.mosaic.grid import translate_kernel
 from tpucheck_rewriter.mosaic.kernel import is_kernel
 from tpucheck_rewriter.products import PRODUCT_OPS, emulate_passes
 from tpucheck_rewriter.sums import REDUCE_OPS, rewrite_sums
 from tpucheck_rewriter.validity import SORT_OPS, require_strict_order, require_verified
+from tpucheck_rewriter.values import zeros
 
 # The newest StableHLO that the pinned xla-cpu-pjrt reads.
 PLUGIN_VERSION = "1.13.3"
 CALL_OPS = frozenset({"stablehlo.custom_call"})
 # Each rank runs its program alone.
-REPLICAS = "mhlo.num_replicas"
+PARTITIONS = "mhlo.num_partitions"
 
 stablehlo.register_stablehlo_passes()
 
@@ -43,7 +44,7 @@ class Program:
 
 
 def rewrite(code: bytes, ranks: Sequence[int] = (), listings: Path = Path()) -> Program:
-    """`ranks` are those of its replicas, where it has several."""
+    """`ranks` are those of its partitions, where it has several."""
     with parsed(code) as module:
         require_verified(module)
         # The plugin is too old for composites, and their bodies say the same in plain ops.
@@ -52,6 +53,9 @@ def rewrite(code: bytes, ranks: Sequence[int] = (), listings: Path = Path()) -> 
         ).run(module.operation)
         kinds = PRODUCT_OPS, SORT_OPS, REDUCE_OPS, CALL_OPS, COLLECTIVE_OPS
         products, sorts, reductions, calls, collectives = find(module, *kinds)
+        if ranks:
+            collectives += [call for call in calls if is_ragged(call)]
+            calls = [call for call in calls if not is_ragged(call)]
         if has_collectives := bool(ranks and collectives):
             shared = Collectives(ranks, write_listing(module, listings))
             for collective in collectives:
@@ -85,7 +89,7 @@ def stub(code: bytes) -> Program:
         for op in reversed(list(main.entry_block.operations)):
             op.erase()
         with ir.InsertionPoint(main.entry_block):
-            func.ReturnOp([_zeros(result) for result in main.type.results])
+            func.ReturnOp([zeros(result) for result in main.type.results])
         passmanager.PassManager.parse("builtin.module(symbol-dce)").run(module.operation)
         return Program(_serialize(module), 0)
 
@@ -103,13 +107,6 @@ def _elements(value_type: ir.Type) -> int:
     return math.prod(value_type.shape) if is_static else 0
 
 
-def _zeros(tensor_type: ir.Type) -> ir.Value:
-    element = ir.RankedTensorType(tensor_type).element_type
-    false = stablehlo.constant(ir.Attribute.parse("dense<false> : tensor<i1>"))
-    zero = stablehlo.convert(ir.RankedTensorType.get([], element), false)
-    return stablehlo.broadcast_in_dim(tensor_type, zero, [])
-
-
 @contextmanager
 def parsed(code: bytes) -> Iterator[ir.Module]:
     registry = ir.DialectRegistry()
@@ -120,8 +117,8 @@ def parsed(code: bytes) -> Iterator[ir.Module]:
         for dialect in (stablehlo, chlo, sdy):
             dialect.register_dialect(context)
         module = stablehlo.deserialize_portable_artifact(context, code)
-        if REPLICAS in module.operation.attributes:
-            del module.operation.attributes[REPLICAS]
+        if PARTITIONS in module.operation.attributes:
+            del module.operation.attributes[PARTITIONS]
         yield module
 
 

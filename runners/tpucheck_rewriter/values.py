@@ -42,6 +42,13 @@ def filled(tensor_type: ir.Type, number: float) -> ir.Value:
     return spread(stablehlo.constant(splat), tensor_type.shape)
 
 
+def zeros(tensor_type: ir.Type) -> ir.Value:
+    element = ir.RankedTensorType(tensor_type).element_type
+    false = stablehlo.constant(ir.Attribute.parse("dense<false> : tensor<i1>"))
+    zero = stablehlo.convert(ir.RankedTensorType.get([], element), false)
+    return stablehlo.broadcast_in_dim(tensor_type, zero, [])
+
+
 def unwritten(tensor_type: ir.Type) -> ir.Value:
     """What memory holds before a kernel writes it, chosen so that a read of it shows."""
     element = tensor_type.element_type

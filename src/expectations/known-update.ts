@@ -41,7 +41,10 @@ export interface KnownUpdate {
   removed: number;
 }
 
-type Conditions = Pick<KnownFailure, "workload" | "dtype" | "ranks" | "parallel" | "variant" | "modes" | "precisions">;
+type Conditions = Pick<
+  KnownFailure,
+  "workload" | "dtype" | "ranks" | "parallel" | "variant" | "modes" | "precisions"
+>;
 
 /** Conditions that cover exactly these cells: modes that share their precisions go together. */
 function conditionsFor(cells: readonly CellKey[]): Conditions[] {

@@ -46,7 +46,11 @@ export class RunnerGroup {
     const stem = join(server.folder, randomUUID());
     const shared = { role, ranks, reusePrograms, log: log ?? `${stem}.log`, chipsFile: stem };
     const start = (_: unknown, rank: number): Promise<Runner> =>
-      Runner.start(server, { ...shared, rank, variables: meeting?.variablesOf(rank) ?? {} }, signal);
+      Runner.start(
+        server,
+        { ...shared, rank, variables: meeting?.variablesOf(rank) ?? {} },
+        signal,
+      );
     try {
       group = new RunnerGroup(await Promise.all(Array.from({ length: ranks }, start)), meeting);
       return group;
@@ -116,6 +120,8 @@ export class RunnerGroup {
       .filter(({ facts }) => facts.incident !== STOPPED);
     const troubled = failures.find(({ facts }) => Object.values(facts.bridge).some(Boolean));
     const died = failures.find(({ facts }) => facts.incident.kind === "died");
-    return earliest instanceof RunnerFailure ? (died ?? troubled ?? failures[0] ?? earliest) : earliest;
+    return earliest instanceof RunnerFailure
+      ? (died ?? troubled ?? failures[0] ?? earliest)
+      : earliest;
   }
 }

@@ -4,11 +4,21 @@ import type { CellKey, Status } from "./vocabulary.js";
 import { casesOf } from "./workloads.js";
 
 export function plannedCells(
-  settings: Pick<JobSettings, "workloads" | "dtypes" | "ranks" | "parallel" | "modes" | "precisions">,
+  settings: Pick<
+    JobSettings,
+    "workloads" | "dtypes" | "ranks" | "parallel" | "modes" | "precisions"
+  >,
 ): CellKey[] {
   return casesOf(settings).flatMap(({ workload, variant, dtype, ranks, parallel }) =>
     settings.modes.flatMap((mode) =>
-      settings.precisions.map((precision) => ({ workload, variant, dtype, ...(parallel && { ranks, parallel }), mode, precision })),
+      settings.precisions.map((precision) => ({
+        workload,
+        variant,
+        dtype,
+        ...(parallel && { ranks, parallel }),
+        mode,
+        precision,
+      })),
     ),
   );
 }

@@ -1,5 +1,15 @@
 import { z } from "zod";
-import { Attention, Backend, Dtype, Mode, Parallelism, Precision, Ranks, TpuTarget, Workload } from "./vocabulary.js";
+import {
+  Attention,
+  Backend,
+  Dtype,
+  Mode,
+  Parallelism,
+  Precision,
+  Ranks,
+  TpuTarget,
+  Workload,
+} from "./vocabulary.js";
 import { DEFAULT_WORKLOAD, MOST_STEPS } from "./workloads.js";
 
 export const VisionLibrary = z.enum(["timm", "torchvision"]);

@@ -28,7 +28,9 @@ export const CellTiming = CellKey.extend({
     .optional(),
   peakMemoryBytes: z.number().optional(),
   /** Of one steady step, with the bytes that rank 0 puts in. Only the `cpu` backend sees them. */
-  collectives: z.array(z.object({ kind: z.string(), count: z.int(), bytes: z.number() })).optional(),
+  collectives: z
+    .array(z.object({ kind: z.string(), count: z.int(), bytes: z.number() }))
+    .optional(),
   /** Model FLOPs utilisation, on a TPU only. */
   mfu: z.number().optional(),
   profile: Sha256.optional(),

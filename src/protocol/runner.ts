@@ -7,7 +7,16 @@ import { CellTiming } from "./performance.js";
 import { Survey } from "./porting.js";
 import { Blame, CellResult, ModelInfo, Result, Site } from "./results.js";
 import { OutputStatistics } from "./statistics.js";
-import { Attention, Backend, Dtype, Mode, Parallelism, Precision, SampleKind, Stage } from "./vocabulary.js";
+import {
+  Attention,
+  Backend,
+  Dtype,
+  Mode,
+  Parallelism,
+  Precision,
+  SampleKind,
+  Stage,
+} from "./vocabulary.js";
 
 export const RUNNER_PROTOCOL = 1;
 export const Version = z.literal(RUNNER_PROTOCOL);

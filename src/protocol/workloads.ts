@@ -59,7 +59,11 @@ const TABLE = {
     compilesFrom: "config",
     operatorPass: "forward",
   },
-  bounded: { program: "bounded", oneRankOnly: true, variants: { [DEFAULT_VARIANT]: { batchBound: 8 } } },
+  bounded: {
+    program: "bounded",
+    oneRankOnly: true,
+    variants: { [DEFAULT_VARIANT]: { batchBound: 8 } },
+  },
 } satisfies Record<string, Row>;
 
 export type Workload = keyof typeof TABLE;

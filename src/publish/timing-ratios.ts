@@ -3,7 +3,15 @@ import { plannedCells } from "../protocol/cells.js";
 import type { CellTiming } from "../protocol/performance.js";
 import type { CellResult } from "../protocol/results.js";
 import { type CellKey, cellId, MODES, PRECISIONS } from "../protocol/vocabulary.js";
-import { DEFAULT_WORKLOAD, DTYPES, type Dtype, dtypeOf, onOneRank, WORKLOADS, workloadId } from "../protocol/workloads.js";
+import {
+  DEFAULT_WORKLOAD,
+  DTYPES,
+  type Dtype,
+  dtypeOf,
+  onOneRank,
+  WORKLOADS,
+  workloadId,
+} from "../protocol/workloads.js";
 import type { PerformanceCell, PerformanceTotals } from "./formats.js";
 
 /** Samples that include compile time are shown with a flag, and enter no ratio. */

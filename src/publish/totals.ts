@@ -76,7 +76,12 @@ export class TotalsCounter {
   private addSpread(cells: [CoverageModel["cells"][number], ...CoverageModel["cells"]]): void {
     const [{ parallel, ranks }] = cells;
     if (!parallel || !ranks) return;
-    const row = this.spreads.get(parallel) ?? { parallel, ranks, models: emptyTally(), cells: emptyTally() };
+    const row = this.spreads.get(parallel) ?? {
+      parallel,
+      ranks,
+      models: emptyTally(),
+      cells: emptyTally(),
+    };
     this.spreads.set(parallel, row);
     row.models[modelVerdict(cells).status] += 1;
     for (const { status } of cells) row.cells[status] += 1;

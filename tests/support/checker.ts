@@ -70,10 +70,9 @@ export function realChecker() {
       expect(new Set(verdicts(healthy))).toEqual(new Set(["pass"]));
       return { healthy, faulty: await validate(variant("True"), ofFaulty) };
     },
-    artifact(result: Result, name: string) {
-      return artifacts
-        .get(result.artifacts.find((each) => each.name === name)?.sha256 ?? "")
-        ?.toString();
+    artifact(result: Result, name: string, as = "text") {
+      const bytes = artifacts.get(result.artifacts.find((each) => each.name === name)?.sha256 ?? "");
+      return as === "text" ? bytes?.toString() : bytes;
     },
     async probes() {
       const results = [];

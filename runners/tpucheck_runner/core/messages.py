@@ -48,6 +48,7 @@ class Case(BaseModel):
     steps: int | None = None
     size: Size | None = None
     batch_bound: Annotated[int | None, Field(alias="batchBound")] = None
+    parallel: Literal["ddp", "fsdp", "tp", "custom"] | None = None
     attention: Attention
     folder: str
 
@@ -80,6 +81,7 @@ class Fork(BaseModel):
     rank: int
     ranks: int
     chips_file: Annotated[str, Field(alias="chipsFile")]
+    variables: dict[str, str]
 
 
 class Kill(BaseModel):
@@ -201,6 +203,27 @@ class Diagnose(BaseModel):
     mode: Mode
     precision: Precision
     type: Literal["diagnose"]
+
+
+class Rehearse(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
+    type: Literal["rehearse"]
+
+
+class ExecuteOnHost(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    case: Case
+    mode: Mode
+    precision: Precision
+    file: str
+    type: Literal["executeOnHost"]
 
 
 class Survey(BaseModel):
@@ -331,6 +354,15 @@ class Trace(BaseModel):
     type: Literal["trace"]
 
 
+class Spread(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    ranks: int
+    parallel: Literal["ddp", "fsdp", "tp", "custom"]
+
+
 class Reproduce(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
@@ -344,6 +376,7 @@ class Reproduce(BaseModel):
     module: str
     sources: list[str]
     lower: bool
+    spread: Spread | None = None
     type: Literal["reproduce"]
 
 
@@ -421,6 +454,8 @@ Request = TypeAliasType(
     | Execute
     | Audit
     | Diagnose
+    | Rehearse
+    | ExecuteOnHost
     | Survey
     | SurveyUnported
     | TraceOnCpu

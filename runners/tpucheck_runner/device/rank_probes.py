@@ -118,7 +118,7 @@ def _spmd_safe_broadcast(rank: int, own: torch.Tensor, every: torch.Tensor) -> P
 def _handshake(rank: int, own: torch.Tensor, every: torch.Tensor) -> Pairs:
     os.environ["TORCH_TPU_SPMD_HANDSHAKE_STAGE"] = "DISPATCH_STAGE"
 
-    def summed(x: torch.Tensor) -> torch.Tensor:
+    def summed(x: torch.Tensor) -> Any:
         return functional.all_reduce(x * 2 if rank else x + 1, "sum", dist.group.WORLD) * 1  # type: ignore[arg-type]
 
     return [(torch.compile(summed, backend=DEVICE)(own), every[0] + 1 + every[1:].sum(0) * 2)]

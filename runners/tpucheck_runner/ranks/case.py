@@ -1,7 +1,6 @@
 """Any workload, with its model spread over the ranks. Each rank gives whole results."""
 
 import copy
-import functools
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,16 +24,11 @@ from tpucheck_runner.workloads.forward import Forward, Model
 
 def on_ranks(case: Forward, parallel: str, device: str) -> Forward:
     """On `device` only. Anywhere else it stays one model, to compare with."""
-    case.__class__ = _spread_kind(type(case))
+    case.__class__ = type(type(case).__name__, (OnRanks, type(case)), {})
     assert isinstance(case, OnRanks)
     case.parallel = parallel
     case.mesh = init_device_mesh(device, (dist.get_world_size(),))
     return case
-
-
-@functools.cache
-def _spread_kind(workload: type[Forward]) -> type[Forward]:
-    return type(workload.__name__, (OnRanks, workload), {})
 
 
 class OnRanks(Forward):

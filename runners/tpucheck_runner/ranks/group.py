@@ -6,12 +6,14 @@ import itertools
 import os
 import signal
 import socket
+import warnings
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import TCPStore
 
 from tpucheck_runner.core import torchtpu
 
@@ -46,12 +48,14 @@ def attend() -> None:
     draft.rename(f"{draft}-{stack}")
     torchtpu.keep_handshake_in(f"/proc/self/fd/{os.open(_meeting(), os.O_PATH)}")
     torchtpu.note_source_lines()
+    # Of the variables that we set.
+    warnings.filterwarnings("ignore", r"<TorchTpu/.* the TORCH_TPU_(SLICEBUILDER|TOPOLOGY|TIER2)")
     if is_first():
         # A worker that the rank itself started finds the port taken.
         with suppress(OSError):
             host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
             listener = socket.create_server((host, port)).detach()
-            store = dist.TCPStore(
+            store = TCPStore(
                 host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener
             )
             _KEPT.append(store)

@@ -83,7 +83,8 @@ def _sharded(module: nn.Module, mesh: DeviceMesh) -> nn.Module:
         # A weight that is tied to another place must be in one group with it.
         if all(uses[id(weight)] == 1 for weight in layer.parameters()):
             fully_shard(layer, mesh=mesh)
-    return fully_shard(module, mesh=mesh)
+    fully_shard(module, mesh=mesh)
+    return module
 
 
 def _planned(module: nn.Module) -> Iterator[Any]:

@@ -52,7 +52,10 @@ const NOT_APPLICABLE: CellOutcome = {
 };
 
 /** Why a planned cell is not attempted, if it is not. */
-function obstacle({ batchBound, oneRankOnly, parallel }: Case, { mode }: CellKey): string | undefined {
+function obstacle(
+  { batchBound, oneRankOnly, parallel }: Case,
+  { mode }: CellKey,
+): string | undefined {
   if (parallel && (oneRankOnly || batchBound)) return "This workload runs on one rank only.";
   if (parallel && mode === "export") return "PyTorch exports no model that is spread over ranks.";
   if (batchBound && mode !== "compile") return "Only torch.compile takes bounded dynamic shapes.";

@@ -31,7 +31,11 @@ export class Controls {
     const facts: Control = { kind: "control", failure, rehearsals: await this.rehearsals };
     // Gloo would not have the device's random numbers.
     const isComparable = failure.reason !== "mismatch" || !this.executor.oracle.written.draws;
-    if (attribute(facts).status === "fail" && GLOO_MAY_SHARE.includes(failure.reason) && isComparable)
+    if (
+      attribute(facts).status === "fail" &&
+      GLOO_MAY_SHARE.includes(failure.reason) &&
+      isComparable
+    )
       facts.withGloo = await this.withGloo(cell);
     return { ...failure, ...attribute(facts) };
   }

@@ -52,7 +52,10 @@ export class Oracle {
 
   /** The same reference, for the case on other ranks. */
   spread({ ranks, parallel }: Spread): Oracle {
-    const [which, forRunner] = [{ ...this.case, ranks, parallel }, { ...this.forRunner, parallel }];
+    const [which, forRunner] = [
+      { ...this.case, ranks, parallel },
+      { ...this.forRunner, parallel },
+    ];
     return new Oracle(which, forRunner, this.written, this.backend);
   }
 

@@ -54,7 +54,10 @@ export async function keepReproducer(
 }
 
 /** One call of the whole model may not show what its workload did. */
-async function reproduces({ machine, settings, signal }: Workspace, folder: string): Promise<boolean> {
+async function reproduces(
+  { machine, settings, signal }: Workspace,
+  folder: string,
+): Promise<boolean> {
   if (!existsSync(join(folder, "repro.py"))) return false;
   const run = runReproducer(machine, folder, settings.timeoutSeconds, signal);
   return (await unlessFailed(run))?.passed === false;

@@ -37,7 +37,8 @@ export function quantile(samples: number[], share: number): number {
 }
 
 export function summarizeTiming(cell: CellKey, reply: Reply<"time">): CellTiming {
-  const { samplesMs, warmupSteps, recompilations, shapeChange, peakMemoryBytes, collectives } = reply;
+  const { samplesMs, warmupSteps, recompilations, shapeChange, peakMemoryBytes, collectives } =
+    reply;
   const { totalMs, compilations } = reply.first;
   const medianMs = quantile(samplesMs, 0.5);
   // Programs compile side by side, so the sum of their times can pass the time on the clock.

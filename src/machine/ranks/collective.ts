@@ -37,7 +37,8 @@ export function divergence([first, ...others]: { rank: number; collective: Colle
   | Discord
   | undefined {
   const placeOf = ({ program, number }: Collective): string => `${program} ${number}`;
-  const other = first && others.find((each) => placeOf(each.collective) !== placeOf(first.collective));
+  const other =
+    first && others.find((each) => placeOf(each.collective) !== placeOf(first.collective));
   if (!first || !other) return undefined;
   const [a = [], b = []] = [first, other].map(({ collective }) =>
     Listing.parse(JSON.parse(readFileSync(collective.listing, "utf8"))),

@@ -12,7 +12,8 @@ const QUIET_LOOKS = 4;
 const IDLE_TICKS = 2;
 const MS_TO_WRITE_STACK = 200;
 const WAITS_FOR_PEERS = /\/distributed\/(distributed_c10d|handshake)\.py$/;
-const MACHINERY = /\/(torch|torch_tpu|tpucheck_runner|command_site)\/|\/python3[.\d]*\/(?!\w+-packages)|^</;
+const MACHINERY =
+  /\/(torch|torch_tpu|tpucheck_runner|command_site)\/|\/python3[.\d]*\/(?!\w+-packages)|^</;
 
 export interface Watched {
   ranks: number;
@@ -69,7 +70,11 @@ async function hostWaitOf({ pid, stack }: Member): Promise<string | undefined> {
   return name && `${name}${at(own && `${own[1]}:${own[2]}`)}`;
 }
 
-async function stateOf(group: Watched, members: Member[], rank: number): Promise<string | undefined> {
+async function stateOf(
+  group: Watched,
+  members: Member[],
+  rank: number,
+): Promise<string | undefined> {
   const own = members.filter((member) => member.rank === rank);
   const onHost = await Promise.all(own.map((member) => hostWaitOf(member).catch(() => undefined)));
   const wait = group.deviceWaitOf(rank) ?? onHost.find(Boolean);
@@ -98,7 +103,9 @@ export async function watchForDeadlock(
   let suspected: Discord | undefined;
   while (await sleep(MS_BETWEEN_LOOKS, true, { signal }).catch(() => false)) {
     const members = await membersIn(group.folder);
-    const now = new Map(await Promise.all(members.map(async (m) => [m.pid, await ticksOf(m)] as const)));
+    const now = new Map(
+      await Promise.all(members.map(async (m) => [m.pid, await ticksOf(m)] as const)),
+    );
     const isIdle =
       [...now].every(([pid, ticks]) => ticks - (before.get(pid) ?? Number.NaN) <= IDLE_TICKS) &&
       (await Promise.all(members.map(onlyWaits))).every(Boolean) &&

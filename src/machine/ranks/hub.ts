@@ -52,7 +52,9 @@ export class Hub {
     const visit = [...this.waiting].find((each) => each.rank === rank);
     if (!visit || visit.type === "collective") return visit && describeCollective(visit.collective);
     const what = `a ${visit.type} of ${visit.bytes} bytes`;
-    return this.filled.has(visit.address) ? `${what}, to a buffer that an earlier one filled` : what;
+    return this.filled.has(visit.address)
+      ? `${what}, to a buffer that an earlier one filled`
+      : what;
   }
 
   close(): void {
@@ -99,7 +101,10 @@ export class Hub {
     );
     if (members.length < group.length) return;
     const discord = divergence(members);
-    if (discord) return this.onTrouble(discord);
+    if (discord) {
+      this.onTrouble(discord);
+      return;
+    }
     if (group.includes(0)) {
       const { kind, bytes } = latest.collective;
       appendFileSync(join(this.folder, COLLECTIVES_FILE), `${kind} ${bytes}\n`);
@@ -114,7 +119,8 @@ export class Hub {
     if (!sender || !receiver) return;
     if (sender.bytes !== receiver.bytes) {
       const message = `Rank ${sender.rank} sends ${sender.bytes} bytes, and rank ${receiver.rank} expects ${receiver.bytes}.`;
-      return this.onTrouble({ kind: "rank-divergence", message });
+      this.onTrouble({ kind: "rank-divergence", message });
+      return;
     }
     this.filled.add(address);
     this.answer(receiver, this.hold([sender], [receiver]).join());
