@@ -81,10 +81,12 @@ TIES: dict[str, Answer] = {
     "kthvalue": kth_among_ties,
     "topk": top_among_ties,
 }
+SORTING = {*TIES, "quantile", "nanquantile"}
+LOW_RANK = ["pca_lowrank", "svd_lowrank"]
 _SAVING = ["native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update"]
 ANSWERS: dict[str, Answer] = {
     "linalg.svd": singular_vectors,
-    "svd": old_singular_vectors,
+    **dict.fromkeys(["svd", *LOW_RANK], old_singular_vectors),
     "linalg.eigh": hermitian_eigenvectors,
     "linalg.eig": eigenvectors,
     "linalg.eigvals": eigenvalues,

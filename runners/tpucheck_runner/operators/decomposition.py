@@ -1,8 +1,11 @@
 """A second honest way to compute an operator: PyTorch's own definition of it by simpler ones."""
 
+from contextlib import suppress
 from typing import Any
 
+import torch
 from torch._decomp import decomposition_table
+from torch.utils import _pytree as pytree
 
 from tpucheck_runner.core.dispatch import OperatorWatch
 
@@ -10,7 +13,35 @@ from tpucheck_runner.core.dispatch import OperatorWatch
 class Decomposed(OperatorWatch):
     """One level deep. The parts run as the CPU's own kernels."""
 
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._steps = OtherRoundings(seed)
+
     def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         definition = decomposition_table.get(op)
-        result = NotImplemented if definition is None else definition(*args, **kwargs)
-        return op(*args, **kwargs) if result is NotImplemented else result
+        with self._steps:
+            result = NotImplemented if definition is None else definition(*args, **kwargs)
+            return op(*args, **kwargs) if result is NotImplemented else result
+
+
+class OtherRoundings(OperatorWatch):
+    """With a seed, each elementwise step that must round may land on a neighbour, as `erf` does."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self._generator = torch.Generator().manual_seed(seed) if seed else None
+
+    def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = op(*args, **kwargs)
+        is_step = torch.Tag.pointwise in op.tags and not op._schema.is_mutable
+        if self._generator and is_step and getattr(result, "dtype", None) == torch.float32:
+            with suppress(RuntimeError):
+                exact = op(*pytree.tree_map_only(torch.Tensor, _widened, args), **kwargs)
+                ways = torch.randint(-1, 2, result.shape, generator=self._generator)
+                nudge = ways * torch.finfo(torch.float32).eps * (exact != result)
+                return result * (1 + nudge.float())
+        return result
+
+
+def _widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.double() if tensor.is_floating_point() else tensor

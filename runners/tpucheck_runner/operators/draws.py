@@ -17,7 +17,7 @@ FIGURES = {
     "root mean square": "x.square().mean().sqrt()",
     "smallest value": "x.min()",
     "largest value": "x.max()",
-    "share of zeros": "(x == 0).double().mean()",
+    "share of zeros": f"(x.abs() <= {SLACK} * x.square().mean().sqrt()).double().mean()",
 }
 
 
@@ -26,7 +26,9 @@ def _figures(draws: list[torch.Tensor]) -> torch.Tensor:
     x = torch.stack([(draw.abs() if draw.is_complex() else draw).flatten() for draw in draws])
     x = x.double().nan_to_num(1e100, 1e99, -1e99)
     rms = x.square().mean(1).sqrt()
-    return torch.stack([x.mean(1), rms, x.amin(1), x.amax(1), (x == 0).double().mean(1)])
+    # Terms that cancel on one device leave their rounding on another.
+    zeros = (x.abs() <= SLACK * rms[:, None]).double().mean(1)
+    return torch.stack([x.mean(1), rms, x.amin(1), x.amax(1), zeros])
 
 
 def _gap(first: torch.Tensor, second: torch.Tensor, slack: float) -> float:

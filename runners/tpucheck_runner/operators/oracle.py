@@ -1,5 +1,6 @@
 """What one call should give, and how far from it an honest device may land."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -14,7 +15,7 @@ from tpucheck_runner.core.repro import is_inexact
 from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.core.tensors import to_host
 from tpucheck_runner.inputs.problems import describe
-from tpucheck_runner.operators.answers import ANSWERS, TIES
+from tpucheck_runner.operators.answers import ANSWERS, LOW_RANK, SORTING
 from tpucheck_runner.operators.calls import (
     Call,
     Function,
@@ -32,6 +33,8 @@ from tpucheck_runner.reference.writer import float64_by_default
 
 WIDE = Placement(bits=64)
 SEEDS = (1, 2, 3, 4)
+# From this size on, every float32 is a whole number.
+ALL_WHOLE = 2.0**23
 # Where PyTorch's own error is sampled, beside each input of an elementwise call.
 NEIGHBOURS = tuple(1 + sign * 2.0**-power for power in (6, 8, 11, 15) for sign in (1, -1))
 
@@ -59,8 +62,10 @@ class Oracle:
         self.is_random = not torch.equal(before, torch.get_rng_state())
         if not self.plain:
             raise not_applicable("It gives nothing to compare.")
-        if entry.name in TIES and call.cotangents is not None and _has_ties(call):
+        if call.cotangents is not None and entry.name in SORTING and _has_ties(call):
             raise not_applicable("Its gradient may go to any of several equal values.")
+        if call.cotangents is not None and entry.name in LOW_RANK:
+            raise not_applicable("Its gradient depends on the signs of singular vectors.")
 
     def run(self, call: Call, placement: Placement = HOST, function: Any = None) -> Results:
         return self.fetched(call, self.computed(call, placement, function))
@@ -131,16 +136,16 @@ class Oracle:
         """With a TPU's habits: no subnormals, no fused kernels, its matrix unit and functions."""
         with _flushing_subnormals():
             flushed = self._like_plain(lambda: self.run(self.call))
-            decomposed = self._like_plain(self._run_decomposed)
-        yield from (flushed, decomposed)
+            decomposed = [self._like_plain(partial(self._run_decomposed, s)) for s in (0, *SEEDS)]
+        yield from (flushed, *decomposed)
         for seed in (0, *SEEDS):
             unit = MatrixUnit(request.precision, seed, request.rounds_vector_products)
             functions = InexactFunctions(request.function_errors, seed) if seed else None
             arithmetic = Arithmetic(None, unit, functions, attention=self.case.attention)
             yield self._like_plain(partial(self._run_under, arithmetic))
 
-    def _run_decomposed(self) -> Results:
-        with Decomposed():
+    def _run_decomposed(self, seed: int) -> Results:
+        with Decomposed(seed):
             computed = self.computed(self.call, HOST, None)
         return self.fetched(self.call, computed)
 
@@ -161,14 +166,21 @@ class Oracle:
             near, far = (self.exact(self._moved(part * by, seed, only)) for part in (2**-16, 1))
             yield {name: distance(near[name], far[name]) for name in near.keys() & far.keys()}
 
+    def summing_in_order(self, step: float) -> Iterator[Results]:
+        """A device may add n terms one by one, which loses √n / 3 times their conditioning."""
+        given = [*self.call.floats().values(), *(self.call.cotangents or ())]
+        terms = max((tensor.numel() for tensor in given), default=0)
+        for moves in () if self.call.elementwise else self.conditioning(step):
+            yield {n: t * math.sqrt(terms / max(1, t.numel())) / 3 for n, t in moves.items()}
+
     def _moved(self, step: float, seed: int, only: str | None) -> Call:
         generator = torch.Generator().manual_seed(seed)
 
         def move(path: str, values: torch.Tensor) -> torch.Tensor:
-            if only:
-                return wide(values) * (1 - step * (path == only))
             shares = 2 * torch.rand(values.shape, generator=generator, dtype=torch.float64) - 1
-            return wide(values) * (1 + step * shares)
+            moved = wide(values) * (1 - step * (path == only) if only else 1 + step * shares)
+            # PyTorch's polygamma counts up to zero from a negative number that is not whole.
+            return moved if moved.is_complex() else moved.where(moved > -ALL_WHOLE, moved.round())
 
         given = self.call.cotangents
         cotangents = given and tuple(move("", cotangent) for cotangent in given)

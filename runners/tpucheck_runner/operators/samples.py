@@ -26,6 +26,7 @@ from tpucheck_runner.operators.entries import Entry, needs_lapack
 # Each new shape costs a compilation, so only the stock samples are taken whole.
 MOST_REFERENCE_INPUTS, MOST_BASES, MOST_SCALARS, EXACT_SAMPLES = 8, 2, 4, 2
 SEEN_REFERENCE_INPUTS, LARGEST_REFERENCE_INPUT = 400, 20_000
+LARGEST_RESULT = 1_000_000
 EXACT_DTYPES = (torch.int64, torch.int32, torch.bool)
 Item = TypeVar("Item")
 
@@ -112,6 +113,8 @@ class Sampler:
                 yield from spread([call for call in calls if call.size() > 1], EXACT_SAMPLES)
 
     def _special(self, usable: list[Call]) -> Iterator[tuple[str, Call]]:
+        # One huge value would decide every figure of a distribution.
+        usable = [call for call in usable if not self._is_random(call)]
         by_options = {_options_of(call): call for call in usable if call.elementwise}
         for call in spread([*by_options.values()], MOST_SCALARS):
             yield from special.on_grids(call, self.generator)
@@ -119,6 +122,11 @@ class Sampler:
             for kind, each in special.within_first_input(call, needs_lapack(self.entry)):
                 if not self._scrambles_infinity(each):
                     yield kind, each
+
+    def _is_random(self, call: Call) -> bool:
+        before = torch.get_rng_state()
+        self._returned(call)
+        return not torch.equal(before, torch.get_rng_state())
 
     def _scrambles_infinity(self, call: Call) -> bool:
         """Where one infinity becomes NaN, or both infinities, the order of the steps decides."""
@@ -150,9 +158,17 @@ class Sampler:
         by_place: dict[str, list[Call]] = {}
         for call in [*filter(self._is_usable, operands), *usable]:
             for place, calls in forms.with_nearby_scalars(call, usable):
-                by_place.setdefault(place, calls)
+                if place not in by_place:
+                    by_place[place] = [each for each in calls if not self._is_huge(each)]
         floats_first = sorted(by_place, key=lambda place: not place.endswith("float"))
         return [by_place[place] for place in floats_first[:MOST_SCALARS]]
+
+    def _is_huge(self, call: Call) -> bool:
+        """A scalar may be a scale, by which the result would fill the machine."""
+        with suppress(Exception):
+            results = leaves_of(self._returned(call, Placement("meta")))
+            return any(tensor.numel() > LARGEST_RESULT for _, tensor in results)
+        return False
 
     def _returned(self, call: Call, placement: Placement = HOST) -> Any:
         moved, _ = placed(call, placement)
@@ -202,9 +218,19 @@ class Sampler:
                 continue
             call = replace(call.with_values(_without_nan), trained=call.trained & {*call.tensors()})
             with suppress(Exception):
+                call = self._where_defined(call)
                 outputs = differentiable(call, self._returned(call))
                 if outputs:
                     yield replace(call, cotangents=tuple(map(self._cotangent, outputs)))
+
+    def _where_defined(self, call: Call) -> Call:
+        """A result that is NaN has no gradient either."""
+        is_nan = next(leaves_of(self._returned(call)))[1].isnan() if call.elementwise else None
+        if is_nan is None or any(t.shape != is_nan.shape for t in call.floats().values()):
+            return call
+        return call.with_values(
+            lambda _, t: t.masked_fill(is_nan, 0.25) if t.shape == is_nan.shape else t
+        )
 
     def _cotangent(self, output: torch.Tensor) -> torch.Tensor:
         return torch.randn(output.shape, generator=self.generator, dtype=output.dtype)

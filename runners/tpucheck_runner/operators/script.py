@@ -174,9 +174,10 @@ class Script:
         return [f"result = {answer.__name__}(*{fetched})"]
 
     def _fetch(self) -> None:
-        self.lines.append(
-            "torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, result)"
-        )
+        self.lines += [
+            "torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.cpu, result)",
+            "torch.accelerator.synchronize()",
+        ]
 
     def _value(self, call: Call, variables: dict[str, str], name: str) -> str:
         kind, dot, rest = name.partition(".")

@@ -57,6 +57,7 @@ class Trial:
             readings += found
             if wrong := next((reading for reading in found if reading.wrong), None):
                 self._write(*self._smallest(made, wrong))
+                readings = found
                 break
         if refusal and not made:
             raise refusal
@@ -118,6 +119,8 @@ class Trial:
                 computed = oracle.computed(call, DEVICE, function)
                 if not on_device(computed) and not call.tensors():
                     raise not_applicable("It cannot be told to run on a device.")
+                # Nothing waits for an empty result, whose program may yet end the process.
+                torch.accelerator.synchronize()
                 self.fallback_enabled |= torchtpu.cpu_fallback_enabled()
                 return oracle.fetched(call, computed)
         except Exception:
@@ -142,6 +145,7 @@ class Trial:
         step = max((oracle.rounding(name) for name in inexact), default=2.0**-23)
         yardstick.allow_runs(oracle.honest_runs(self.request))
         yardstick.allow_errors(oracle.conditioning(step))
+        yardstick.allow_errors(oracle.summing_in_order(torch.finfo(torch.float32).eps))
         yardstick.allow_errors(oracle.errors_nearby())
         return yardstick
 
