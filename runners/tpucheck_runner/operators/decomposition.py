@@ -11,11 +11,11 @@ from tpucheck_runner.core.dispatch import OperatorWatch
 
 
 class Decomposed(OperatorWatch):
-    """One level deep. The parts run as the CPU's own kernels."""
+    """As many levels deep as it is given. The parts run as the CPU's own kernels."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, levels: int) -> None:
         super().__init__()
-        self._steps = OtherRoundings(seed)
+        self._steps = Decomposed(seed, levels - 1) if levels > 1 else OtherRoundings(seed)
 
     def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         definition = decomposition_table.get(op)
@@ -38,7 +38,9 @@ class OtherRoundings(OperatorWatch):
             with suppress(RuntimeError):
                 exact = op(*pytree.tree_map_only(torch.Tensor, _widened, args), **kwargs)
                 ways = torch.randint(-1, 2, result.shape, generator=self._generator)
-                nudge = ways * torch.finfo(torch.float32).eps * (exact != result)
+                # Such as tanh, which comes to 1 in float64 too.
+                levels_off = len(args) == 1 and result.abs() == 1
+                nudge = ways * torch.finfo(torch.float32).eps * ((exact != result) | levels_off)
                 return result * (1 + nudge.float())
         return result
 

@@ -137,7 +137,9 @@ class Oracle:
         with _flushing_subnormals():
             flushed = self._like_plain(lambda: self.run(self.call))
             decomposed = [self._like_plain(partial(self._run_decomposed, s)) for s in (0, *SEEDS)]
-        yield from (flushed, *decomposed)
+        with _filling_new_memory():
+            filled = self._like_plain(lambda: self.run(self.call))
+        yield from (flushed, *decomposed, filled)
         for seed in (0, *SEEDS):
             unit = MatrixUnit(request.precision, seed, request.rounds_vector_products)
             functions = InexactFunctions(request.function_errors, seed) if seed else None
@@ -145,7 +147,7 @@ class Oracle:
             yield self._like_plain(partial(self._run_under, arithmetic))
 
     def _run_decomposed(self, seed: int) -> Results:
-        with Decomposed(seed):
+        with Decomposed(seed, levels=1 + seed % 2):
             computed = self.computed(self.call, HOST, None)
         return self.fetched(self.call, computed)
 
@@ -224,6 +226,16 @@ def _narrowed(tensor: torch.Tensor, like: torch.dtype) -> torch.Tensor:
     if not is_inexact(tensor) or not (like.is_floating_point or like.is_complex):
         return tensor
     return tensor.to(like.to_complex() if tensor.is_complex() else like.to_real())
+
+
+@contextmanager
+def _filling_new_memory() -> Iterator[None]:
+    """With NaN, as TorchTPU does. What `resize_` adds to a tensor is unspecified."""
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(False)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import torch
 from tpucheck_runner.core import messages, torchtpu
 from tpucheck_runner.inputs.problems import failing_as
 from tpucheck_runner.operators.entries import aten_names, entry_named
+from tpucheck_runner.operators.memory import little_memory
 from tpucheck_runner.operators.samples import Sample, Sampler
 from tpucheck_runner.operators.trial import Trial
 
@@ -26,7 +27,7 @@ class OperatorRequests:
         entry, key = entry_named(request.case.name), request.case.model_dump_json()
         if key not in self._samples:
             self.enter_stage("inputs")
-            with failing_as("inputs"):
+            with failing_as("inputs"), little_memory():
                 self._samples[key] = Sampler(entry, request.case).samples()
         samples = self._samples[key]
         if isinstance(request, messages.CheckSample):

@@ -26,7 +26,6 @@ from tpucheck_runner.operators.entries import Entry, needs_lapack
 # Each new shape costs a compilation, so only the stock samples are taken whole.
 MOST_REFERENCE_INPUTS, MOST_BASES, MOST_SCALARS, EXACT_SAMPLES = 8, 2, 4, 2
 SEEN_REFERENCE_INPUTS, LARGEST_REFERENCE_INPUT = 400, 20_000
-LARGEST_RESULT = 1_000_000
 EXACT_DTYPES = (torch.int64, torch.int32, torch.bool)
 Item = TypeVar("Item")
 
@@ -158,17 +157,9 @@ class Sampler:
         by_place: dict[str, list[Call]] = {}
         for call in [*filter(self._is_usable, operands), *usable]:
             for place, calls in forms.with_nearby_scalars(call, usable):
-                if place not in by_place:
-                    by_place[place] = [each for each in calls if not self._is_huge(each)]
+                by_place.setdefault(place, calls)
         floats_first = sorted(by_place, key=lambda place: not place.endswith("float"))
         return [by_place[place] for place in floats_first[:MOST_SCALARS]]
-
-    def _is_huge(self, call: Call) -> bool:
-        """A scalar may be a scale, by which the result would fill the machine."""
-        with suppress(Exception):
-            results = leaves_of(self._returned(call, Placement("meta")))
-            return any(tensor.numel() > LARGEST_RESULT for _, tensor in results)
-        return False
 
     def _returned(self, call: Call, placement: Placement = HOST) -> Any:
         moved, _ = placed(call, placement)

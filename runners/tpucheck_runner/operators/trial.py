@@ -19,6 +19,7 @@ from tpucheck_runner.operators.calls import Call, Function, Results
 from tpucheck_runner.operators.draws import read_draws
 from tpucheck_runner.operators.entries import Entry
 from tpucheck_runner.operators.measures import Reading, Yardstick
+from tpucheck_runner.operators.memory import little_memory
 from tpucheck_runner.operators.oracle import Oracle, not_applicable
 from tpucheck_runner.operators.products import PRODUCT_ROUNDING, drops_precision, hides_products
 from tpucheck_runner.operators.samples import Sample
@@ -45,7 +46,8 @@ class Trial:
         for call in sample.calls:
             self.enter_stage("reference")
             try:
-                oracle = Oracle(self.entry, call, self.request.case)
+                with little_memory():
+                    oracle = Oracle(self.entry, call, self.request.case)
             except Exception as error:
                 refusal = error
                 continue
