@@ -112,6 +112,8 @@ class Sampler:
                 yield from spread([call for call in calls if call.size() > 1], EXACT_SAMPLES)
 
     def _special(self, usable: list[Call]) -> Iterator[tuple[str, Call]]:
+        # One huge value would decide every figure of a distribution.
+        usable = [call for call in usable if not self._is_random(call)]
         by_options = {_options_of(call): call for call in usable if call.elementwise}
         for call in spread([*by_options.values()], MOST_SCALARS):
             yield from special.on_grids(call, self.generator)
@@ -119,6 +121,11 @@ class Sampler:
             for kind, each in special.within_first_input(call, needs_lapack(self.entry)):
                 if not self._scrambles_infinity(each):
                     yield kind, each
+
+    def _is_random(self, call: Call) -> bool:
+        before = torch.get_rng_state()
+        self._returned(call)
+        return not torch.equal(before, torch.get_rng_state())
 
     def _scrambles_infinity(self, call: Call) -> bool:
         """Where one infinity becomes NaN, or both infinities, the order of the steps decides."""
@@ -202,9 +209,19 @@ class Sampler:
                 continue
             call = replace(call.with_values(_without_nan), trained=call.trained & {*call.tensors()})
             with suppress(Exception):
+                call = self._where_defined(call)
                 outputs = differentiable(call, self._returned(call))
                 if outputs:
                     yield replace(call, cotangents=tuple(map(self._cotangent, outputs)))
+
+    def _where_defined(self, call: Call) -> Call:
+        """A result that is NaN has no gradient either."""
+        is_nan = next(leaves_of(self._returned(call)))[1].isnan() if call.elementwise else None
+        if is_nan is None or any(t.shape != is_nan.shape for t in call.floats().values()):
+            return call
+        return call.with_values(
+            lambda _, t: t.masked_fill(is_nan, 0.25) if t.shape == is_nan.shape else t
+        )
 
     def _cotangent(self, output: torch.Tensor) -> torch.Tensor:
         return torch.randn(output.shape, generator=self.generator, dtype=output.dtype)

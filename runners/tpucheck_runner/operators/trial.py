@@ -19,6 +19,7 @@ from tpucheck_runner.operators.calls import Call, Function, Results
 from tpucheck_runner.operators.draws import read_draws
 from tpucheck_runner.operators.entries import Entry
 from tpucheck_runner.operators.measures import Reading, Yardstick
+from tpucheck_runner.operators.memory import little_memory
 from tpucheck_runner.operators.oracle import Oracle, not_applicable
 from tpucheck_runner.operators.products import PRODUCT_ROUNDING, drops_precision, hides_products
 from tpucheck_runner.operators.samples import Sample
@@ -45,7 +46,8 @@ class Trial:
         for call in sample.calls:
             self.enter_stage("reference")
             try:
-                oracle = Oracle(self.entry, call, self.request.case)
+                with little_memory():
+                    oracle = Oracle(self.entry, call, self.request.case)
             except Exception as error:
                 refusal = error
                 continue
@@ -57,6 +59,7 @@ class Trial:
             readings += found
             if wrong := next((reading for reading in found if reading.wrong), None):
                 self._write(*self._smallest(made, wrong))
+                readings = found
                 break
         if refusal and not made:
             raise refusal
@@ -118,6 +121,8 @@ class Trial:
                 computed = oracle.computed(call, DEVICE, function)
                 if not on_device(computed) and not call.tensors():
                     raise not_applicable("It cannot be told to run on a device.")
+                # Nothing waits for an empty result, whose program may yet end the process.
+                torch.accelerator.synchronize()
                 self.fallback_enabled |= torchtpu.cpu_fallback_enabled()
                 return oracle.fetched(call, computed)
         except Exception:
@@ -142,6 +147,7 @@ class Trial:
         step = max((oracle.rounding(name) for name in inexact), default=2.0**-23)
         yardstick.allow_runs(oracle.honest_runs(self.request))
         yardstick.allow_errors(oracle.conditioning(step))
+        yardstick.allow_errors(oracle.summing_in_order(torch.finfo(torch.float32).eps))
         yardstick.allow_errors(oracle.errors_nearby())
         return yardstick
 
