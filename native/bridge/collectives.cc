@@ -55,11 +55,17 @@ PJRT_Error* Execute(PJRT_LoadedExecutable_Execute_Args* args) {
 
   static std::mutex one_at_a_time;
   const std::lock_guard turn(one_at_a_time);
-  if (PJRT_Error* error = next_execute(args)) return error;
-  if (args->device_complete_events == nullptr) return nullptr;
-  PJRT_Event_Await_Args done{sizeof(done), nullptr, args->device_complete_events[0]};
-  // The caller has the same event, and will hear of an error through it.
+  PJRT_Event* own = nullptr;
+  PJRT_Event** const asked = args->device_complete_events;
+  PJRT_Event** const events = args->device_complete_events = asked != nullptr ? asked : &own;
+  PJRT_Error* error = next_execute(args);
+  args->device_complete_events = asked;
+  if (error != nullptr) return error;
+  // The caller hears of an error through the results.
+  PJRT_Event_Await_Args done{sizeof(done), nullptr, events[0]};
   Discard(plugin_api->PJRT_Event_Await(&done));
+  PJRT_Event_Destroy_Args destroy{sizeof(destroy), nullptr, own};
+  if (own != nullptr) Discard(plugin_api->PJRT_Event_Destroy(&destroy));
   return nullptr;
 }
 

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "bounds.h"
+#include "buffers.h"
 #include "collectives.h"
 #include "compile.h"
 #include "connection.h"
@@ -115,6 +116,7 @@ const PJRT_Api* MakeBridge() {
   InstallErrorEntries(plugin_api, bridge);
   InstallCompileEntries(plugin_api, bridge);
   InstallBoundsEntries(plugin_api, bridge);
+  InstallBufferEntries(plugin_api, bridge);
   InstallCollectiveEntries(plugin_api, bridge);
   InstallRankEntries(plugin_api, bridge);
   InstallTopologyExtension(bridge);

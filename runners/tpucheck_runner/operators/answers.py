@@ -81,12 +81,11 @@ TIES: dict[str, Answer] = {
     "kthvalue": kth_among_ties,
     "topk": top_among_ties,
 }
-SORTING = {*TIES, "quantile", "nanquantile"}
-LOW_RANK = ["pca_lowrank", "svd_lowrank"]
+_LOW_RANK = ["pca_lowrank", "svd_lowrank"]
 _SAVING = ["native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update"]
 ANSWERS: dict[str, Answer] = {
     "linalg.svd": singular_vectors,
-    **dict.fromkeys(["svd", *LOW_RANK], old_singular_vectors),
+    **dict.fromkeys(["svd", *_LOW_RANK], old_singular_vectors),
     "linalg.eigh": hermitian_eigenvectors,
     "linalg.eig": eigenvectors,
     "linalg.eigvals": eigenvalues,
@@ -94,3 +93,11 @@ ANSWERS: dict[str, Answer] = {
     **dict.fromkeys(_SAVING, first_result),
     **TIES,
 }
+
+
+def gradient_is_open(name: str, args: Any, kwargs: Any) -> bool:
+    """It follows the signs of singular vectors, the choice among ties, or an order left open."""
+    if name == "topk" and not (args[4] if len(args) > 4 else kwargs.get("sorted", True)):
+        return True
+    chooses = name in (*TIES, "quantile", "nanquantile")
+    return name in _LOW_RANK or (chooses and args[0].unique().numel() < args[0].numel())

@@ -37,7 +37,7 @@ class OtherRoundings(OperatorWatch):
         if self._generator and is_step and getattr(result, "dtype", None) == torch.float32:
             with suppress(RuntimeError):
                 exact = op(*pytree.tree_map_only(torch.Tensor, _widened, args), **kwargs)
-                ways = torch.randint(-1, 2, result.shape, generator=self._generator)
+                ways = 2 * torch.randint(2, result.shape, generator=self._generator) - 1
                 # Such as tanh, which comes to 1 in float64 too.
                 levels_off = len(args) == 1 and result.abs() == 1
                 nudge = ways * torch.finfo(torch.float32).eps * ((exact != result) | levels_off)

@@ -15,7 +15,7 @@ from tpucheck_runner.core.repro import is_inexact
 from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.core.tensors import to_host
 from tpucheck_runner.inputs.problems import describe
-from tpucheck_runner.operators.answers import ANSWERS, LOW_RANK, SORTING
+from tpucheck_runner.operators.answers import ANSWERS, gradient_is_open
 from tpucheck_runner.operators.calls import (
     Call,
     Function,
@@ -62,10 +62,8 @@ class Oracle:
         self.is_random = not torch.equal(before, torch.get_rng_state())
         if not self.plain:
             raise not_applicable("It gives nothing to compare.")
-        if call.cotangents is not None and entry.name in SORTING and _has_ties(call):
-            raise not_applicable("Its gradient may go to any of several equal values.")
-        if call.cotangents is not None and entry.name in LOW_RANK:
-            raise not_applicable("Its gradient depends on the signs of singular vectors.")
+        if call.cotangents is not None and gradient_is_open(entry.name, call.args, call.kwargs):
+            raise not_applicable("Its gradient depends on which right answer is chosen.")
 
     def run(self, call: Call, placement: Placement = HOST, function: Any = None) -> Results:
         return self.fetched(call, self.computed(call, placement, function))
@@ -211,11 +209,6 @@ def _scaled(factor: float, _: str, values: torch.Tensor) -> torch.Tensor:
 def _values_in(tensors: Iterable[torch.Tensor]) -> torch.Tensor:
     flat = torch.cat([each.to_dense().flatten().to(torch.complex128) for each in tensors])
     return torch.view_as_real(flat).nan_to_num().float()
-
-
-def _has_ties(call: Call) -> bool:
-    values = call.args[0].flatten()
-    return len(values.unique()) < len(values)
 
 
 def _widened(tensor: torch.Tensor) -> torch.Tensor:
