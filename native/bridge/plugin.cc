@@ -21,6 +21,7 @@
 #include "crashes.h"
 #include "errors.h"
 #include "journal.h"
+#include "pinned.h"
 #include "pjrt_c_api.h"
 #include "ranks.h"
 #include "topology.h"
@@ -119,6 +120,7 @@ const PJRT_Api* MakeBridge() {
   InstallBufferEntries(plugin_api, bridge);
   InstallCollectiveEntries(plugin_api, bridge);
   InstallRankEntries(plugin_api, bridge);
+  InstallPinnedMemoryExtension(bridge);
   InstallTopologyExtension(bridge);
   InstallTransfersExtension(plugin_api, bridge);
   bridge->PJRT_Executable_OutputMemoryKinds = OutputMemoryKinds;

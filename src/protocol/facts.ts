@@ -1,6 +1,7 @@
 // What happened, as runners, the bridge and the supervisor saw it. None of it says whose fault
 // that is: src/verdict/attribute.ts does.
 import { z } from "zod";
+import type { Parallelism } from "./parallel.js";
 import type { CellResult } from "./results.js";
 import {
   type Backend,
@@ -147,6 +148,7 @@ export interface CompilerEnd {
 export interface Control {
   kind: "control";
   failure: Judgement;
+  parallel: Parallelism;
   /** One for each rank. */
   rehearsals?: Rehearsal[];
   /** How the same cell ended on PyTorch's CPU, with Gloo. */

@@ -30,6 +30,7 @@ const OF_RANKS: Record<string, [title: string, ranks: number]> = {
   "send-recv": ["send and recv pass a tensor, and then another", 2],
   "batch-send-recv": ["batch_isend_irecv swaps two ranks' tensors", 2],
   subgroups: ["Collectives keep to their dimension of a 2 by 2 mesh", 4],
+  "new-group": ["new_group makes a group of two ranks out of four", 4],
   "spmd-safe": ["all_reduce is right when spmd_safe fuses it with its neighbours", 2],
   "spmd-safe-broadcast": ["broadcast is right inside spmd_safe", 2],
   "compile-handshake": ["Ranks that compile different graphs still meet at their collective", 2],

@@ -14,7 +14,7 @@ import { describeLimit, limitNamedBy } from "./backend-limits.js";
 import { describeBridgeTrouble } from "./bridge-trouble.js";
 import { coarseKernel, inPlainWords } from "./kernels.js";
 import { portingEvidence } from "./porting.js";
-import { failsAlike, ownDiscord } from "./ranks.js";
+import { failsWithGloo, ownDiscord } from "./ranks.js";
 
 export type Attribution = Pick<CellResult, "status" | "reason" | "stage" | "message" | "porting">;
 
@@ -226,9 +226,9 @@ function ofControl(facts: Control): Attribution {
   if (own) return { ...because("needs-porting", stage, own.message), porting: own.porting };
   if (withGloo?.reason === "environment")
     return because("environment", stage, `Our run with Gloo broke: ${withGloo.message}`);
-  if (!withGloo || !failsAlike(failure, withGloo)) return { status, reason, stage, message };
+  if (!failsWithGloo(facts)) return { status, reason, stage, message };
   const lead = "On these ranks it fails on PyTorch's own CPU too, with Gloo";
-  return because("needs-porting", stage, `${lead}: ${withGloo.message}`);
+  return because("needs-porting", stage, `${lead}: ${withGloo?.message}`);
 }
 
 /** Here `too-large` is a failure, since the compiler was asked; and `timeout` is none. */

@@ -38,7 +38,7 @@ export function ownDiscord({
 }: Control): { message: string; porting?: Porting } | undefined {
   const isNamed = ({ site }: Call): boolean =>
     failure.reason === "rank-divergence" &&
-    Boolean(site && failure.message?.includes(`${site.file}:${site.line})`));
+    Boolean(site && failure.message?.includes(`${site.file.split("/").at(-1)}:${site.line})`));
   const found =
     differenceIn(rehearsals, ({ isCollective }) => isCollective) ??
     differenceIn(rehearsals, isNamed);
@@ -51,8 +51,10 @@ export function ownDiscord({
   };
 }
 
-/** Gloo lacks things too, so an exception counts only if it is the same one. */
-export function failsAlike(failure: Judgement, withGloo: Judgement): boolean {
+/** A user's own `parallelize` may name the TPU, so there only the same exception counts. */
+export function failsWithGloo({ failure, parallel, withGloo }: Control): boolean {
+  if (withGloo?.status !== "fail") return false;
+  if (parallel !== "custom") return true;
   const words = ({ message = "" }: Judgement): string => message.replace(/[tc]pu(:\d+)?|\d+/gi, "");
   if (withGloo.reason !== failure.reason) return false;
   return failure.reason === "mismatch" || words(withGloo) === words(failure);

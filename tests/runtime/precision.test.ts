@@ -142,7 +142,7 @@ test("a gradient through a saturated tanh, which magnifies its last bits, is no 
   expect(verdicts(result)).toEqual(["pass"]);
 });
 
-test("the probes expose the faults in torch.compile's cache and in attention, and no other", async () => {
+test("the probes expose the faults in torch.compile, in attention and among ranks, and no other", async () => {
   const results = await probes();
   const notPassing = Object.fromEntries(
     results.filter(({ status }) => status !== "pass").map((each) => [each.name, each]),
@@ -152,8 +152,13 @@ test("the probes expose the faults in torch.compile's cache and in attention, an
     "attention-key-padding": failure("with that mask"),
     "attention-masked-row": failure("padded on the left"),
     "attention-shared-keys": failure(""),
+    "send-recv": failure("to a buffer that an earlier one filled"),
+    "batch-send-recv": failure("ranks 0, 1 wait at batch_isend_irecv"),
+    "new-group": failure("ranks 0, 1 wait at new_group"),
+    "spmd-safe-broadcast": failure("with different programs"),
+    "compile-collectives": failure("2 of 2 results are wrong"),
   });
-  expect(results).toHaveLength(14);
+  expect(results).toHaveLength(28);
 });
 
 function failure(words) {

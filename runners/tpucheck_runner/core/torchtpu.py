@@ -52,7 +52,7 @@ def topology_of(ranks: int) -> str:
 def keep_handshake_in(folder: str) -> None:
     """Its compilation handshake would listen on every interface, at one port for all groups."""
     handshake: Any = importlib.import_module("torch_tpu._internal.distributed.handshake")
-    port, sockets = handshake._DEFAULT_HANDSHAKE_PORT, handshake.zmq.asyncio.Socket
+    port, sockets = handshake._DEFAULT_HANDSHAKE_PORT, handshake.zmq.Socket
     handshake._get_validated_port = lambda is_coordinator: port
 
     def redirected(method: Callable[..., Any]) -> Callable[..., Any]:

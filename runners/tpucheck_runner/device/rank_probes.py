@@ -1,6 +1,7 @@
 """Probes of TorchTPU's process group. Every rank runs each, and all must pass."""
 
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -84,8 +85,9 @@ def _send_recv(rank: int, own: torch.Tensor, every: torch.Tensor) -> Pairs:
     for scale in (1, 2):
         passed = own * scale
         (dist.recv if rank else dist.send)(passed, 1 - rank)
-        # The sender is then sure to come first the second time.
         pairs.append((passed.cpu(), every[0] * scale))
+        # So that the second send is sure to come before its recv.
+        time.sleep(rank)
     return pairs
 
 
@@ -103,6 +105,11 @@ def _subgroups(rank: int, own: torch.Tensor, every: torch.Tensor) -> Pairs:
         (_reduced(own, among=mesh.get_group(0)), grid.sum(0)[rank % 2]),
         (_reduced(own, among=mesh.get_group(1)), grid.sum(1)[rank // 2]),
     ]
+
+
+def _new_group(rank: int, own: torch.Tensor, every: torch.Tensor) -> Pairs:
+    pair = dist.new_group([0, 1])
+    return [(_reduced(own, among=pair), every[:2].sum(0))] if rank < 2 else []
 
 
 def _spmd_safe(rank: int, own: torch.Tensor, every: torch.Tensor) -> Pairs:
@@ -125,7 +132,7 @@ def _handshake(rank: int, own: torch.Tensor, every: torch.Tensor) -> Pairs:
 
 
 def _compiled_collectives(rank: int, own: torch.Tensor, every: torch.Tensor) -> Pairs:
-    mesh, wholes = init_device_mesh(DEVICE, (len(every),)), [every[0][:7], every[1]]
+    mesh, wholes = init_device_mesh(DEVICE, (len(every),)), [every[0], every[1][:7]]
     parts = [distribute_tensor(t.to(DEVICE), mesh, [Shard(0)], src_data_rank=None) for t in wholes]
     gather = torch.compile(lambda a, b: (a.full_tensor(), b.full_tensor()), backend=DEVICE)
     return list(zip(gather(*parts), wholes, strict=True))
@@ -141,6 +148,7 @@ RANK_PROBES = {
     "send-recv": _probe(_send_recv),
     "batch-send-recv": _probe(_batch_send_recv),
     "subgroups": _probe(_subgroups),
+    "new-group": _probe(_new_group),
     "spmd-safe": _probe(_spmd_safe, "fuse"),
     "spmd-safe-broadcast": _probe(_spmd_safe_broadcast, "fuse"),
     "compile-handshake": _probe(_handshake),

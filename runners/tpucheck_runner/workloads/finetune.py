@@ -95,8 +95,9 @@ class Finetune(Train):
     def finish(
         self, results: dict[str, Any], tensors: Sequence[torch.Tensor], call: int | None = None
     ) -> dict[str, Any]:
-        loss, weights = results["loss"], self._trained()
-        backward(loss)
+        backward(loss := results["loss"])
+        # Only now, since FSDP lends the model whole weights until its backward pass is over.
+        weights = self._trained()
         gradients = {name: w.grad for name, w in weights.items() if w.grad is not None}
         if call is not None:
             with _disable_current_modes():

@@ -23,12 +23,13 @@ export class Controls {
   constructor(private readonly executor: CellExecutor) {}
 
   async applyTo(cell: Cell, failure: CellOutcome): Promise<CellOutcome> {
-    if (failure.status !== "fail" || !this.executor.oracle.case.parallel) return failure;
+    const { parallel } = this.executor.oracle.case;
+    if (failure.status !== "fail" || !parallel) return failure;
     this.rehearsals ??= this.inNewGroup((own) => {
       const request = { case: own.oracle.forRunner };
       return unlessFailed(own.askEach("rehearse", () => request, own.workspace.onHost("execute")));
     });
-    const facts: Control = { kind: "control", failure, rehearsals: await this.rehearsals };
+    const facts: Control = { kind: "control", failure, parallel, rehearsals: await this.rehearsals };
     // Gloo would not have the device's random numbers.
     const isComparable = failure.reason !== "mismatch" || !this.executor.oracle.written.draws;
     if (

@@ -23,7 +23,7 @@ const Listing = z.array(
 
 /** Reports are published, and this machine's folders mean nothing to their readers. */
 export function at(source: string | null | undefined): string {
-  const short = source?.replace(`${process.cwd()}/`, "").replace(/^.*-packages\//, "");
+  const short = source?.replace(`${process.cwd()}/`, "").replace(/^.*-packages\/|^\/.*\//, "");
   return short ? ` (${short})` : "";
 }
 

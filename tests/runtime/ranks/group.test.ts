@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
-import { openMachine } from "../../src/machine/machine.js";
-import { project } from "../support/cli.js";
-import { script } from "../support/models.js";
+import { openMachine } from "../../../src/machine/machine.js";
+import { project } from "../../support/cli.js";
+import { script } from "../../support/models.js";
 
 const OPTIONS = { stage: "load", timeoutSeconds: 120 } as const;
 

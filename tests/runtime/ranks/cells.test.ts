@@ -2,9 +2,9 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { expect, test } from "vitest";
-import { realChecker, verdicts } from "../support/checker.js";
-import { project } from "../support/cli.js";
-import { script } from "../support/models.js";
+import { realChecker, verdicts } from "../../support/checker.js";
+import { project } from "../../support/cli.js";
+import { script } from "../../support/models.js";
 
 const { validate, validateNamed, artifact, folder } = realChecker();
 const HIGHEST = { precisions: ["highest"], ranks: 2 };
@@ -128,7 +128,7 @@ test("torch.compile's swap between collectives fails, with a reproducer that run
         setattr(module, name, nn.Parameter(distribute_tensor(getattr(module, name), mesh, [Shard(0)])))
     return module`,
     {
-      init: "self.first, self.second = (nn.Parameter(torch.randn(rows, 32)) for rows in (7, 8))",
+      init: "self.first, self.second = (nn.Parameter(torch.randn(rows, 32)) for rows in (8, 7))",
       forward: `
         first, second = (w.full_tensor() if isinstance(w, DTensor) else w for w in (self.first, self.second))
         return x @ first.T, x @ second.T`,
@@ -153,6 +153,24 @@ test.for([
   const results = [];
   for (const fault of ["False", ON_TPU, "True"]) results.push(await validate(model(fault), settings));
   expect(results.flatMap(verdicts)).toEqual(["pass", reason, "needs-porting"]);
+});
+
+test("a fault under DDP or FSDP stays the device's, since Gloo is right", async () => {
+  const wrong = script({ forward: "return self.linear(x) * (1.01 if on_tpu(x) else 1)" });
+  const result = await validate(wrong, { ...TRAIN, parallel: ["ddp", "fsdp"] });
+  expect(verdicts(result)).toEqual(["mismatch", "mismatch"]);
+  expect(artifact(result, "reproducer/README.txt")).toContain("exec --ranks 2 -- python repro.py");
+});
+
+test("DDP that leaves its gradients unreduced fails, though every rank has the same inputs", async () => {
+  const forgetful = `
+    def start(self, module, **options):
+        begin(self, module, **options)
+        self.require_backward_grad_sync = not on_tpu(module.linear.weight)
+    begin = nn.parallel.DistributedDataParallel.__init__
+    nn.parallel.DistributedDataParallel.__init__ = start`;
+  const result = await validate(script({ top: forgetful }), { ...TRAIN, parallel: ["ddp"] });
+  expect(result).toMatchObject({ reason: "mismatch", message: expect.stringContaining("linear.") });
 });
 
 test("a deadlock names what each rank waits at, and the line that depends on the rank", async () => {
