@@ -34,9 +34,7 @@ def start() -> None:
     with redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()):
         torchtpu.register_device()
     if group.is_one_of_several():
-        group.attend()
-        if backend == "tpu":
-            os.environ.setdefault("TORCH_TPU_TOPOLOGY", torchtpu.topology_of(group.size()))
+        group.attend(backend)
     if backend == "cpu":
         torchtpu.stand_in_for_chip()
         torchtpu.open_device()

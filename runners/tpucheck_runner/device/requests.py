@@ -40,7 +40,7 @@ class DeviceRequests:
         # This cache ignores the precision, and would serve one level's program to another.
         torch._functorch.config.enable_autograd_cache = False
         if group.is_one_of_several():
-            group.attend()
+            group.attend(backend)
         self.kernels = Kernels(backend)
         self.backend = backend
         self.enter_stage = enter_stage

@@ -7,7 +7,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from tpucheck_runner.core import torchtpu
 from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.process.hardware import Chip
 
@@ -30,13 +29,7 @@ def take_chip(chips: list[Chip], rank: int, ranks: int, listing: Path) -> None:
         draft.rename(listing)
     while not listing.exists():
         time.sleep(POLL_SECONDS)
-    numbers = listing.read_text().split()
-    if ranks > 1:
-        # TorchTPU sets the bounds itself, and gives each process the device that this names.
-        os.environ["LOCAL_RANK"] = numbers[rank]
-        os.environ.setdefault("TORCH_TPU_TOPOLOGY", torchtpu.topology_of(ranks))
-        return
-    number = numbers[0]
+    number = listing.read_text().split()[rank]
     # A chip of several devices has a fourth dimension.
     bounds = "1,1,1,1" if chips[0].generation.devices_per_chip > 1 else "1,1,1"
     os.environ.update(dict.fromkeys(BOUNDS, bounds))

@@ -16,6 +16,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import TCPStore
 
 from tpucheck_runner.core import torchtpu
+from tpucheck_runner.core.subject import ProblemError
 
 # These last as long as the process.
 _KEPT: list[object] = []
@@ -30,17 +31,18 @@ def is_first() -> bool:
     return os.environ.get("TPUCHECK_RANK", "0") == "0"
 
 
-def size() -> int:
-    return int(os.environ["TPUCHECK_RANKS"])
-
-
 def _meeting() -> Path:
     return Path(os.environ["TPUCHECK_MEETING"])
 
 
-def attend() -> None:
+def attend(backend: str) -> None:
     """Before the device is opened, in a runner or in the user's own command."""
-    rank = os.environ["TPUCHECK_RANK"]
+    rank, ranks = os.environ["TPUCHECK_RANK"], int(os.environ["TPUCHECK_RANKS"])
+    try:
+        topology = torchtpu.topology_of(ranks) if backend == "tpu" else f"{ranks},1,1"
+    except RuntimeError:
+        raise ProblemError("not-applicable", f"No {ranks} of these chips form a slice.") from None
+    os.environ.setdefault("TORCH_TPU_TOPOLOGY", topology)
     # The harness asks for the stack once the whole group is idle, and finds us by this name.
     draft = _meeting() / f"stack-{rank}-{os.getpid()}"
     stack = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

@@ -57,8 +57,8 @@ async function onlyWaits({ pid }: Member): Promise<boolean> {
   return !sleeps && !states.some((state) => /\) [RDTt] /.test(state));
 }
 
-/** The call into `torch.distributed` that its main thread is in. */
-async function hostWaitOf({ pid, stack }: Member): Promise<string | undefined> {
+/** The call into `torch.distributed` that its main thread is in, if any, and its own line. */
+async function hostOf({ pid, stack }: Member): Promise<{ call?: string; line: string }> {
   await truncate(stack);
   process.kill(pid, "SIGURG");
   await sleep(MS_TO_WRITE_STACK);
@@ -67,7 +67,7 @@ async function hostWaitOf({ pid, stack }: Member): Promise<string | undefined> {
   const call = frames.findLast(([, file = ""]) => WAITS_FOR_PEERS.test(file));
   const own = frames.find(([, file = ""]) => !MACHINERY.test(file));
   const name = call?.[1]?.endsWith("handshake.py") ? "the compilation handshake" : call?.[3];
-  return name && `${name}${at(own && `${own[1]}:${own[2]}`)}`;
+  return { call: name, line: at(own && `${own[1]}:${own[2]}`) };
 }
 
 async function stateOf(
@@ -76,10 +76,12 @@ async function stateOf(
   rank: number,
 ): Promise<string | undefined> {
   const own = members.filter((member) => member.rank === rank);
-  const onHost = await Promise.all(own.map((member) => hostWaitOf(member).catch(() => undefined)));
-  const wait = group.deviceWaitOf(rank) ?? onHost.find(Boolean);
+  const onHost = await Promise.all(own.map((member) => hostOf(member).catch(() => undefined)));
+  const { call, line = "" } = onHost.find((each) => each?.call) ?? onHost[0] ?? {};
   if (group.hasFinished(rank)) return "finished";
-  return wait && `at ${wait}`;
+  const wait = group.deviceWaitOf(rank);
+  if (!wait) return call && `at ${call}${line}`;
+  return wait.endsWith(")") || !line ? `at ${wait}` : `at ${wait}, launched at or before${line}`;
 }
 
 async function deadlockOf(group: Watched, members: Member[]): Promise<Discord | undefined> {

@@ -61,7 +61,7 @@ export class Meeting {
       // It would serve one rank's program to another, and leave files in /dev/shm.
       TORCH_TPU_TIER2_COMPILATION_CACHE: "disabled",
       ...{ TPUCHECK_RANK: own, TPUCHECK_RANKS: count, TPUCHECK_MEETING: this.folder },
-      ...(this.hub && { TPUCHECK_HUB_SOCKET: this.hub.socket, TORCH_TPU_TOPOLOGY: `${count},1,1` }),
+      ...(this.hub && { TPUCHECK_HUB_SOCKET: this.hub.socket }),
     };
   }
 

@@ -44,12 +44,12 @@ def all_to_all(x, group, choices):
 
 
 def uneven_all_to_all(x, group, choices):
-    most = len(x) // group.size()
-    sizes = torch.tensor([[choices.randint(0, most) for _ in range(4)] for _ in range(4)])
-    sizes = sizes[: group.size(), : group.size()].fill_diagonal_(1)
+    # TorchTPU wants every rank to give as many rows in all.
+    row = torch.tensor(choices.choices(range(group.size()), k=len(x))).bincount(minlength=4)
+    sizes = torch.stack([row[: group.size()].roll(by) for by in range(group.size())])
     given, taken = sizes[group.rank()].tolist(), sizes[:, group.rank()].tolist()
     result = x.new_empty(sum(taken), *x.shape[1:])
-    dist.all_to_all_single(result, x[: sum(given)].clone(), taken, given, group)
+    dist.all_to_all_single(result, x, taken, given, group)
     return result
 
 
