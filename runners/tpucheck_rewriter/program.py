@@ -15,6 +15,7 @@ from tpucheck_rewriter.collectives import COLLECTIVE_OPS, Collectives, is_ragged
 from tpucheck_rewriter.listing import write_listing
 from tpucheck_rewriter.mosaic.grid import translate_kernel
 from tpucheck_rewriter.mosaic.kernel import is_kernel
+from tpucheck_rewriter.powers import POWER_OPS, rewrite_power
 from tpucheck_rewriter.products import PRODUCT_OPS, emulate_passes
 from tpucheck_rewriter.sums import REDUCE_OPS, rewrite_sums
 from tpucheck_rewriter.validity import SORT_OPS, require_strict_order, require_verified
@@ -51,8 +52,8 @@ def rewrite(code: bytes, ranks: Sequence[int] = (), listings: Path = Path()) -> 
         passmanager.PassManager.parse(
             "builtin.module(func.func(stablehlo-legalize-composite-to-call))"
         ).run(module.operation)
-        kinds = PRODUCT_OPS, SORT_OPS, REDUCE_OPS, CALL_OPS, COLLECTIVE_OPS
-        products, sorts, reductions, calls, collectives = find(module, *kinds)
+        kinds = PRODUCT_OPS, SORT_OPS, REDUCE_OPS, POWER_OPS, CALL_OPS, COLLECTIVE_OPS
+        products, sorts, reductions, powers, calls, collectives = find(module, *kinds)
         if ranks:
             collectives += [call for call in calls if is_ragged(call)]
             calls = [call for call in calls if not is_ragged(call)]
@@ -69,6 +70,8 @@ def rewrite(code: bytes, ranks: Sequence[int] = (), listings: Path = Path()) -> 
             emulate_passes(product)
         for reduction in reductions:
             rewrite_sums(reduction)
+        for power in powers:
+            rewrite_power(power)
         for call in calls:
             if is_kernel(call):
                 loops.append(translate_kernel(call))

@@ -138,6 +138,7 @@ class Oracle:
         with _filling_new_memory():
             filled = self._like_plain(lambda: self.run(self.call))
         yield from (flushed, *decomposed, filled)
+        yield from (self._like_plain(partial(self._run_truncated, way)) for way in (1, -1))
         for seed in (0, *SEEDS):
             unit = MatrixUnit(request.precision, seed, request.rounds_vector_products)
             functions = InexactFunctions(request.function_errors, seed) if seed else None
@@ -148,6 +149,15 @@ class Oracle:
         with Decomposed(seed, levels=1 + seed % 2):
             computed = self.computed(self.call, HOST, None)
         return self.fetched(self.call, computed)
+
+    def _run_truncated(self, way: int) -> Results:
+        """Integers that are cut from fractions, as by `linspace`, may tip within a rounding."""
+        dtype = self.call.kwargs["dtype"]
+        in_floats = replace(self.call, kwargs={**self.call.kwargs, "dtype": torch.float64})
+        result = self.run(in_floats)["result"]
+        if dtype not in (torch.int32, torch.int64) or torch.equal(result, result.round()):
+            return {}
+        return {"result": (result + way * 2.0**-22 * result.abs().max()).to(dtype)}
 
     def _run_under(self, arithmetic: Arithmetic) -> Results:
         with arithmetic.applied():

@@ -145,6 +145,7 @@ class Script:
         return [
             *self._processing(call),
             "outputs = [t for t in torch.utils._pytree.tree_leaves(result) if t.requires_grad]",
+            'assert outputs, "no result takes a gradient"',
             f"result = torch.autograd.grad(outputs, [{inputs}], [{cotangents}], allow_unused=True)",
         ]
 
