@@ -3,12 +3,15 @@
 import hashlib
 import os
 import tempfile
+import threading
 from contextlib import suppress
 from pathlib import Path
 
 from tpucheck_rewriter.options import options_digest
 
 DIGEST_BYTES = 32
+# A longer wait would count against the rewriter's own deadline.
+PATIENCE_SECONDS = 5
 
 
 class ExecutableCache:
@@ -16,10 +19,22 @@ class ExecutableCache:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._compiling: dict[Path, threading.Event] = {}
 
     def entry(self, options: bytes, code: bytes) -> Path:
         key = hashlib.sha256(options_digest(options) + code)
         return self.folder / key.hexdigest()
+
+    def recall_or_claim(self, entry: Path) -> bytes | None:
+        """The ranks of a group ask for a program at the same moment, and one compiles it for all."""
+        own = threading.Event()
+        if (claim := self._compiling.setdefault(entry, own)) is not own:
+            claim.wait(PATIENCE_SECONDS)
+        return self.recall(entry)
+
+    def release(self, entry: Path) -> None:
+        if claim := self._compiling.pop(entry, None):
+            claim.set()
 
     def recall(self, entry: Path) -> bytes | None:
         try:

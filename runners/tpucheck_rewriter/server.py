@@ -67,6 +67,11 @@ class Exchange(socketserver.StreamRequestHandler):
             for reply_tag, body in replies:
                 self.wfile.write(HEADER.pack(reply_tag, len(body)) + body)
 
+    def finish(self) -> None:
+        if self.entry is not None:
+            self.server.cache.release(self.entry)
+        super().finish()
+
     def answer(self, tag: bytes, payload: bytes) -> list[tuple[bytes, bytes]]:
         cache = self.server.cache
         if tag == b"v":
@@ -80,7 +85,8 @@ class Exchange(socketserver.StreamRequestHandler):
             return []
         if tag == b"c":
             self.entry = cache.entry(self.options, payload)
-            if (executable := cache.recall(self.entry)) is not None:
+            if (executable := cache.recall_or_claim(self.entry)) is not None:
+                cache.release(self.entry)
                 return [(b"x", executable)]
         rewrite = partial(program.rewrite, ranks=self.ranks, listings=self.server.listings)
         with self.server.mlir_lock:
@@ -89,7 +95,8 @@ class Exchange(socketserver.StreamRequestHandler):
         notes = [(b"g", b"")] if result.has_collectives else []
         if any(result.bounds):
             notes.append((b"b", struct.pack(f"={len(result.bounds)}q", *result.bounds)))
-        if notes:
+        if notes and self.entry is not None:
             # A kept executable would come back without them.
+            cache.release(self.entry)
             self.entry = None
         return [*notes, (b"o", options), (b"a", result.code)]

@@ -25,7 +25,7 @@ class Decomposed(OperatorWatch):
 
 
 class OtherRoundings(OperatorWatch):
-    """With a seed, each elementwise step that must round may land on a neighbour, as `erf` does."""
+    """With a seed, each step that must round may land on a neighbour, as `erf` does."""
 
     def __init__(self, seed: int) -> None:
         super().__init__()
@@ -33,7 +33,8 @@ class OtherRoundings(OperatorWatch):
 
     def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = op(*args, **kwargs)
-        is_step = torch.Tag.pointwise in op.tags and not op._schema.is_mutable
+        computes = torch.Tag.pointwise in op.tags or op.namespace == "prims"
+        is_step = computes and not op._schema.is_mutable and not op.is_view
         if self._generator and is_step and getattr(result, "dtype", None) == torch.float32:
             with suppress(RuntimeError):
                 exact = op(*pytree.tree_map_only(torch.Tensor, _widened, args), **kwargs)
