@@ -14,7 +14,9 @@ const folder = mkdtempSync(join(tmpdir(), "tpucheck-bench-"));
 
 /** Of every process that has ended beneath this one, in seconds. */
 function childrensTime() {
-  const fields = readFileSync("/proc/self/stat", "utf8").replace(/^.*\) /, "").split(" ");
+  const fields = readFileSync("/proc/self/stat", "utf8")
+    .replace(/^.*\) /, "")
+    .split(" ");
   return (Number(fields[13]) + Number(fields[14])) / 100;
 }
 
@@ -36,7 +38,9 @@ try {
   // It imports everything and proves the backend, as every command does once.
   const start = cpuSeconds("doctor");
   const one = check() - start;
-  console.log(`Starting takes ${start.toFixed(1)} s, which is left out. One rank: ${one.toFixed(1)} s`);
+  console.log(
+    `Starting takes ${start.toFixed(1)} s, which is left out. One rank: ${one.toFixed(1)} s`,
+  );
   for (const ranks of [2, 4]) {
     for (const parallel of ["ddp", "fsdp"]) {
       const seconds = check("--ranks", `${ranks}`, "--parallel", parallel) - start;

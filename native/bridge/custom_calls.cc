@@ -26,7 +26,7 @@ struct Query {
   struct {
     size_t struct_size;
     Version version;
-  } * answer;
+  }* answer;
 };
 
 struct Buffer {

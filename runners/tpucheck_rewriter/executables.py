@@ -26,7 +26,7 @@ class ExecutableCache:
         return self.folder / key.hexdigest()
 
     def recall_or_claim(self, entry: Path) -> bytes | None:
-        """The ranks of a group ask for a program at the same moment, and one compiles it for all."""
+        """The ranks of a group ask for a program together, and one compiles it for all."""
         own = threading.Event()
         if (claim := self._compiling.setdefault(entry, own)) is not own:
             claim.wait(PATIENCE_SECONDS)

@@ -5,6 +5,7 @@ import { realChecker, verdicts } from "../support/checker.js";
 import { Project } from "../support/cli.js";
 import { script } from "../support/models.js";
 
+const HIGHEST = { precisions: ["highest"] };
 const DIV = "op:div.no_rounding_mode";
 
 describe("a run of a model and three operators", () => {
@@ -83,6 +84,27 @@ describe("one operator", () => {
     const narrow = { dtypes: ["bfloat16", "autocast"], precisions: ["medium"] };
     expect(verdicts(await validateNamed("op:tanh", narrow))).toEqual(["pass", "pass"]);
   });
+
+  test("goes on past a sample that ends its process, though nothing waits for an empty result", async () => {
+    const { cells } = await validateNamed("op:nn.functional.channel_shuffle", HIGHEST);
+    expect(cells[0].samples.faults).toMatchObject([{ kind: "empty", reason: "crash", count: 1 }]);
+    expect(cells[0].samples.counts.pass).toBeGreaterThan(10);
+  });
+
+  test.for([
+    "__rpow__",
+    "linspace.tensor_overload",
+    "special.ndtr",
+    "rsub",
+    "polygamma.polygamma_n_1",
+  ])(
+    "such as %s is not failed for the CPU plugin's habits, or for an honest rounding",
+    async (name) => {
+      const { faults } = (await validateNamed(`op:${name}`, HIGHEST)).cells[0].samples;
+      const known = name.startsWith("polygamma") ? ["extremes", "non-finite"] : [];
+      expect(faults.map(({ kind }) => kind)).toEqual(known);
+    },
+  );
 
   test("that is random, or a view, is not failed for that", async () => {
     for (const name of ["op:bernoulli", "op:T"])

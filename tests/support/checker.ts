@@ -71,7 +71,9 @@ export function realChecker() {
       return { healthy, faulty: await validate(variant("True"), ofFaulty) };
     },
     artifact(result: Result, name: string, as = "text") {
-      const bytes = artifacts.get(result.artifacts.find((each) => each.name === name)?.sha256 ?? "");
+      const bytes = artifacts.get(
+        result.artifacts.find((each) => each.name === name)?.sha256 ?? "",
+      );
       return as === "text" ? bytes?.toString() : bytes;
     },
     async probes() {

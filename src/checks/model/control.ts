@@ -29,7 +29,12 @@ export class Controls {
       const request = { case: own.oracle.forRunner };
       return unlessFailed(own.askEach("rehearse", () => request, own.workspace.onHost("execute")));
     });
-    const facts: Control = { kind: "control", failure, parallel, rehearsals: await this.rehearsals };
+    const facts: Control = {
+      kind: "control",
+      failure,
+      parallel,
+      rehearsals: await this.rehearsals,
+    };
     // Gloo would not have the device's random numbers.
     const isComparable = failure.reason !== "mismatch" || !this.executor.oracle.written.draws;
     if (

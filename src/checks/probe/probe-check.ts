@@ -27,7 +27,11 @@ export function probeCheck(machine: Machine, reuse: boolean): Check<ProbeSpec> {
       const reply = await orFailure(asking.finally(() => group.stop()));
       if (reply instanceof RunnerFailure) {
         const { status, reason, stage, message = reply.message } = outcomeOf(reply, "device");
-        return bareResult(subject, { status, reason, stage, message });
+        const result = bareResult(subject, { status, reason, stage, message });
+        // These take seconds to find, and no busy machine causes them.
+        if (reason === "deadlock" || reason === "rank-divergence")
+          await cache.put("probes", key, result);
+        return result;
       }
       const { passed, message } = reply.find((each) => !each.passed) ?? reply[0];
       const result = bareResult(subject, { status: passed ? "pass" : "fail", message });

@@ -6,6 +6,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from torch.distributed.device_mesh import init_device_mesh
+from torch_tpu._internal.compile import tpu_torch_compile as compiler
 
 CASES = 5
 dist.init_process_group("tpu_dist")
@@ -63,6 +64,35 @@ def permute(x, group, choices):
     return functional.permute_tensor(x.flatten(), targets, group) + 0
 
 
+def run_stablehlo(x, operation, attributes):
+    """TorchTPU builds its broadcast and its permute from other collectives."""
+    element = {torch.float32: "f32", torch.int32: "i32", torch.bfloat16: "bf16"}[x.dtype]
+    tensor = f"tensor<{'x'.join(map(str, x.shape))}x{element}>"
+    program = f"""func.func @main(%x: {tensor}) -> {tensor} {{
+      %y = "stablehlo.{operation}"(%x) {{{attributes}}} : ({tensor}) -> {tensor}
+      return %y : {tensor} }}"""
+    return compiler.execute(compiler.compile_mlir(compiler.parse_mlir_text(program)), [x])[0]
+
+
+def stablehlo_broadcast(x, group, choices):
+    order = choices.sample(range(4), 4)
+    if x.is_cpu:
+        dist.broadcast(x, order[0], groups["cpu"]["all"])
+        return x
+    listed = f"replica_groups = dense<[{order}]> : tensor<1x4xi64>"
+    return run_stablehlo(x, "collective_broadcast", listed)
+
+
+def stablehlo_permute(x, group, choices):
+    targets = choices.sample(range(4), 4)
+    if x.is_cpu:
+        every = all_gather(x, groups["cpu"]["all"], choices)
+        return every[targets.index(rank)] if targets.index(rank) < 3 else x * 0
+    pairs = [[source, targets[source]] for source in range(3)]
+    listed = f"source_target_pairs = dense<{pairs}> : tensor<3x2xi64>"
+    return run_stablehlo(x, "collective_permute", listed)
+
+
 def send_and_recv(x, group, choices):
     source, target = choices.sample(range(group.size()), 2)
     # TorchTPU mixes up two transfers that have one tag.
@@ -77,6 +107,7 @@ def send_and_recv(x, group, choices):
 for collective in (
     *(all_reduce, all_gather, reduce_scatter, all_to_all),
     *(uneven_all_to_all, broadcast, permute, send_and_recv),
+    *(stablehlo_broadcast, stablehlo_permute),
 ):
     for case in range(CASES):
         seed = f"{collective.__name__} {case}"

@@ -78,7 +78,9 @@ test("DDP and FSDP pass each workload, with shards that do not divide evenly", a
   expect(verdicts(result)).toEqual([...Array(6).fill("pass"), "not-applicable", "not-applicable"]);
   expect(result.cells[3]).toMatchObject({ workload: "train", ranks: 2, parallel: "fsdp" });
   const compared = result.cells[3].outputs.map(({ name }) => name);
-  expect(compared).toEqual(expect.arrayContaining(["gradient:embed.weight", "gradient:argument:x"]));
+  expect(compared).toEqual(
+    expect.arrayContaining(["gradient:embed.weight", "gradient:argument:x"]),
+  );
   expect(compared).toContain("update:layers.1.bias");
 });
 
@@ -151,7 +153,8 @@ test.for([
 ])("%s fails on the device, and is the model's own where Gloo has it too", async (row) => {
   const [, model, settings, reason] = row;
   const results = [];
-  for (const fault of ["False", ON_TPU, "True"]) results.push(await validate(model(fault), settings));
+  for (const fault of ["False", ON_TPU, "True"])
+    results.push(await validate(model(fault), settings));
   expect(results.flatMap(verdicts)).toEqual(["pass", reason, "needs-porting"]);
 });
 
@@ -178,7 +181,9 @@ test("a deadlock names what each rank waits at, and the line that depends on the
   const line = lineOf(source, "dist.all_reduce");
   const { message, porting } = await validate(source, CUSTOM);
   expect(message).toMatch(
-    new RegExp(`rank 0 waits at all_reduce of tensor<16x32xf32> \\(.*:${line}\\); rank 1 has finished`),
+    new RegExp(
+      `rank 0 waits at all_reduce of tensor<16x32xf32> \\(.*:${line}\\); rank 1 has finished`,
+    ),
   );
   expect(porting).toMatchObject([{ line, kind: "rank-branch" }]);
 });

@@ -23,7 +23,7 @@ test("each collective agrees with Gloo's, on seeded shapes, dtypes and groups", 
   const flags = ["--ranks", "4", "--no-summary"];
   const { exitCode, stdout, stderr } = await shared.run(["exec", ...flags, "python", script]);
   expect(exitCode, stderr).toBe(0);
-  expect(stdout.match(/ agrees$/gm)).toHaveLength(8);
+  expect(stdout.match(/ agrees$/gm)).toHaveLength(10);
 });
 
 test("DDP trains with torchrun's variables, and nothing listens beyond loopback", async () => {

@@ -70,6 +70,9 @@ test("hostile names and logs stay text in XML, CSV, Markdown and the terminal", 
   expect(rows[0]).toMatchObject({ model: expect.stringMatching(/^'=cmd/), status: "fail" });
 
   expect(await marked(text("coverage/summary.md"))).not.toMatch(/<(img|script|a)\b/);
+  const bugReport = await marked(text(`coverage/${coverage.fixNext[0].bugReport}`));
+  expect(bugReport).toContain("&lt;img src=x");
+  expect(bugReport).not.toMatch(/<(img|script|a)\b/);
   expect(closingTable(store, "latest").replaceAll("\n", "")).not.toMatch(/\p{Cc}/u);
 });
 

@@ -199,3 +199,14 @@ test("shards cover a selection once, and hold when it changes", async () => {
     fewer.filter((key) => shards[1].includes(key)),
   );
 });
+
+test("an operator may be named as PyTorch's users and its messages name it", async () => {
+  const models = ["op:add", "op:torch.add", "op:aten::add", "op:gelu", "op:div.floor_rounding"];
+  expect(await keysOf({ models })).toEqual([
+    "op:add",
+    "op:nn.functional.gelu",
+    "op:div.floor_rounding",
+  ]);
+  await expect(select({ models: ["op:div"] })).rejects.toThrow(/several entries.*op:div\./);
+  await expect(select({ models: ["op:sofmax"] })).rejects.toThrow(/op:softmax/);
+});
