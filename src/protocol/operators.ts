@@ -13,6 +13,7 @@ export const SAMPLE_KINDS = {
   extremes: "huge and tiny values",
   "non-finite": "infinities and NaN",
   strided: "tensors that are not contiguous",
+  conjugated: "lazily conjugated tensors",
   empty: "empty tensors",
   "in-place": "the in-place form",
   out: "the out= form",

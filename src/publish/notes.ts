@@ -1,6 +1,7 @@
 import type { Run } from "../protocol/results.js";
 
-const NOT_CHECKED = "A run uses one device. Collectives and sharding are not checked.";
+const ONE_DEVICE =
+  "Each model ran on one device, so its collectives and sharding were not checked; --ranks does that.";
 
 const CPU_BACKEND =
   "The cpu backend is the real TorchTPU on OpenXLA's CPU plugin, with the TPU's matmul arithmetic. It does not show a TPU's own exp, tanh or summation order, or a race within a kernel.";
@@ -10,8 +11,12 @@ const MATH_ATTENTION =
 
 export const CPU_TIMINGS = "Timings on the cpu backend say nothing about a TPU's speed.";
 
+function rankNotes({ settings }: Run): string[] {
+  return settings.ranks ? [] : [ONE_DEVICE];
+}
+
 export function coverageNotes(run: Run): string[] {
-  const notes = [NOT_CHECKED];
+  const notes = rankNotes(run);
   if (run.backend === "cpu") notes.push(CPU_BACKEND);
   if (run.conditions?.attention === "math") notes.push(MATH_ATTENTION);
   if (run.conditions?.verdictRule.calibrated === false) {
@@ -24,6 +29,6 @@ export function performanceNotes(run: Run): string[] {
   return [
     ...(run.backend === "cpu" ? [CPU_TIMINGS, CPU_BACKEND] : []),
     "Only cells that passed are timed. HBM, FLOPs and roofline bounds are the TPU compiler's estimates: those programs were compiled, not run.",
-    NOT_CHECKED,
+    ...rankNotes(run),
   ];
 }

@@ -91,6 +91,11 @@ describe("one operator", () => {
     expect(cells[0].samples.counts.pass).toBeGreaterThan(10);
   });
 
+  test("shows the sign that a lazy conjugate loses", async () => {
+    const { cells } = await validateNamed("op:imag", HIGHEST);
+    expect(cells[0].samples.faults).toMatchObject([{ kind: "conjugated", reason: "mismatch" }]);
+  });
+
   test.for([
     "__rpow__",
     "linspace.tensor_overload",

@@ -19,7 +19,7 @@ ARGUMENT = "argument"
 
 def is_view(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and (
-        not tensor.is_contiguous() or bool(tensor.storage_offset())
+        not tensor.is_contiguous() or bool(tensor.storage_offset()) or tensor.is_conj()
     )
 
 
@@ -33,7 +33,8 @@ def memory_of(tensor: torch.Tensor) -> torch.Tensor:
 def viewed_like(memory: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
     if not is_view(tensor):
         return memory
-    return memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    view = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    return view.conj() if tensor.is_conj() else view
 
 
 def is_device(leaf: Any) -> bool:

@@ -141,6 +141,8 @@ class Sampler:
             yield "strided", call.mapped(forms.transposed)
         for call in bases[:1]:
             yield "strided", call.mapped(forms.with_gaps)
+            if any(tensor.is_complex() for tensor in call.tensors().values()):
+                yield "conjugated", call.mapped(lambda _, tensor: tensor.conj())
             if empty := forms.emptied(call):
                 yield "empty", empty
         if self.training:

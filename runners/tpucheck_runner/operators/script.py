@@ -121,7 +121,7 @@ class Script:
             if is_view(tensor):
                 self.lines.append(f"{name}_memory = {source}")
                 layout = f"{list(tensor.shape)}, {list(tensor.stride())}, {tensor.storage_offset()}"
-                source = f"{name}_memory.as_strided({layout})"
+                source = f"{name}_memory.as_strided({layout}){'.conj()' * tensor.is_conj()}"
             self.lines.append(f"{name} = {source}{'.requires_grad_()' * (path in call.trained)}")
         args = [self._source(value, f".{i}", variables) for i, value in enumerate(call.args)]
         kwargs = {k: self._source(value, f".{k}", variables) for k, value in call.kwargs.items()}

@@ -33,7 +33,7 @@ test("both reports follow their published schemas", async () => {
     validate(reports[kind]);
     expect(validate.errors).toBeNull();
     expect(validate({ ...reports[kind], models: [{ id: "a" }] })).toBe(false);
-    expect(reports[kind].notes.join(" ")).toMatch(/Collectives and sharding are not checked/);
+    expect(reports[kind].notes.join(" ")).toMatch(/collectives and sharding were not checked/);
     expect(reports[kind].notes.join(" ")).toMatch(/cpu backend .* does not show/);
   }
 });
