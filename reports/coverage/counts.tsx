@@ -61,6 +61,7 @@ export function Counts(): JSX.Element {
   const weights = (
     [
       ["Trained weights", totals.trained],
+      ["Slices of trained weights", totals.sliced ?? emptyTally()],
       ["Synthetic weights", totals.synthetic],
       ["Weights of unknown origin", totals.unknownWeights ?? emptyTally()],
     ] as const

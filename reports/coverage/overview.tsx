@@ -1,6 +1,6 @@
 import type { JSX } from "preact";
 import { formatCount, plural } from "../../src/lib/text.js";
-import { describeTally, judgedOf, sumOf } from "../../src/publish/tally.js";
+import { describeSlices, describeTally, judgedOf, sumOf } from "../../src/publish/tally.js";
 import { Badge, STATUSES } from "../shared/parts.js";
 import { RunLine } from "../shared/shell.js";
 import { hrefTo, type Params } from "../shared/url.js";
@@ -15,6 +15,7 @@ function headline(): string {
     operators && sumOf(models) === 0 ? [operators, "operator"] : [models, "model"];
   const judged = judgedOf(tally);
   if (sumOf(tally) === 0) return "This run has no models";
+  if (judged === 0 && page.totals.sliced) return "No model was judged whole";
   if (judged === 0) return `No ${kind} could be judged`;
   const noun = judged === sumOf(tally) ? kind : `judged ${kind}`;
   return `${formatCount(tally.pass)} of ${plural(judged, noun)} ${judged === 1 ? "passes" : "pass"}`;
@@ -41,6 +42,11 @@ function Summary(): JSX.Element {
       {totals.operators && (
         <p>
           <a href={hrefTo({ view: "operators" })}>Operators</a>: {describeTally(totals.operators)}.
+        </p>
+      )}
+      {totals.sliced && (
+        <p>
+          <a href={hrefTo({ label: "sliced" })}>{describeSlices(totals.sliced)}</a>
         </p>
       )}
       {totals.operators && page.rows.length === 0 && <LatestChanges />}

@@ -52,6 +52,7 @@ const SECTIONS = {
     known: "A failure on the known-failures list. It keeps the gate green and still counts here.",
     flaky: "It failed, and a second attempt disagreed.",
     synthetic: "Seeded random weights, usually in a shrunken model, in place of trained ones.",
+    sliced: "Too large to run whole, so some of its trained layers ran. Its page names them.",
     reused: "Nothing that can change the answer had changed, so an earlier result stands.",
   },
   Modes: MODES,

@@ -2,6 +2,7 @@ import { availableParallelism } from "node:os";
 import { type MachineOptions, openMachine } from "../machine/machine.js";
 import type { Check, Checker } from "../protocol/checker.js";
 import { type CheckName, checkOf } from "../protocol/checks.js";
+import type { Result } from "../protocol/results.js";
 import { modelCheck } from "./model/model-check.js";
 import { operatorCheck } from "./operator/operator-check.js";
 import { probeCheck } from "./probe/probe-check.js";
@@ -30,9 +31,17 @@ export async function openChecker(
     concurrency: options.concurrency ?? (conditions.backend === "tpu" ? chips : byCores),
     run: async (job, context) => {
       if (++jobs % JOBS_BETWEEN_TRIMS === 0) await cache.trim();
-      const started = performance.now();
-      const result = await checks[checkOf(job.subject)].run(job, context);
-      return { ...result, durationMs: Math.round(performance.now() - started) };
+      let started = performance.now();
+      const clocked = (result: Result): Result => ({
+        ...result,
+        durationMs: Math.round(performance.now() - started),
+      });
+      const beforeTimings = async (result: Result): Promise<void> => {
+        const verdict = clocked(result);
+        await context.beforeTimings?.(verdict);
+        started = performance.now() - verdict.durationMs;
+      };
+      return clocked(await checks[checkOf(job.subject)].run(job, { ...context, beforeTimings }));
     },
     expect: (job) => checks[checkOf(job.subject)].expect?.(job),
     close: async () => {

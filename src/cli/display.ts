@@ -25,12 +25,13 @@ function progressLines(snapshot: ProgressSnapshot): string[] {
 function resultLine(result: Result): string {
   const took = result.reused ? "reused" : formatDuration(result.durationMs / 1000);
   const why = result.reason ? `: ${result.reason}` : "";
-  return oneLine(`${result.status} ${result.id}${why} (${took})`);
+  return oneLine(`${result.status} ${result.id}${result.slice ? " [sliced]" : ""}${why} (${took})`);
 }
 
 /** A run's progress on standard error: redrawn in place on a terminal, plain lines elsewhere. */
 export class Display {
   private readonly live?: ReturnType<typeof createLogUpdate>;
+  private readonly announced = new Set<string>();
   private progress?: Progress;
   private timer?: NodeJS.Timeout;
 
@@ -56,9 +57,18 @@ export class Display {
     this.timer = setInterval(() => this.draw(progress), this.live ? REDRAW_MS : REMINDER_MS);
   }
 
+  /** Ahead of the model's timings. */
+  verdict(result: Result): void {
+    this.result(result);
+    this.announced.add(result.key);
+  }
+
   result(result: Result): void {
-    const { done, planned } = this.progress?.snapshot() ?? {};
-    this.log(`[${done}/${planned}] ${resultLine(result)}`);
+    const { done = 0, judged = 0, planned } = this.progress?.snapshot() ?? {};
+    const timed = this.announced.delete(result.key);
+    const line = `[${done + judged}/${planned}] ${resultLine(result)}`;
+    if (!timed) this.log(line);
+    else if (result.performance) this.log(oneLine(`timed ${result.id}`));
     if (!this.live) this.timer?.refresh();
   }
 

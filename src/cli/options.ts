@@ -165,6 +165,7 @@ function modelOptions(): Option[] {
       "--synthetic-fallback",
       "shrink a model that is too large or quantized, and seed its weights",
     ),
+    option("--slice", "check a model that is too large on a part of its trained layers"),
     option(
       "--max-model-size <size>",
       "skip models with larger float32 weights",

@@ -38,7 +38,8 @@ export async function printOutcome(outcome: SweepOutcome, context: CliContext): 
     context.log(
       `The run lost ${describeSubjects(models, operators)}. To try again: tpucheck run --resume ${run.id}`,
     );
-  if (lost > 0 || run.state !== "complete") context.setExitCode(EXIT.unjudged);
+  if (lost > 0 || run.state !== "complete" || interruption !== undefined)
+    context.setExitCode(EXIT.unjudged);
 }
 
 /** Shows a session's progress while it lasts, then its closing table. */
@@ -47,18 +48,23 @@ export async function present<Outcome extends SweepOutcome>(
   session: (hooks: SweepHooks) => Promise<Outcome>,
 ): Promise<Outcome> {
   const display = new Display();
-  const stop = new AbortController();
+  const [stop, over] = [new AbortController(), new AbortController()];
   const outcome = await session({
     log: (line) => display.log(line),
     signal: stop.signal,
     onStart(run, progress) {
       // Until now there was nothing to publish, so Ctrl-C simply ended the process.
       const { signal } = context;
-      signal.addEventListener("abort", () => stop.abort(signal.reason));
+      signal.addEventListener("abort", () => stop.abort(signal.reason), { signal: over.signal });
+      if (signal.aborted) stop.abort(signal.reason);
       display.start(run, progress);
     },
+    onVerdict: (result) => display.verdict(result),
     onResult: (result) => display.result(result),
-  }).finally(() => display.stop());
+  }).finally(() => {
+    display.stop();
+    over.abort();
+  });
   await printOutcome(outcome, context);
   return outcome;
 }

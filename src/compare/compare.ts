@@ -117,11 +117,14 @@ function compareCells(pair: ModelPair<ModelSnapshot>, comparable: boolean): Cell
 }
 
 function modelDifferences({ before, after }: ModelPair<ModelSnapshot>): Difference[] {
-  return (["revision", "graph"] as const).flatMap((what) => {
+  const [was, is] = [before?.slice ?? "whole", after?.slice ?? "whole"];
+  const slice = before && after && was !== is ? [{ what: "slice", before: was, after: is }] : [];
+  const hashes = (["revision", "graph"] as const).flatMap((what) => {
     const [was, is] = [before?.[what], after?.[what]];
     if (!was || !is || was === is) return [];
     return [{ what, before: was.slice(0, 12), after: is.slice(0, 12) }];
   });
+  return [...slice, ...hashes];
 }
 
 function changeOf(cells: readonly CellChange[], after: ModelSnapshot | undefined): Change {

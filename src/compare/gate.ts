@@ -117,6 +117,11 @@ export function gateComparison(comparison: Comparison): GateResult {
 /** The verdict of `check`. The last line is the conclusion. */
 export function gate(current: RunSnapshot, baseline?: RunSnapshot): GateResult {
   const result = baseline ? gateComparison(compareRuns(baseline, current)) : gateAlone(current);
-  const conclusion = `${result.lines.at(-1)}${unchecked(current)}`;
-  return { ...result, lines: [...expectationNotes(current), ...result.lines.with(-1, conclusion)] };
+  const slices = current.models.flatMap(({ id, slice }) =>
+    slice ? oneLine(`SLICED ${id}: ${slice}`) : [],
+  );
+  const inPart = slices.length > 0 ? ` Only sliced: ${plural(slices.length, "model")}.` : "";
+  const conclusion = `${result.lines.at(-1)}${inPart}${unchecked(current)}`;
+  const notes = [...firstLines(slices, MAX_LINES), ...expectationNotes(current)];
+  return { ...result, lines: [...notes, ...result.lines.with(-1, conclusion)] };
 }

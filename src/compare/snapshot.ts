@@ -16,6 +16,8 @@ export interface CellSnapshot
 
 export interface ModelSnapshot
   extends Pick<Result, "id" | "key" | "status" | "reason" | "message" | "revision"> {
+  /** In words, where only a part of it was checked. */
+  slice?: string;
   graph?: string;
   blame?: string;
   /** Planned, but the run holds no result for it. */

@@ -5,6 +5,8 @@ import { Conditions } from "../protocol/conditions.js";
 import { InputSettings } from "../protocol/job.js";
 import { ModelPerformance, TpuCompile } from "../protocol/performance.js";
 import type { Result, Run } from "../protocol/results.js";
+import { Slice } from "../protocol/results.js";
+import { describeSlice } from "../protocol/slice.js";
 import { Backend, CellKey, cellId, Reason, Status } from "../protocol/vocabulary.js";
 import { type Dtype, dtypeOf } from "../protocol/workloads.js";
 import { stateOf } from "../store/run-lock.js";
@@ -32,6 +34,7 @@ export const ComparedModel = z.object({
   reason: Reason.nullish(),
   message: z.string().nullish(),
   revision: z.string().nullish(),
+  slice: Slice.optional(),
   graph: z.object({ sha256: z.string() }).nullish(),
   blame: z.object({ summary: z.string() }).nullish(),
   noResult: z.boolean().optional(),
@@ -114,6 +117,7 @@ export function snapshotOfModel(model: z.infer<typeof ComparedModel>): ModelSnap
     reason: model.reason ?? undefined,
     message: model.message ? oneLine(model.message, MESSAGE_LENGTH) : undefined,
     revision: model.revision ?? undefined,
+    slice: model.slice && describeSlice(model.slice),
     graph: model.graph?.sha256,
     blame: model.blame ? oneLine(model.blame.summary, MESSAGE_LENGTH) : undefined,
     noResult: model.noResult,

@@ -12,7 +12,8 @@ const BUDGET_BYTES = 10 * 1024 ** 3;
 
 const Manifest = z.object({ value: z.unknown(), files: z.record(z.string(), z.string()) });
 
-export type CacheKind = "backends" | "probes" | "references" | "results" | "tpu-compiles";
+export type CacheKind =
+  "backends" | "probes" | "references" | "results" | "slices" | "tpu-compiles";
 
 /** Ignores the order of keys, which changes when a schema parses a stored value. */
 export function digest(value: unknown): string {

@@ -8,6 +8,8 @@ export interface JobProgress {
   /** For example `fuse high`, or `model.safetensors 40%`. */
   detail: string;
   cellsDone: number;
+  /** The share of its timings that have been taken. */
+  timed?: number;
 }
 
 export interface JobContext {
@@ -16,6 +18,10 @@ export interface JobContext {
   /** Keeps a copy of a local file under its content hash. */
   saveArtifact(path: string): Promise<{ sha256: string; bytes: number }>;
   onProgress(progress: JobProgress): void;
+  /** Hears the result without its timings, which wait for the answer. No runner is then alive. */
+  beforeTimings?(verdict: Result): Promise<void>;
+  /** `inherited`: those that the runtime itself imported, and holds until it is started again. */
+  onRead?(paths: readonly string[], inherited: readonly string[]): void;
 }
 
 /** The work on one kind of subject. */

@@ -102,6 +102,8 @@ export const JobSettings = z.object({
   allowPickle: z.boolean(),
   /** A Hub model that is too large, or quantized, runs shrunken with seeded weights. */
   syntheticFallback: z.boolean(),
+  /** A model that is too large runs on a part of its trained weights. Absent unless asked for. */
+  slice: z.boolean().optional(),
   /** Largest float32 size of a model's weights. Absent: derived from the worker's memory. */
   maxModelBytes: z.number().positive().optional(),
   /** Disk budget for the downloads that tpucheck made. */

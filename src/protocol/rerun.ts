@@ -49,6 +49,7 @@ export function rerunCommand(
     "allow-remote-code": settings.allowRemoteCode,
     "allow-pickle": settings.allowPickle,
     "synthetic-fallback": settings.syntheticFallback,
+    slice: settings.slice,
     "max-model-size": settings.maxModelBytes && `${settings.maxModelBytes}B`,
     "known-failures": invocation?.knownFailures,
     python: invocation?.python,

@@ -144,6 +144,16 @@ export const Artifact = z.object({
 });
 export type Artifact = z.infer<typeof Artifact>;
 
+const FirstOf = z.object({ kept: z.int(), of: z.int() });
+
+/** The part of a model that was checked, where the whole is too large. */
+export const Slice = z.object({
+  layers: z.array(z.object({ stack: z.string(), kept: z.array(z.int()), of: z.int() })),
+  experts: FirstOf.optional(),
+  tokens: FirstOf.optional(),
+});
+export type Slice = z.infer<typeof Slice>;
+
 export const OperatorSupport = z.enum(["implemented", "decomposed", "missing"]);
 
 /** All that a run learned about one subject. Every other shape of a result is a view of this. */
@@ -152,7 +162,8 @@ export const Result = z.object({
   key: z.string(),
   title: z.string().optional(),
   /** `unknown`: whatever the model's own code gave it. */
-  weights: z.enum(["trained", "synthetic", "unknown"]),
+  weights: z.enum(["trained", "sliced", "synthetic", "unknown"]),
+  slice: Slice.optional(),
   /** A Hub commit, or the content hash of a local model. */
   revision: z.string().optional(),
   downloads: z.number().optional(),

@@ -5,7 +5,7 @@ import { Diagnosis, Kernel, RaisedException, Rehearsal } from "./facts.js";
 import { VisionLibrary } from "./job.js";
 import { CellTiming } from "./performance.js";
 import { Survey } from "./porting.js";
-import { Blame, CellResult, ModelInfo, Result, Site } from "./results.js";
+import { Blame, CellResult, ModelInfo, Result, Site, Slice } from "./results.js";
 import { OutputStatistics } from "./statistics.js";
 import {
   Attention,
@@ -128,6 +128,12 @@ const Load = z.object({
 
 export const Requests = {
   load: Load,
+  /** Puts all of the slice in `folder`, but for its weights. */
+  planSlice: Load.extend({
+    shapes: z.record(z.string(), z.array(z.int())),
+    limitBytes: z.number(),
+    folder: z.string(),
+  }),
   dependencies: z.object({}),
   prepare: OfCase,
   recordDraws: CellRequest,
@@ -203,6 +209,12 @@ const Samples = z.array(z.number()).min(1);
 
 export const Replies = {
   load: z.object({ fingerprint: z.string(), info: ModelInfo }),
+  planSlice: z.object({
+    slice: Slice,
+    /** Each is the start of the stored tensor `source`. */
+    tensors: z.array(z.object({ name: z.string(), source: z.string(), shape: z.array(z.int()) })),
+    float32Bytes: z.number(),
+  }),
   dependencies: z.object({
     modules: z.array(z.string()),
     /** Those of the modules that the fork server had imported. */

@@ -15,6 +15,7 @@ function labelsOf(model: CoverageModel): string[] {
     "unexpected pass": cells.some((cell) => cell.status === "pass" && cell.knownFailure),
     flaky: cells.some((cell) => cell.flaky),
     synthetic: model.weights === "synthetic" && !isOperator(model),
+    sliced: model.weights === "sliced",
     reused: model.reused,
   };
   return Object.entries(labels).flatMap(([label, applies]) => (applies ? [label] : []));

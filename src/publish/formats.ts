@@ -41,6 +41,9 @@ export const Totals = z.object({
   noResult: z.int().describe("Of the models in error, those that have no result."),
   knownFailures: z.int().describe("Of the failing models, those that fail only as listed."),
   trained: Tally,
+  sliced: Tally.optional().describe(
+    "Every other count of models takes a slice that passes as a skip.",
+  ),
   synthetic: Tally,
   unknownWeights: Tally.optional().describe("Models whose own code gave them their weights."),
   architectures: Tally.describe("An architecture takes the gravest status among its models."),

@@ -68,7 +68,8 @@ export class JunitFile {
     const cases = cells.map((cell) => {
       tally[caseStatus(cell)] += 1;
       this.total[caseStatus(cell)] += 1;
-      const name = `${this.run.backend} ${this.caseForEachCell ? xml(cellId(cell)) : "all cells"}`;
+      const which = this.caseForEachCell ? xml(cellId(cell)) : "all cells";
+      const name = `${this.run.backend} ${which}${model.slice ? " (sliced)" : ""}`;
       return `<testcase classname="${id}" name="${name}">${this.outcome(cell, model)}</testcase>\n`;
     });
     this.file.write(`<testsuite name="${id}" ${counts(tally)}>\n${cases.join("")}</testsuite>\n`);

@@ -9,7 +9,7 @@ import type { ModelSnapshot } from "../compare/snapshot.js";
 import { formatCount, oneLine, plural } from "../lib/text.js";
 import { describeSubjects } from "../protocol/operators.js";
 import type { CoverageReport, Totals } from "./formats.js";
-import { describeTally, judgedOf, sumOf } from "./tally.js";
+import { describeSlices, describeTally, judgedOf, sumOf } from "./tally.js";
 
 /**
  * GitHub drops a whole summary over 1 MiB. An escaped character takes at most 5 bytes, so these
@@ -79,6 +79,7 @@ function headline({ run, totals }: Summary): string {
     lines.push(`**Partial run:** ${plural(totals.noResult, "model")} without a result.`);
   }
   if (totals.knownFailures > 0) lines.push(`Known failures: ${totals.knownFailures}.`);
+  if (totals.sliced) lines.push(describeSlices(totals.sliced));
   if (sumOf(totals.synthetic) > 0) {
     lines.push(`With synthetic weights: ${describeTally(totals.synthetic)}.`);
   }

@@ -134,7 +134,7 @@ export class PerformanceWriter {
     }
     const labels = [
       model.cells.some((cell) => cell.steady.recompilations > 0) && "recompiled",
-      model.weights === "synthetic" && "synthetic",
+      (model.weights === "synthetic" || model.weights === "sliced") && model.weights,
     ];
     return {
       id: model.id,

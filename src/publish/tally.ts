@@ -14,6 +14,10 @@ export function judgedOf(tally: Tally): number {
   return tally.pass + tally.fail;
 }
 
+export function describeSlices(tally: Tally): string {
+  return `Slices: ${describeTally(tally)}. One that passes counts as a skipped model.`;
+}
+
 export function describeTally(tally: Tally): string {
   const judged = judgedOf(tally);
   const passed =

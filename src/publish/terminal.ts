@@ -4,11 +4,12 @@ import { formatCount, formatError, oneLine, printable } from "../lib/text.js";
 import { modelVerdict } from "../protocol/cells.js";
 import { isOperator } from "../protocol/operators.js";
 import type { Run } from "../protocol/results.js";
+import { describeSlice, wholeStatus } from "../protocol/slice.js";
 import type { Precision, Status } from "../protocol/vocabulary.js";
 import type { Store } from "../store/store.js";
 import { reproducerFolder } from "./folder.js";
 import { portingLines } from "./porting-text.js";
-import { describeTally, emptyTally, sumOf } from "./tally.js";
+import { describeSlices, describeTally, emptyTally, sumOf } from "./tally.js";
 import { failsOnlyAsKnown } from "./totals.js";
 
 const MAX_ROWS = 50;
@@ -48,6 +49,7 @@ function rowOf(result: PlannedResult, precisions: readonly Precision[], report?:
   const labels = [
     result.reused && "reused",
     result.weights === "synthetic" && !isOperator(result) && "synthetic",
+    result.slice && "sliced",
     failsOnlyAsKnown(result) && "known",
   ].filter(Boolean);
   const name = oneLine(result.id) + (labels.length > 0 ? ` [${labels.join(", ")}]` : "");
@@ -57,6 +59,7 @@ function rowOf(result: PlannedResult, precisions: readonly Precision[], report?:
   const notes = [
     result.status !== "pass" && !result.noResult && `${result.reason}: ${result.message ?? ""}`,
     result.status === "fail" && result.blame && `blame: ${result.blame.summary}`,
+    result.slice && `slice: ${describeSlice(result.slice)}`,
     kinds.size > 0 && `failing samples: ${[...kinds].join(", ")}`,
     result.missingOperators && `missing operators: ${result.missingOperators.join(", ")}`,
     ...result.tpuCompile
@@ -115,11 +118,13 @@ function tableOf(
   options: TableOptions,
 ): string {
   const { precisions } = run.settings;
-  const tally = emptyTally();
+  const [tally, slices] = [emptyTally(), emptyTally()];
   const kept: Row[] = [];
   for (const result of plannedResults(store, run, check)) {
-    tally[result.status] += 1;
-    if (tally[result.status] <= MAX_ROWS) kept.push(rowOf(result, precisions, options.report));
+    const status = wholeStatus(result);
+    tally[status] += 1;
+    if (result.slice) slices[result.status] += 1;
+    if (tally[status] <= MAX_ROWS) kept.push(rowOf(result, precisions, options.report));
   }
 
   const hidden = sumOf(tally) - MAX_ROWS;
@@ -133,5 +138,6 @@ function tableOf(
     ...(hidden > 0 ? [`… and ${formatCount(hidden)} more ${check}s in the report`] : []),
     "",
     `${TITLES[check]} on the ${run.backend} backend: ${describeTally(tally)}.`,
+    ...(sumOf(slices) > 0 ? [describeSlices(slices)] : []),
   ].join("\n");
 }

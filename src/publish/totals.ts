@@ -2,6 +2,7 @@ import { groupBy } from "../lib/group.js";
 import { modelVerdict } from "../protocol/cells.js";
 import { isOperator } from "../protocol/operators.js";
 import { spreadId } from "../protocol/parallel.js";
+import { wholeStatus } from "../protocol/slice.js";
 import {
   MODES,
   PRECISIONS,
@@ -56,13 +57,14 @@ export class TotalsCounter {
   private knownFailures = 0;
 
   add(model: CoverageModel): void {
-    const { status } = model;
+    const status = wholeStatus(model);
     this.main.of(isOperator(model) ? "operators" : "models")[status] += 1;
     if (isOperator(model)) return;
-    this.main.of(model.weights)[status] += 1;
+    this.main.of(model.weights)[model.status] += 1;
     this.main.of("downloads")[status] += model.downloads ?? 0;
     if (model.info) this.architectures.of(model.info.architecture)[status] += 1;
-    if (status !== "pass") this.stages.of(model.stage ?? "execute")[status] += 1;
+    const stage = status === model.status ? (model.stage ?? "execute") : "triage";
+    if (status !== "pass") this.stages.of(stage)[status] += 1;
     if (model.noResult) this.noResult += 1;
     if (failsOnlyAsKnown(model)) this.knownFailures += 1;
     for (const [target, compiled] of statusByTarget(model)) this.main.of(target)[compiled] += 1;
@@ -70,10 +72,13 @@ export class TotalsCounter {
       this.main.of("cells")[cell.status] += 1;
       this.main.of(`${cell.mode} ${cell.precision}`)[cell.status] += 1;
     }
-    for (const cells of groupBy(model.cells, spreadId)) this.addSpread(cells);
+    for (const cells of groupBy(model.cells, spreadId)) this.addSpread(cells, model);
   }
 
-  private addSpread(cells: [CoverageModel["cells"][number], ...CoverageModel["cells"]]): void {
+  private addSpread(
+    cells: [CoverageModel["cells"][number], ...CoverageModel["cells"]],
+    { weights }: CoverageModel,
+  ): void {
     const [{ parallel, ranks }] = cells;
     if (!parallel || !ranks) return;
     const row = this.spreads.get(parallel) ?? {
@@ -83,7 +88,7 @@ export class TotalsCounter {
       cells: emptyTally(),
     };
     this.spreads.set(parallel, row);
-    row.models[modelVerdict(cells).status] += 1;
+    row.models[wholeStatus({ ...modelVerdict(cells), weights })] += 1;
     for (const { status } of cells) row.cells[status] += 1;
   }
 
@@ -99,6 +104,7 @@ export class TotalsCounter {
       noResult,
       knownFailures,
       trained: main.of("trained"),
+      sliced: sumOf(main.of("sliced")) > 0 ? main.of("sliced") : undefined,
       synthetic: main.of("synthetic"),
       unknownWeights: main.of("unknown"),
       architectures: this.architectureTally(),

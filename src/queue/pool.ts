@@ -3,7 +3,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Checker, JobContext } from "../protocol/checker.js";
 import type { Conditions } from "../protocol/conditions.js";
 import { EnvironmentError } from "../protocol/errors.js";
-import type { Job } from "../protocol/job.js";
+import type { Job, Subject } from "../protocol/job.js";
+import type { Result } from "../protocol/results.js";
 import {
   backoffMs,
   defaultWorkerName,
@@ -15,6 +16,7 @@ import {
   startAttempt,
 } from "./attempt.js";
 import { incompatibility } from "./compatibility.js";
+import { TimingTurns } from "./timing-turns.js";
 import { type BackendChoice, jobFor, type RunSink, type WorkQueue } from "./work-queue.js";
 
 /** Runs jobs on a checker in this process, which is opened when it is first needed. */
@@ -40,21 +42,29 @@ export class Pool implements WorkQueue {
     const stop = AbortSignal.any([signal, broken.signal]);
     setMaxListeners(0, stop);
     const subjects = [...sink.pending.values()];
-    const unclaimed = subjects.entries();
+    const turns = new TimingTurns();
+    let claimed = 0;
     const lane = async (): Promise<void> => {
-      for (const [index, subject] of unclaimed) {
-        const next = subjects[Math.max(index + 1, checker.concurrency)];
+      while (claimed < subjects.length && !turns.isFull) {
+        const job = jobFor(sink.run, subjects[claimed++] as Subject);
+        const next = subjects[Math.max(claimed, checker.concurrency)];
         if (next && !stop.aborted) checker.expect?.(jobFor(sink.run, next));
-        await this.attempt(checker, jobFor(sink.run, subject), sink, stop);
+        await turns.untilVerdict((wait) => this.attempt(checker, job, sink, stop, wait));
       }
     };
-    const lanes = Array.from({ length: checker.concurrency }, lane);
-    await Promise.all(lanes.map((done) => done.catch((error: unknown) => broken.abort(error))));
+    const onError = (error: unknown): void => broken.abort(error);
+    while (claimed < subjects.length && !stop.aborted) {
+      await Promise.all(Array.from({ length: checker.concurrency }, () => lane().catch(onError)));
+      await turns.finish(onError);
+    }
     stop.throwIfAborted();
   }
 
+  /** It opens another checker if it is used again. */
   async close(): Promise<void> {
-    await this.checker?.close();
+    const { checker } = this;
+    this.checker = undefined;
+    await checker?.close();
   }
 
   private async open(backend: BackendChoice): Promise<Checker> {
@@ -67,6 +77,7 @@ export class Pool implements WorkQueue {
     job: Job,
     sink: RunSink,
     signal: AbortSignal,
+    waitForTurn: () => Promise<void>,
   ): Promise<void> {
     const { key } = job.subject;
     if (hasCostTooManyWorkers(sink.attempts(key))) {
@@ -77,13 +88,26 @@ export class Pool implements WorkQueue {
       signal.throwIfAborted();
       const attempt = startAttempt(defaultWorkerName());
       sink.recordAttempt(key, attempt);
+      let untimed: Result | undefined;
       const context: JobContext = {
         signal,
         saveArtifact: (path) => sink.artifacts.addFile(path),
         onProgress: (progress) => sink.progress(key, progress),
+        beforeTimings: async (verdict) => {
+          if (tries > 1 || untimed || environmentFault(verdict) !== undefined) return;
+          untimed = verdict;
+          // If another model takes this process down, one that only waits is not to blame.
+          sink.recordAttempt(key, { ...attempt, outcome: "handed-back" });
+          sink.announce(key, verdict);
+          await waitForTurn();
+          signal.throwIfAborted();
+          sink.recordAttempt(key, attempt);
+        },
       };
       const result = await runJob(checker, job, context).catch((error: unknown) => {
-        sink.recordAttempt(key, { ...attempt, outcome: "handed-back" });
+        // A verdict that was shown is kept, though its timings are lost.
+        if (untimed) sink.recordResult(key, untimed, { ...attempt, outcome: "finished" });
+        else sink.recordAttempt(key, { ...attempt, outcome: "handed-back" });
         throw error;
       });
       const message = environmentFault(result);

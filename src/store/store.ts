@@ -14,6 +14,7 @@ type ResultSummary = Pick<Result, "key" | "status" | "reason">;
 /** The part of a result that is kept uncompressed, so that histories are cheap to read. */
 interface Brief {
   revision?: string;
+  slice?: Result["slice"];
   /** Steady timings by `cellId`. */
   timings: Record<string, { medianMs: number; spreadMs: number }>;
 }
@@ -182,6 +183,7 @@ export class Store {
       .map((row) => ({ ...row, reason: row.reason ?? undefined }));
   }
 
+  /** By `wholeStatus`. */
   counts(runId: string, checks: readonly CheckName[] = ["model"]): Record<Status, number> {
     const counts = { pass: 0, fail: 0, error: 0, skip: 0 };
     const query = this.sql<{ status: Status; models: number }>(
@@ -189,7 +191,17 @@ export class Store {
     );
     for (const { status, models } of checks.flatMap((check) => query.all(runId, check)))
       counts[status] += models;
-    return counts;
+    const slices = checks.includes("model") ? this.passingSlices(runId) : 0;
+    return { ...counts, pass: counts.pass - slices, skip: counts.skip + slices };
+  }
+
+  /** Only a run that asked for slices has its briefs read. */
+  private passingSlices(runId: string): number {
+    const query = this.sql<{ slices: number }>(
+      `SELECT count(*) AS slices FROM runs CROSS JOIN results ON run_id = id
+       WHERE id = ? AND run ->> '$.settings.slice' AND status = 'pass' AND brief ->> 'slice' NOTNULL`,
+    );
+    return query.get(runId)?.slices ?? 0;
   }
 
   /** One model over all runs, newest first. `result` gives the whole of an entry. */
@@ -260,5 +272,5 @@ function briefOf(result: Result): Brief {
       spreadMs: cell.steady.spreadMs,
     };
   }
-  return { revision: result.revision, timings };
+  return { revision: result.revision, slice: result.slice, timings };
 }

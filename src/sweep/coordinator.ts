@@ -5,12 +5,12 @@ import type { Conditions } from "../protocol/conditions.js";
 import { UsageError } from "../protocol/errors.js";
 import type { JobSettings, Selected } from "../protocol/job.js";
 import { PROBES, probesView } from "../protocol/probes.js";
-import type { Result, Run } from "../protocol/results.js";
+import type { Run } from "../protocol/results.js";
 import { Detached, type PlacedRun, type WorkQueue } from "../queue/work-queue.js";
 import { tryLockRun } from "../store/run-lock.js";
 import type { Store } from "../store/store.js";
 import type { Progress } from "./progress.js";
-import { Recorder } from "./recorder.js";
+import { Recorder, type ResultObserver } from "./recorder.js";
 
 export interface RunPlan
   extends Pick<Run, "selection" | "shard" | "probesPlanned" | "submittedBy" | "invocation"> {
@@ -18,9 +18,8 @@ export interface RunPlan
   settings: Omit<JobSettings, "backend">;
 }
 
-export interface RunObserver {
+export interface RunObserver extends ResultObserver {
   onStart?(run: Run, progress: Progress): void;
-  onResult?(result: Result): void;
 }
 
 export interface Coordination extends RunObserver {
@@ -92,7 +91,7 @@ function placed(run: Run): PlacedRun {
 
 async function drive(run: PlacedRun, coordination: Coordination): Promise<RunOutcome> {
   const { store, queue, known, signal } = coordination;
-  const recorder = new Recorder(store, run, known, (result) => coordination.onResult?.(result));
+  const recorder = new Recorder(store, run, known, coordination);
   const hasWork = recorder.pending.size > 0;
   if (!hasWork && run.state === "complete") return { run };
 

@@ -34,6 +34,10 @@ export async function openLocalChecker(
   });
 }
 
+export function mayReuse({ fresh, rerun }: RunOptions): boolean {
+  return !fresh && !rerun;
+}
+
 /**
  * Each side loads only when it is used: a coordinator needs no Python, a local run no BullMQ.
  * `proveAnew` runs the canary and the probes again, whatever the run may reuse.
@@ -44,7 +48,7 @@ export async function openQueue(
   proveAnew: boolean,
 ): Promise<WorkQueue> {
   if (options.redis === undefined) {
-    const reuse = !proveAnew && !options.fresh && !options.rerun;
+    const reuse = !proveAnew && mayReuse(options);
     return new Pool((backend) => openLocalChecker(backend, options, log, reuse));
   }
   const { RedisQueue } = await import("../queue/redis/redis-queue.js");

@@ -68,6 +68,7 @@ export const RunRequest = z
     allowRemoteCode: z.boolean(),
     allowPickle: z.boolean(),
     syntheticFallback: z.boolean(),
+    slice: z.boolean(),
     maxModelSize: Size,
     hubCacheSize: Size,
   })

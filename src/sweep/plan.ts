@@ -54,6 +54,7 @@ export async function settingsOf(options: RunOptions): Promise<RunPlan["settings
     allowRemoteCode: options.allowRemoteCode ?? defaults.allowRemoteCode,
     allowPickle: options.allowPickle ?? defaults.allowPickle,
     syntheticFallback: options.syntheticFallback ?? defaults.syntheticFallback,
+    slice: options.slice || undefined,
     maxModelBytes: options.maxModelSize ? bytesOf(options.maxModelSize) : undefined,
     hubCacheBytes: options.hubCacheSize ? bytesOf(options.hubCacheSize) : undefined,
   };

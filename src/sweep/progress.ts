@@ -4,6 +4,7 @@ import type { JobProgress } from "../protocol/checker.js";
 import { selectedCount } from "../protocol/checks.js";
 import { describeSubjects } from "../protocol/operators.js";
 import type { Result, Run } from "../protocol/results.js";
+import { wholeStatus } from "../protocol/slice.js";
 import { STATUSES, Stage, Status } from "../protocol/vocabulary.js";
 
 export const StatusCounts = z.record(Status, z.int());
@@ -14,6 +15,7 @@ const ActiveModel = z.object({
   stage: Stage,
   detail: z.string(),
   cellsDone: z.int(),
+  timed: z.number().optional().describe("The share of its timings that have been taken."),
 });
 type ActiveModel = z.infer<typeof ActiveModel>;
 
@@ -21,6 +23,7 @@ export const ProgressSnapshot = z.object({
   planned: z.int(),
   operators: z.int().optional().describe("How many of those planned are operators."),
   done: z.int(),
+  judged: z.int().optional().describe("How many more have a verdict, and wait for their timings."),
   counts: StatusCounts,
   cellsPerModel: z.int(),
   active: z.array(ActiveModel),
@@ -35,27 +38,42 @@ export function formatDuration(seconds: number): string {
 }
 
 export function describeProgress(
-  progress: Pick<ProgressSnapshot, "done" | "planned" | "operators" | "counts" | "secondsLeft">,
+  progress: Pick<
+    ProgressSnapshot,
+    "done" | "judged" | "planned" | "operators" | "counts" | "secondsLeft"
+  >,
 ): string {
-  const { done, planned, operators = 0, counts, secondsLeft } = progress;
+  const { done, judged, planned, operators = 0, counts, secondsLeft } = progress;
   const present = STATUSES.filter((status) => counts[status] > 0);
   const parts = [
     `${formatCount(done)} of ${describeSubjects(planned - operators, operators)} done`,
     present.map((status) => `${formatCount(counts[status])} ${status}`).join(", "),
+    judged ? `${formatCount(judged)} judged, and still to be timed` : "",
     secondsLeft === undefined ? "" : `about ${formatDuration(secondsLeft)} left`,
   ];
   return parts.filter(Boolean).join("; ");
 }
 
-/** How far a run has come, for a terminal or the service's live view. */
+/** Of a model's verdict, the part that follows its last cell: the graph, second opinions and blame. */
+const AFTER_CELLS = 0.1;
+/** A model's timings take about this many times as long as its verdict, since they run alone. */
+const TIMINGS = 1.5;
+
+type Ended = Pick<Result, "key" | "status" | "reused"> &
+  Partial<Pick<Result, "weights" | "performance">>;
+
+/** How far a run has come, for a terminal or the service's live view. Work is counted in verdicts. */
 export class Progress {
   private readonly active = new Map<string, ActiveModel>();
+  /** The models that have a verdict, and no result yet. */
+  private readonly untimed = new Set<string>();
   private readonly startedMs: number;
   /** Reused and skipped models cost nothing, so they say nothing about the pace. */
   private worked = 0;
 
   constructor(
-    private readonly run: Pick<Run, "plannedModels" | "plannedOperators">,
+    private readonly run: Pick<Run, "plannedModels" | "plannedOperators"> &
+      Partial<Pick<Run, "settings">>,
     private readonly counts: Record<Status, number>,
     private readonly cellsPerModel: number,
     private readonly now: () => number = Date.now,
@@ -76,29 +94,46 @@ export class Progress {
     this.active.delete(key);
   }
 
-  finished(result: Pick<Result, "key" | "status" | "reused">): void {
+  judged({ key, status, reused }: Ended): void {
+    if (!this.untimed.has(key) && !reused && status !== "skip") this.worked += 1;
+    this.untimed.add(key);
+  }
+
+  finished(result: Ended): void {
+    this.judged(result);
+    this.untimed.delete(result.key);
     this.active.delete(result.key);
-    this.counts[result.status] += 1;
-    if (!result.reused && result.status !== "skip") this.worked += 1;
+    this.counts[wholeStatus({ weights: "unknown", ...result })] += 1;
+    if (result.performance) this.worked += TIMINGS;
   }
 
   snapshot(): ProgressSnapshot {
     const { run, cellsPerModel } = this;
-    const [planned, operators] = [selectedCount(run), run.plannedOperators];
     const done = Object.values(this.counts).reduce((sum, count) => sum + count);
-    const active = [...this.active.values()];
-    const underWay = active.reduce((sum, model) => sum + model.cellsDone, 0) / cellsPerModel;
-    const pace = (this.now() - this.startedMs) / 1000 / (this.worked + underWay);
-    const left = Math.max(0, planned - done - underWay);
-    const secondsLeft = Number.isFinite(pace) ? Math.round(pace * left) : undefined;
     return {
-      planned,
-      operators,
+      planned: selectedCount(run),
+      operators: run.plannedOperators,
       done,
+      judged: this.untimed.size,
       counts: { ...this.counts },
       cellsPerModel,
-      active,
-      secondsLeft,
+      active: [...this.active.values()],
+      secondsLeft: this.secondsLeft(selectedCount(run) - done),
     };
+  }
+
+  private secondsLeft(unfinished: number): number | undefined {
+    let underWay = 0;
+    for (const [key, { cellsDone, timed = 0 }] of this.active) {
+      const verdict = this.untimed.has(key) ? 0 : cellsDone / this.cellsPerModel;
+      underWay += (1 - AFTER_CELLS) * verdict + TIMINGS * timed;
+    }
+    const toTime = this.run.settings?.performance
+      ? Math.min(unfinished, this.run.plannedModels)
+      : 0;
+    const left = unfinished - this.untimed.size + TIMINGS * toTime - underWay;
+    const pace = (this.now() - this.startedMs) / 1000 / (this.worked + underWay);
+    // With nothing left, it is the probes that are running.
+    return left > 0 && Number.isFinite(pace) ? Math.ceil(pace * left) : undefined;
   }
 }

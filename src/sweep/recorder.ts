@@ -17,6 +17,12 @@ function withAttempt(attempts: Attempt[], attempt: Attempt): Attempt[] {
   return index < 0 ? [...attempts, attempt] : attempts.with(index, attempt);
 }
 
+export interface ResultObserver {
+  /** Ahead of `onResult`, where that waits for timings. */
+  onVerdict?(result: Result): void;
+  onResult?(result: Result): void;
+}
+
 /** Turns what a queue delivers, at least once, into exactly one stored result a subject. */
 export class Recorder implements RunSink {
   readonly artifacts: Artifacts;
@@ -27,7 +33,7 @@ export class Recorder implements RunSink {
     private readonly store: Store,
     public run: PlacedRun,
     private readonly known: KnownFailure[],
-    private readonly onResult: (result: Result) => void,
+    private readonly observer: ResultObserver,
   ) {
     this.artifacts = store.artifacts;
     this.pending = new Map(store.pending(run.id).map((each) => [each.key, each]));
@@ -63,7 +69,12 @@ export class Recorder implements RunSink {
     // A run's progress leaves the probes out.
     if (!isSelected(subject)) return;
     this.tracker.finished({ ...result, key });
-    this.onResult(result);
+    this.observer.onResult?.(result);
+  }
+
+  announce(key: string, verdict: Result): void {
+    this.tracker.judged({ ...verdict, key });
+    this.observer.onVerdict?.(verdict);
   }
 
   /** Where the plan has the model under both names, each keeps its own. */

@@ -17,6 +17,8 @@ import { isResumable } from "./status.js";
 export interface SweepHooks extends RunObserver {
   log(line: string): void;
   signal: AbortSignal;
+  /** One that outlives the run, in place of its own. */
+  queue?: WorkQueue;
 }
 
 export interface SweepOutcome extends RunOutcome {
@@ -89,10 +91,10 @@ function prepareSweep(
   return async (choose) => {
     const store = Store.open(dataDir);
     try {
-      const queue = await openQueue(options, hooks.log, proveAnew);
+      const queue = hooks.queue ?? (await openQueue(options, hooks.log, proveAnew));
       const outcome = await choose(store, queue)
         .then((run) => coordinate(run.id, { ...hooks, store, queue, known }))
-        .finally(() => queue.close());
+        .finally(() => queue !== hooks.queue && queue.close());
       return { ...outcome, dataDir, reports: await publish(store, outcome, outDir, baseline) };
     } finally {
       store.close();

@@ -1,7 +1,7 @@
 import { type FileHandle, open, stat } from "node:fs/promises";
 import { z } from "zod";
 
-const LENGTH_BYTES = 8;
+export const LENGTH_BYTES = 8;
 /** The format's own limit. */
 const MAX_HEADER_BYTES = 100_000_000;
 const REMEMBERED_HEADERS = 256;
@@ -46,14 +46,18 @@ async function readBytes(handle: FileHandle, position: number, length: number): 
   return buffer.subarray(0, bytesRead);
 }
 
+/** From a file's first bytes. */
+export function headerLength(file: string, prefix: Buffer, fileBytes: number): number {
+  const length = prefix.length === LENGTH_BYTES ? Number(prefix.readBigUInt64LE()) : Infinity;
+  if (length <= Math.min(fileBytes - LENGTH_BYTES, MAX_HEADER_BYTES)) return length;
+  throw malformed(file, "its header is truncated or too long");
+}
+
 async function readHeaderText(file: string): Promise<Omit<Header, "tensors">> {
   const handle = await open(file);
   try {
     const [stats, prefix] = await Promise.all([handle.stat(), readBytes(handle, 0, LENGTH_BYTES)]);
-    const length = prefix.length === LENGTH_BYTES ? Number(prefix.readBigUInt64LE()) : Infinity;
-    if (length > Math.min(stats.size - LENGTH_BYTES, MAX_HEADER_BYTES)) {
-      throw malformed(file, "its header is truncated or too long");
-    }
+    const length = headerLength(file, prefix, stats.size);
     return { text: await readBytes(handle, LENGTH_BYTES, length), fileBytes: stats.size };
   } finally {
     await handle.close();
@@ -87,7 +91,7 @@ function parseTensor(file: string, name: string, value: unknown, dataStart: numb
   return { file, name, dtype, shape, elements, offset: dataStart + start, bytes: end - start };
 }
 
-function parseHeader(file: string, text: Buffer, fileBytes: number): Header {
+export function parseHeader(file: string, text: Buffer, fileBytes: number): Header {
   const dataStart = LENGTH_BYTES + text.length;
   const tensors = parseEntries(file, text)
     .map(([name, value]) => parseTensor(file, name, value, dataStart))

@@ -14,7 +14,14 @@ describe("a run of a model and three operators", () => {
     "known.json": JSON.stringify({ formatVersion: 1, failures: [] }),
   });
   const names = ["model.py", "op:torch.neg", "op:mish", DIV];
-  const flags = ["--modes", "strict", "--precisions", "highest", "--known-failures", "known.json"];
+  const flags = [
+    "--modes",
+    "strict,export",
+    "--precisions",
+    "highest",
+    "--known-failures",
+    "known.json",
+  ];
   const check = (...more) => home.run(["check", ...names, ...flags, ...more]);
   const resultOf = (key) => first.coverage.operatorChecks.find((each) => each.key === key);
   const published = (path) => readFileSync(home.path(`first/coverage/${path}`), "utf8");

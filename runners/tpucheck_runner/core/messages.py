@@ -127,6 +127,33 @@ class Load(BaseModel):
     type: Literal["load"]
 
 
+class PlanSlice(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+    )
+    kind: Literal["folder", "script", "arch", "config"]
+    location: str
+    key: str
+    module: str | None = None
+    builder: str | None = None
+    library: Literal["timm", "torchvision"] | None = None
+    base_location: Annotated[str | None, Field(alias="baseLocation")] = None
+    allow_remote_code: Annotated[bool, Field(alias="allowRemoteCode")]
+    allow_pickle: Annotated[bool, Field(alias="allowPickle")]
+    weightless: bool | None = None
+    seed: int
+    batch: int | None = None
+    length: int | None = None
+    inputs_file: Annotated[str | None, Field(alias="inputsFile")] = None
+    texts: list[list[str]] | None = None
+    libraries: str | None = None
+    shapes: dict[str, list[int]]
+    limit_bytes: Annotated[float, Field(alias="limitBytes")]
+    folder: str
+    type: Literal["planSlice"]
+
+
 class Dependencies(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
@@ -447,6 +474,7 @@ Command = TypeAliasType("Command", Fork | Kill | KillRewriter)
 Request = TypeAliasType(
     "Request",
     Load
+    | PlanSlice
     | Dependencies
     | Prepare
     | RecordDraws

@@ -17,7 +17,9 @@ from tpucheck_runner.ranks.parallel import own_part
 from tpucheck_runner.workloads.forward import ARGUMENT, Forward, Step
 
 MOST_WARMUP_STEPS = 8
-FEWEST_SAMPLES, MOST_SAMPLES = 5, 40
+FEWEST_SAMPLES, USUAL_SAMPLES, MOST_SAMPLES = 3, 5, 40
+# Samples that lie this close together already give a stable median.
+CLOSE = 1.1
 # Sampling stops after this long, once there are enough samples.
 SAMPLING_SECONDS = 1.5
 
@@ -30,11 +32,15 @@ def _milliseconds(action: Callable[[], object]) -> float:
 
 def _sample(step_ms: Callable[[], float]) -> list[float]:
     samples: list[float] = []
-    while len(samples) < FEWEST_SAMPLES or group.agreed(
-        len(samples) < MOST_SAMPLES and sum(samples) < SAMPLING_SECONDS * 1000
-    ):
+    while len(samples) < FEWEST_SAMPLES or not group.agreed(are_enough(samples)):
         samples.append(step_ms())
     return samples
+
+
+def are_enough(samples: list[float]) -> bool:
+    if sum(samples) < SAMPLING_SECONDS * 1000:
+        return len(samples) >= MOST_SAMPLES
+    return len(samples) >= USUAL_SAMPLES or max(samples) <= CLOSE * min(samples)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ Loaders are imported on demand, so that a `.py` model does not wait for transfor
 import importlib
 import os
 from pathlib import Path
+from typing import Any
 
 from tpucheck_runner.core.subject import LoadRequest, ProblemError, Subject
 from tpucheck_runner.inputs.problems import failing_as
@@ -53,6 +54,15 @@ def load_weightless(request: LoadRequest) -> Subject:
         subject = load_on_meta(request)
     subject.make_batch = checked_batches(subject)
     return subject
+
+
+def plan_slice(
+    request: LoadRequest, shapes: dict[str, list[int]], limit: float, folder: Path
+) -> dict[str, Any]:
+    from tpucheck_runner.loading import slicing
+
+    with failing_as("load", "cannot build the model"):
+        return slicing.plan_slice(request, shapes, limit, folder)
 
 
 def _load_kind(request: LoadRequest) -> Subject:

@@ -27,7 +27,7 @@ MOST_VALUES = 120_000_000
 
 
 def load_synthetic(request: LoadRequest) -> Subject:
-    config, classes, override = _blueprint(request)
+    config, classes, override = blueprint(request)
     settings = config.to_dict()
     partial_feed: Feed | None = None
     errors: list[Exception] = []
@@ -44,9 +44,9 @@ def load_synthetic(request: LoadRequest) -> Subject:
 
 
 def load_on_meta(request: LoadRequest) -> Subject:
-    config, classes, override = _blueprint(request)
+    config, classes, override = blueprint(request)
     with torch.device("meta"):
-        module = _construct(classes[0], config, request)
+        module = construct(classes[0], config, request)
     as_float32_eval(module)
     return subject_of(
         untried_feed(Traits(module, heads.tasks_of(module), declared=override.inputs))
@@ -58,7 +58,7 @@ def _finished(feed: Feed) -> Subject:
     return subject_of(feed)
 
 
-def _blueprint(request: LoadRequest) -> tuple[Any, list[Any], Override]:
+def blueprint(request: LoadRequest) -> tuple[Any, list[Any], Override]:
     """The full-size config, the classes to try in order, and the exceptions that apply."""
     if request.kind == "arch":
         override = override_for(f"arch:{request.location}")
@@ -109,7 +109,7 @@ def _shrunken(settings: dict[str, Any], override: Override) -> Iterator[dict[str
             yield copy.deepcopy(small)
 
 
-def _construct(head: Any, config: Any, request: LoadRequest) -> Any:
+def construct(head: Any, config: Any, request: LoadRequest) -> Any:
     for _, part in configs(config):
         part.dtype = torch.float32
     if isinstance(head, type) and issubclass(head, torch.nn.Module):
@@ -122,11 +122,11 @@ def _construct(head: Any, config: Any, request: LoadRequest) -> Any:
 
 def _build(head: Any, config: Any, override: Override, request: LoadRequest) -> Feed:
     with torch.device("meta"):
-        outline = _construct(head, copy.deepcopy(config), request)
+        outline = construct(head, copy.deepcopy(config), request)
     values = sum(tensor.numel() for tensor in [*outline.parameters(), *outline.buffers()])
     if values > MOST_VALUES:
         raise ProblemError("too-large", f"even when shrunk, the model holds {values:,} values")
-    module = _construct(head, config, request)
+    module = construct(head, config, request)
     as_float32_eval(module)
     seed_weights(module, request.seed)
     traits = Traits(module, heads.tasks_of(module), declared=override.inputs, synthetic=True)

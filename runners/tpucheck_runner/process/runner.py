@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from tpucheck_runner import loading
 from tpucheck_runner.blame.investigation import BlameRequest, Investigation
 from tpucheck_runner.core import messages, torchtpu
 from tpucheck_runner.core.exceptions import exception_facts
@@ -23,7 +24,7 @@ from tpucheck_runner.process.backend import Backend, short_path
 from tpucheck_runner.process.dependencies import Dependencies
 from tpucheck_runner.process.machine_lock import MachineLock
 from tpucheck_runner.reference.writer import prepare_case, write_reference
-from tpucheck_runner.workloads.loaded import DRAWS_FILE, LoadedModel
+from tpucheck_runner.workloads.loaded import DRAWS_FILE, LoadedModel, load_request
 
 
 class Runner:
@@ -86,6 +87,9 @@ class Runner:
             self.dependencies.watch(is_script)
             self.model = LoadedModel(request, self.enter_stage)
             return self.model.describe()
+        if isinstance(request, messages.PlanSlice):
+            shapes, folder = request.shapes, Path(request.folder)
+            return loading.plan_slice(load_request(request), shapes, request.limit_bytes, folder)
         if isinstance(request, messages.Dependencies):
             return self.dependencies.report()
         if isinstance(request, messages.Prepare) and self.model is not None:

@@ -3,7 +3,7 @@
 import importlib
 import json
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,20 +31,7 @@ class LoadedModel:
         )
         load = loading.load_weightless if request.weightless else loading.load
         with failing_as("load"):
-            self.subject = load(
-                LoadRequest(
-                    kind=request.kind,
-                    location=request.location,
-                    key=request.key,
-                    base_location=request.base_location,
-                    module=request.module,
-                    builder=request.builder,
-                    library=request.library,
-                    seed=request.seed,
-                    allow_remote_code=request.allow_remote_code,
-                    allow_pickle=request.allow_pickle,
-                )
-            )
+            self.subject = load(load_request(request))
         enter_stage("inputs")
         with failing_as("inputs"):
             self.batch = self.subject.make_batch(self.inputs)
@@ -88,6 +75,12 @@ class LoadedModel:
     def resized(self, batch: int, length: int | None) -> Batch:
         length = length if self.subject.has_length else None
         return self.subject.make_batch(replace(self.inputs, batch=batch, length=length, file=None))
+
+
+def load_request(request: messages.Load | messages.PlanSlice) -> LoadRequest:
+    return LoadRequest(
+        **{field.name: getattr(request, field.name) for field in fields(LoadRequest)}
+    )
 
 
 def workload_of(key: messages.Case) -> type[Forward]:

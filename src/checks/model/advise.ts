@@ -11,6 +11,7 @@ import { errorOnTpu } from "../../verdict/advice.js";
 import { CellExecutor } from "./cell-executor.js";
 import { withKernelLibraries } from "./kernel-libraries.js";
 import { consultOracle } from "./oracle.js";
+import { slice } from "./slicing.js";
 import { ModelWorkspace } from "./workspace.js";
 
 /** Each mix costs one run of the model. */
@@ -107,7 +108,8 @@ export async function advise(
   const attempt = async (libraries?: string): Promise<Advice | Error> => {
     const workspace = new ModelWorkspace(machine, job, { ...model, libraries }, signal);
     const [which] = casesOf({ workloads: [DEFAULT_WORKLOAD] }) as [Case];
-    return consultOracle(workspace, which, () => {})
+    return slice(workspace, () => {})
+      .then(() => consultOracle(workspace, which, () => {}))
       .then((oracle) => search(new CellExecutor(workspace, oracle), job.settings.errorBudget))
       .catch((error: Error) => error)
       .finally(() => workspace.close());

@@ -30,6 +30,7 @@ import type { ModelWorkspace } from "./workspace.js";
 export type Findings = Pick<
   Result,
   | "info"
+  | "slice"
   | "graph"
   | "blame"
   | "tpuCompile"
@@ -62,8 +63,13 @@ function obstacle(
   return undefined;
 }
 
+function oracleName(which: Case): string {
+  return `${workloadId(onOneRank(which))} ${which.variant}`;
+}
+
 export class Cases {
   readonly findings: Findings = { tpuCompile: [], cells: [] };
+  private readonly toTime = new Map<string, Oracle>();
 
   constructor(
     private readonly workspace: ModelWorkspace,
@@ -71,6 +77,7 @@ export class Cases {
   ) {}
 
   async run(): Promise<void> {
+    this.findings.slice = this.workspace.model.slice;
     const planned = plannedCells(this.workspace.settings);
     const cases = casesOf(this.workspace.settings);
     let unreached: CellOutcome | undefined;
@@ -79,7 +86,7 @@ export class Cases {
         const due = planned.filter((c) => alike.some((w) => isOfCase(c, w) && !obstacle(w, c)));
         if (due.length > 0) await this.checkCases(alike, due);
       }
-      if (this.wantsTpuCompile && this.workspace.model.kind === "config") {
+      if (this.wantsTpuCompile && this.compilesFromConfig) {
         this.findings.tpuCompile = await compileWeightless(this.workspace);
       }
     } catch (error) {
@@ -106,27 +113,42 @@ export class Cases {
     });
   }
 
-  /** For verdicts that were reused: timings never are. */
-  async timeAgain(cells: CellResult[]): Promise<void> {
-    for (const which of casesOf(this.workspace.settings)) {
-      const results = cells.filter((cell) => isOfCase(cell, which));
-      if (cellsToTime(results).length === 0) continue;
-      const oracle = await orFailure(this.oracle(which));
-      if (!(oracle instanceof RunnerFailure)) await this.time(oracle.spread(which), results);
+  get hasTimings(): boolean {
+    return this.workspace.settings.performance && cellsToTime(this.findings.cells).length > 0;
+  }
+
+  /** Also for verdicts that were reused: timings never are. */
+  async timeAll(): Promise<void> {
+    const due = casesOf(this.workspace.settings).map((which) => {
+      const cells = cellsToTime(this.findings.cells.filter((cell) => isOfCase(cell, which)));
+      return { which, cells };
+    });
+    let done = 0;
+    const onCell = ({ mode, precision }: CellKey): void => {
+      const timed = done++ / due.flatMap(({ cells }) => cells).length;
+      this.progress("execute", `timing ${mode} ${precision}`, timed);
+    };
+    for (const { which, cells } of due.filter(({ cells }) => cells.length > 0)) {
+      const oracle = this.toTime.get(oracleName(which)) ?? (await orFailure(this.oracle(which)));
+      if (!(oracle instanceof RunnerFailure)) await this.time(oracle.spread(which), cells, onCell);
     }
   }
 
   private sharingOracles(): [Case, ...Case[]][] {
-    const nameOf = (which: Case): string => `${workloadId(onOneRank(which))} ${which.variant}`;
-    return groupBy(casesOf(this.workspace.settings), nameOf);
+    return groupBy(casesOf(this.workspace.settings), oracleName);
   }
 
   private get wantsTpuCompile(): boolean {
     return this.workspace.settings.tpuTargets.length > 0;
   }
 
-  private progress(stage: JobProgress["stage"], detail: string): void {
-    this.onProgress({ stage, detail, cellsDone: this.findings.cells.length });
+  /** Whether a shrunken model or a slice fits a chip is of no interest. */
+  private get compilesFromConfig(): boolean {
+    return this.workspace.model.kind === "config" || this.workspace.model.slice !== undefined;
+  }
+
+  private progress(stage: JobProgress["stage"], detail: string, timed?: number): void {
+    this.onProgress({ stage, detail, cellsDone: this.findings.cells.length, timed });
   }
 
   private oracle(which: Case): Promise<Oracle> {
@@ -153,6 +175,10 @@ export class Cases {
     for (const each of alike) {
       const own = cells.filter((cell) => isOfCase(cell, each));
       await this.checkCase(oracle.spread(each), own);
+    }
+    if (this.workspace.settings.performance) {
+      const folder = await this.workspace.newFolder();
+      this.toTime.set(oracleName(which), await oracle.withoutReferences(folder));
     }
     // A training step's references take gigabytes.
     if (oracle.folder.startsWith(this.workspace.folder))
@@ -182,7 +208,6 @@ export class Cases {
       this.findings.tpuCompile.push(...(await compileKernel(this.workspace, which, kernel)));
     }
     await this.followUp(oracle, results);
-    if (this.workspace.settings.performance) await this.time(oracle, results);
   }
 
   private note(survey: Survey | undefined, cells: Pick<CellResult, "porting">[] = []): void {
@@ -198,7 +223,7 @@ export class Cases {
     const { compilesFrom, batchBound, parallel } = executor.oracle.case;
     if (parallel) return executor.stop();
     const compilable = compilesFrom !== "never" && !batchBound;
-    const forTpu = this.wantsTpuCompile && compilable && this.workspace.model.kind !== "config";
+    const forTpu = this.wantsTpuCompile && compilable && !this.compilesFromConfig;
     const exports = results.filter(({ mode }) => mode === "export");
     const worthKeeping = exports.length > 0 || results.some(({ status }) => status === "fail");
     if (!forTpu && (this.findings.graph || !worthKeeping)) return executor.stop();
@@ -238,15 +263,16 @@ export class Cases {
     await executor.stop();
   }
 
-  private async time(oracle: Oracle, results: CellResult[]): Promise<void> {
-    const cells = cellsToTime(results);
-    if (cells.length === 0) return;
-    this.progress("execute", "timing");
+  private async time(
+    oracle: Oracle,
+    cells: CellKey[],
+    onCell: (cell: CellKey) => void,
+  ): Promise<void> {
     const compiled = this.findings.tpuCompile.find(
       (c) => workloadId(c) === workloadId(oracle.case) && c.estimates,
     );
-    const flops = this.workspace.model.kind === "config" ? undefined : compiled?.estimates?.flops;
-    const timed = await timeCells(this.workspace, oracle, cells, flops);
+    const flops = this.compilesFromConfig ? undefined : compiled?.estimates?.flops;
+    const timed = await timeCells(this.workspace, oracle, cells, flops, onCell);
     const earlier = this.findings.performance;
     if (!earlier) this.findings.performance = timed;
     earlier?.cells.push(...timed.cells);

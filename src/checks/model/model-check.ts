@@ -23,6 +23,7 @@ import { ResultCache, type Work } from "../shared/result-cache.js";
 import { RUNNER_BYTES } from "../shared/workspace.js";
 import { Cases, type Findings } from "./cases.js";
 import { withKernelLibraries } from "./kernel-libraries.js";
+import { slice } from "./slicing.js";
 import { compileWeightless, isSettled } from "./tpu-fit.js";
 import { ModelWorkspace } from "./workspace.js";
 
@@ -30,6 +31,7 @@ const KEPT_LOG_CHARACTERS = 200_000;
 
 const KeptFindings = Result.pick({
   info: true,
+  slice: true,
   graph: true,
   tpuCompile: true,
   cells: true,
@@ -93,46 +95,58 @@ class ModelJob {
     }
   }
 
-  private withWorkspace<T>(
+  private async withWorkspace<T>(
     model: LocalModel,
     work: (workspace: ModelWorkspace) => Promise<T>,
   ): Promise<T> {
-    const weightBytes = model.weights === "trained" ? (model.float32Bytes ?? 0) : 0;
+    const workspace = new ModelWorkspace(this.machine, this.job, model, this.context.signal);
+    try {
+      return await work(workspace);
+    } finally {
+      this.context.onRead?.(...workspace.dependencies.paths());
+      await workspace.close();
+    }
+  }
+
+  private withMemory<T>({ model }: ModelWorkspace, work: () => Promise<T>): Promise<T> {
+    const weightBytes = model.kind === "folder" ? (model.float32Bytes ?? 0) : 0;
     const bytes = Math.max(...casesOf(this.job.settings).map((c) => memoryFor(c, weightBytes)));
-    return this.machine.memory.spend(bytes, async () => {
-      const workspace = new ModelWorkspace(this.machine, this.job, model, this.context.signal);
-      try {
-        return await work(workspace);
-      } finally {
-        await workspace.close();
-      }
-    });
+    return this.machine.memory.spend(bytes, work);
   }
 
   private async check(model: LocalModel): Promise<Result> {
+    const { onProgress, onRead, beforeTimings } = this.context;
     const place = model.kind === "script" ? [model.location, process.cwd()] : "";
     const identity = [model.kind, model.revision, model.libraries, place];
     const cache = new ResultCache(this.machine, this.job, identity, KeptFindings);
     const recalled = await cache.recall();
+    if (recalled) onRead?.(recalled.read, []);
     if (recalled && !this.job.settings.performance) return this.assemble(model, recalled, true);
     return this.withWorkspace(model, async (workspace) => {
-      const cases = new Cases(workspace, this.context.onProgress);
+      await slice(workspace, (detail) => onProgress({ stage: "download", detail, cellsDone: 0 }));
+      const cases = new Cases(workspace, onProgress);
+      const work = { findings: cases.findings, artifacts: workspace.artifacts };
       if (recalled) {
-        Object.assign(cases.findings, recalled.findings);
-        workspace.artifacts.push(...recalled.artifacts);
-        await cases.timeAgain(recalled.findings.cells);
+        Object.assign(work.findings, recalled.findings);
+        work.artifacts.push(...recalled.artifacts);
       } else {
-        await cases.run();
+        await this.withMemory(workspace, () => cases.run());
         await keepLog(workspace);
-        if (isReusable(cases.findings))
-          await cache.keep(KeptFindings.parse(cases.findings), workspace);
+        if (isReusable(work.findings))
+          await cache.keep(KeptFindings.parse(work.findings), workspace);
       }
-      const { findings } = cases;
-      return this.assemble(
-        model,
-        { findings, artifacts: workspace.artifacts },
-        recalled !== undefined,
-      );
+      const verdict = await this.assemble(model, work, recalled !== undefined);
+      if (!cases.hasTimings) return verdict;
+
+      await beforeTimings?.(verdict);
+      const earlier = work.artifacts.length;
+      // Our own trouble must not erase a failure that was seen before it.
+      await this.withMemory(workspace, () => cases.timeAll()).catch((error) => {
+        if (workspace.signal.aborted || verdict.status !== "fail") throw error;
+      });
+      const profiles = await saveArtifacts(work.artifacts.slice(earlier), this.context);
+      const artifacts = [...verdict.artifacts, ...profiles];
+      return { ...verdict, artifacts, performance: work.findings.performance };
     });
   }
 
@@ -145,7 +159,12 @@ class ModelJob {
     const artifacts = await saveArtifacts(work.artifacts, this.context);
     return {
       ...bareResult(this.job.subject, modelVerdict(findings.cells)),
-      ...{ weights: model.weights, revision: model.revision, reused, artifacts },
+      ...{
+        weights: findings.slice ? "sliced" : model.weights,
+        revision: model.revision,
+        reused,
+        artifacts,
+      },
       ...model.listing,
       ...findings,
       advice: adviseOnPrecision(findings.cells, this.job.settings.errorBudget, functionError),
@@ -158,7 +177,8 @@ class ModelJob {
     try {
       return await this.withModel(
         (context) => materializeConfig(this.job.subject, this.job.settings, context),
-        (model) => this.withWorkspace(model, compileWeightless),
+        (model) =>
+          this.withWorkspace(model, (each) => this.withMemory(each, () => compileWeightless(each))),
       );
     } catch {
       this.context.signal.throwIfAborted();

@@ -1,4 +1,4 @@
-import { readdir } from "node:fs/promises";
+import { copyFile, readdir } from "node:fs/promises";
 import { join } from "node:path";
 import pLimit from "p-limit";
 import { z } from "zod";
@@ -29,6 +29,9 @@ const Kept = z.object({ written: Written, seal: Seal });
 /** An exported graph keeps its buffers, and none of the Python around them. */
 const OUTSIDE_THE_GRAPH = /^(\w+:)?(attribute|global):/;
 
+/** All that a device runner reads of a case's folder. */
+const PREPARATION = ["prepared.safetensors", "plan.json"];
+
 /** Enough to keep the addon's threads busy. All at once would hold every output's sums. */
 const inTurn = pLimit(8);
 
@@ -57,6 +60,12 @@ export class Oracle {
       { ...this.forRunner, parallel },
     ];
     return new Oracle(which, forRunner, this.written, this.backend);
+  }
+
+  /** One that outlives the references, and serves to run the case but not to measure it. */
+  async withoutReferences(folder: string): Promise<Oracle> {
+    for (const name of PREPARATION) await copyFile(this.path(name), join(folder, name));
+    return new Oracle(this.case, { ...this.forRunner, folder }, this.written, this.backend);
   }
 
   /** Rejects with InvalidReference, which is best known before the device does any work. */
@@ -184,7 +193,7 @@ export async function consultOracle(
   const cacheKey = [
     [conditions.harness, conditions.python, conditions.machine.cpu, packages],
     [toolchain.installationStamp, runtimeVariables()],
-    [workspace.job.subject.key, model.kind, model.revision, which, arithmetic],
+    [workspace.job.subject.key, model.kind, model.revision, model.slice, which, arithmetic],
     [inputs, settings.attention, allowRemoteCode, allowPickle],
   ];
   // A script's revision does not cover what it imports or reads, and it is being edited.

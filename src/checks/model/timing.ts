@@ -73,6 +73,7 @@ export async function timeCells(
   oracle: Oracle,
   cells: CellKey[],
   flops: number | undefined,
+  onCell: (cell: CellKey) => void,
 ): Promise<ModelPerformance> {
   const [{ dtype }, shape] = [oracle.case, oracle.manifest.inputs];
   const timed: CellTiming[] = [];
@@ -84,6 +85,7 @@ export async function timeCells(
   };
   try {
     for (const cell of cells) {
+      onCell(cell);
       const profileFile = workspace.settings.profile
         ? join(await workspace.newFolder(), "trace.json")
         : undefined;

@@ -18,15 +18,18 @@ export interface GroupChoice extends LaunchChoice {
 
 /** A workspace whose runners load a model. */
 export class ModelWorkspace extends Workspace<ModelSpec> {
+  /** The whole, or a slice of it. */
+  model: LocalModel;
   private texts?: ReturnType<typeof readInputs>;
 
   constructor(
     machine: Machine,
     job: Job<ModelSpec>,
-    readonly model: LocalModel,
+    private readonly whole: LocalModel,
     signal: AbortSignal,
   ) {
     super(machine, job, signal);
+    this.model = whole;
   }
 
   /** A case as a runner is told of it. */
@@ -38,7 +41,7 @@ export class ModelWorkspace extends Workspace<ModelSpec> {
   async start({ weightless, ...choice }: GroupChoice): Promise<LoadedGroup> {
     const group = await this.launch(choice);
     try {
-      const request = { ...(await this.loadRequest()), weightless };
+      const request = { ...(await this.loadRequest(weightless)), weightless };
       return { group, loaded: await group.request("load", request, this.onHost("load")) };
     } catch (error) {
       await this.retire(group);
@@ -66,8 +69,8 @@ export class ModelWorkspace extends Workspace<ModelSpec> {
     }
   }
 
-  async loadRequest(): Promise<Requests["load"]> {
-    const { kind, location, baseLocation, libraries } = this.model;
+  async loadRequest(whole = false): Promise<Requests["load"]> {
+    const { kind, location, baseLocation, libraries } = whole ? this.whole : this.model;
     const { allowRemoteCode, allowPickle, inputs } = this.settings;
     const { file, ...sizes } = inputs;
     const source = { kind, location, baseLocation, libraries, key: this.job.subject.key };

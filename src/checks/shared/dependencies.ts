@@ -51,6 +51,11 @@ export class Dependencies {
     }
   }
 
+  /** All that was read or looked for, and then the part that the fork server holds. */
+  paths(): [string[], string[]] {
+    return [[...this.files, ...this.folders], [...this.inherited]];
+  }
+
   /** Nothing where the dependencies are not all known, or one has changed since it was read. */
   async seal(): Promise<Seal | undefined> {
     if (!this.complete) return undefined;

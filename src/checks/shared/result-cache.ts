@@ -38,7 +38,8 @@ export class ResultCache<Findings> {
     ];
   }
 
-  async recall(): Promise<Work<Findings> | undefined> {
+  /** `read`: the files and folders on which it depends. */
+  async recall(): Promise<(Work<Findings> & { read: string[] }) | undefined> {
     const { fresh, reuseResults } = this.job.settings;
     if (fresh || !reuseResults) return undefined;
     const entry = Files.extend({ findings: this.schema });
@@ -48,7 +49,8 @@ export class ResultCache<Findings> {
       ...artifact,
       path: join(known.folder, String(index)),
     }));
-    return { findings: known.value.findings, artifacts };
+    const { findings, seal } = known.value;
+    return { findings, artifacts, read: [...seal.files, ...seal.folders] };
   }
 
   async keep(findings: Findings, workspace: Workspace): Promise<void> {

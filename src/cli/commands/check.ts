@@ -3,7 +3,7 @@ import type { CheckOptions } from "../../sweep/options.js";
 import type { CliContext } from "../context.js";
 import { addRunOptions, option } from "../options.js";
 
-type Flags = CheckOptions & { dryRun?: boolean };
+type Flags = CheckOptions & { dryRun?: boolean; watch?: boolean };
 
 export function register(program: Command, context: CliContext): void {
   const command = program
@@ -13,15 +13,15 @@ export function register(program: Command, context: CliContext): void {
     .addOption(option("--baseline <run-or-json>", "fail only on what got worse since this run"))
     .option("--gate-performance", "also fail when slower than the baseline")
     .option("--gate-compile", "also fail when a model does not compile for, or fit, a TPU target")
-    .option("--gate-probes", "also fail when a runtime probe does");
-  addRunOptions(command).action(async (models: string[], { dryRun, ...flags }: Flags) => {
+    .option("--gate-probes", "also fail when a runtime probe does")
+    .option("--watch", "keep the runtime warm, and check again when the model's files change");
+  addRunOptions(command).action(async (models: string[], { dryRun, watch, ...flags }: Flags) => {
     const options = { ...flags, models };
-    const { checkModels, withCheckDefaults } = await import("../../sweep/check.js");
-    const { present, printSelection } = await import("../present.js");
+    const { withCheckDefaults } = await import("../../sweep/check.js");
+    const { printSelection } = await import("../present.js");
     if (dryRun) return printSelection(withCheckDefaults(options), context);
 
-    const { verdict } = await present(context, (hooks) => checkModels(options, hooks));
-    for (const line of verdict.lines) context.out(line);
-    context.setExitCode(verdict.exitCode);
+    const { checkOnce, checkOnChanges } = await import("../checking.js");
+    await (watch ? checkOnChanges : checkOnce)(options, context);
   });
 }

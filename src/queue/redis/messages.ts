@@ -27,7 +27,12 @@ export type RunEvent = z.infer<typeof RunEvent>;
 export const Activity = z.object({
   runId: z.string(),
   key: z.string(),
-  progress: z.object({ stage: Stage, detail: z.string(), cellsDone: z.int() }),
+  progress: z.object({
+    stage: Stage,
+    detail: z.string(),
+    cellsDone: z.int(),
+    timed: z.number().optional(),
+  }),
 });
 export type Activity = z.infer<typeof Activity>;
 

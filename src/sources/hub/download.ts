@@ -61,17 +61,22 @@ function hashFor(file: RepoFile): Hash {
   return isGitBlob ? createHash("sha1").update(`blob ${file.size}\0`) : createHash("sha256");
 }
 
-/** Yields exactly the first `end` bytes, resuming after each cut for as long as that gains any. */
-async function* streamBytes(
+/** Yields exactly the bytes before `end`, resuming after each cut for as long as that gains any. */
+export async function* streamBytes(
   client: HubClient,
   url: URL,
   file: RepoFile,
   end: number,
+  start = 0,
 ): AsyncGenerator<Uint8Array> {
-  let offset = 0;
+  let offset = start;
   for (let attempt = 0; offset < end; attempt++) {
     const whole = offset === 0 && end === file.size;
     const response = await client.get(url, whole ? {} : { range: `bytes=${offset}-${end - 1}` });
+    if (start > 0 && response.status !== 206) {
+      await response.body?.cancel();
+      throw new HubError("bad-reply", `${url.host} serves no part of a file, which a slice needs`);
+    }
     // A server may ignore the range and start again from the first byte.
     let position = response.status === 206 ? offset : 0;
     let cause = "the reply ended early";

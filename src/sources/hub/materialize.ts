@@ -31,8 +31,11 @@ export interface LocalModel {
   weights: Result["weights"];
   /** Of the real weights, even where synthetic ones stand in. */
   float32Bytes?: number;
-  /** Why the weights are synthetic. */
+  /** Why the weights are synthetic, or which are left. */
   note?: string;
+  /** Of kind `config`, until it has been sliced. */
+  toSlice?: Plan["toSlice"];
+  slice?: Result["slice"];
   /** What the Hub calls it today, where the selection had not looked it up. */
   listing?: Pick<ModelSpec, "id" | "downloads" | "task">;
   /** Lets the cache evict the model again. */
@@ -69,7 +72,8 @@ export function materializeConfig(
   settings: JobSettings,
   context: MaterializeContext,
 ): Promise<LocalModel> {
-  return materialize(model, { ...settings, syntheticFallback: true, maxModelBytes: 1 }, context);
+  const noWeights = { syntheticFallback: true, slice: false, maxModelBytes: 1 };
+  return materialize(model, { ...settings, ...noWeights }, context);
 }
 
 /** Finds one model and its base, and holds their places in the cache until released. */
@@ -81,6 +85,11 @@ class Locator {
     private readonly settings: JobSettings,
     private readonly context: MaterializeContext,
   ) {}
+
+  /** An adapter does not fit a slice of its base. */
+  private get policy(): JobSettings {
+    return { ...this.settings, slice: this.settings.slice && !this.inBase };
+  }
 
   async locate(source: ModelSource): Promise<Located> {
     if (source.kind === "arch")
@@ -103,9 +112,10 @@ class Locator {
 
   private async fromFolder(folder: string): Promise<Located> {
     const files = await FolderFiles.open(folder);
-    const plan = await triage(files, this.settings, "local");
+    const plan = await triage(files, this.policy, "local");
     const base = await this.locateBase(plan, folder);
-    return assemble(plan, folder, await files.contentHash(plan.paths, this.context.signal), base);
+    const used = [...plan.paths, ...(plan.toSlice?.shards ?? [])];
+    return assemble(plan, folder, await files.contentHash(used, this.context.signal), base);
   }
 
   private async fromHub(source: HubSource): Promise<Located> {
@@ -116,7 +126,7 @@ class Locator {
     this.releases.push(await holdForUse(cache.locks, signal));
 
     const snapshot = await Snapshot.open(client, cache, commit);
-    const plan = await triage(snapshot, this.settings, "hub").catch((error) => {
+    const plan = await triage(snapshot, this.policy, "hub").catch((error) => {
       // With no listing, files that seem absent from the model may only be absent from the cache.
       if (snapshot.listedBy !== "disk" || !suggestsMissingFiles(error)) throw error;
       throw new HubError("unreachable", "the Hub is out of reach and the cached copy is partial");
@@ -166,9 +176,9 @@ async function baseSource(base: NonNullable<Plan["base"]>, folder?: string): Pro
 }
 
 function assemble(plan: Plan, location: string, revision: string, base?: Located): Located {
-  const { weights, float32Bytes, note } = plan;
+  const { weights, float32Bytes, note, toSlice } = plan;
   const kind = weights === "trained" ? "folder" : "config";
-  if (!base) return { kind, location, revision, weights, float32Bytes, note };
+  if (!base) return { kind, location, revision, weights, float32Bytes, note, toSlice };
   const both = `${revision}+${base.revision}`;
   // An adapter does not fit a shrunken base, which therefore runs alone.
   if (base.kind === "config") {
@@ -190,7 +200,7 @@ function suggestsMissingFiles(error: unknown): boolean {
   return reason === "unsupported-format" || reason === "load";
 }
 
-function asProblem(error: unknown, source: ModelSource): ModelProblem {
+export function asProblem(error: unknown, source: ModelSource): ModelProblem {
   if (error instanceof ModelProblem) return error;
   if (error instanceof HubError && (error.failure === "gated" || error.failure === "not-found")) {
     return skip(error.failure, error.message);

@@ -12,6 +12,8 @@ export interface ModelFiles {
   readonly sizes: ReadonlyMap<string, number>;
   read(path: string): Promise<Buffer>;
   readStart(path: string, bytes: number): Promise<Buffer>;
+  /** `end` is left out. */
+  readRange(path: string, start: number, end: number): AsyncIterable<Uint8Array>;
 }
 
 /** Deep enough for a pipeline's components and for packages of remote code. */
@@ -33,6 +35,10 @@ export class FolderFiles implements ModelFiles {
 
   readStart(path: string, bytes: number): Promise<Buffer> {
     return buffer(createReadStream(join(this.root, path), { end: bytes - 1 }));
+  }
+
+  async *readRange(path: string, start: number, end: number): AsyncIterable<Uint8Array> {
+    if (start < end) yield* createReadStream(join(this.root, path), { start, end: end - 1 });
   }
 
   /** Depends on the files' names and contents, and not on where the folder is. */

@@ -3,7 +3,7 @@ import { mkdir, readFile, rename, rm, stat, symlink } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
 import pLimit from "p-limit";
 import type { HubClient } from "./client.js";
-import { downloadStart, downloadVerified, fileUrl } from "./download.js";
+import { downloadStart, downloadVerified, fileUrl, streamBytes } from "./download.js";
 import { ifPresent, sizesUnder } from "./files.js";
 import { GATED, HubError, isHubError } from "./hub-error.js";
 import { describeRepo, listRepoFiles, type RepoFile } from "./metadata.js";
@@ -56,6 +56,13 @@ export class Snapshot implements ModelFiles {
     return downloadStart(this.client, this.url(file), file, bytes).catch((error) =>
       this.explain(error, file),
     );
+  }
+
+  async *readRange(path: string, start: number, end: number): AsyncIterable<Uint8Array> {
+    const file = this.file(path);
+    if (await this.has(file))
+      yield* (await FolderFiles.open(this.folder)).readRange(path, start, end);
+    else yield* streamBytes(this.client, this.url(file), file, end, start);
   }
 
   async missingBytes(paths: string[]): Promise<number> {

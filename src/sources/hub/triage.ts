@@ -3,13 +3,14 @@ import { ModelProblem } from "../../protocol/errors.js";
 import type { JobSettings } from "../../protocol/job.js";
 import type { SKIP_REASONS } from "../../protocol/vocabulary.js";
 import { knownArchitectures } from "./architectures.js";
+import { LargeCheckpoint } from "./large-checkpoint.js";
 import { type Component, type Layout, readLayout } from "./layout.js";
 import { asObject, brokenModel, type JsonObject, type ModelFiles } from "./model-files.js";
 import { float32Bytes } from "./weights.js";
 
 export type Policy = Pick<
   JobSettings,
-  "allowRemoteCode" | "allowPickle" | "syntheticFallback" | "maxModelBytes"
+  "allowRemoteCode" | "allowPickle" | "syntheticFallback" | "slice" | "maxModelBytes"
 >;
 
 export interface Plan {
@@ -19,6 +20,8 @@ export interface Plan {
   /** Of the real weights, even where synthetic ones stand in. */
   float32Bytes?: number;
   note?: string;
+  /** Set where a slice is wanted. The rest of the plan is then that of its synthetic stand-in. */
+  toSlice?: LargeCheckpoint;
   /** An adapter's base model, as its configuration names it. */
   base?: { name: string; revision?: string };
 }
@@ -68,6 +71,12 @@ export async function triage(
   const bytes = await loadedBytes(files, layout);
   const quantized = quantization(layout);
   const obstacle = quantized ?? excessSize(bytes, policy);
+  const [main, ...others] = weighted;
+  if (obstacle?.reason === "too-large" && policy.slice && isSliceable(layout, main)) {
+    const paths = [...small, ...others.flatMap((component) => weightFiles(component, policy))];
+    const toSlice = new LargeCheckpoint(files, main?.weights?.shards ?? [], sizeLimit(policy));
+    return { paths, weights: "synthetic", float32Bytes: bytes, note: obstacle.cause, toSlice };
+  }
   if (obstacle && policy.syntheticFallback && layout.kind !== "adapter") {
     const size = quantized ? undefined : bytes;
     return { paths: small, weights: "synthetic", float32Bytes: size, note: obstacle.cause };
@@ -139,13 +148,25 @@ function quantization(layout: Layout): Obstacle | undefined {
   return { reason: "quantized", cause, remedy: FALLBACK_REMEDY };
 }
 
+function isSliceable({ kind }: Layout, main?: Component): boolean {
+  const isTransformers = main?.folder === "." && main.config.model_type !== undefined;
+  return kind !== "adapter" && isTransformers && main.weights?.format === "safetensors";
+}
+
+function sizeLimit(policy: Policy): number {
+  return policy.maxModelBytes ?? memoryBytes() / MEMORY_PER_FLOAT32_BYTE;
+}
+
 function excessSize(bytes: number, policy: Policy): Obstacle | undefined {
-  const limit = policy.maxModelBytes ?? memoryBytes() / MEMORY_PER_FLOAT32_BYTE;
+  const limit = sizeLimit(policy);
   if (bytes <= limit) return undefined;
+  const slicing = policy.slice
+    ? "only a transformers model in safetensors can be sliced"
+    : "--slice checks some of its layers";
   return {
     reason: "too-large",
     cause: `its weights take ${formatBytes(bytes)} in float32, and the limit is ${formatBytes(limit)}`,
-    remedy: `--max-model-size raises the limit, and ${FALLBACK_REMEDY}`,
+    remedy: `--max-model-size raises the limit, ${slicing}, and ${FALLBACK_REMEDY}`,
   };
 }
 

@@ -128,3 +128,41 @@ test("a store that cannot keep an artifact stops the run, and blames no model", 
   expect(interruption.message).toMatch(/^Cannot keep an artifact/);
   expect(store.summaries(id)).toEqual([]);
 });
+
+function timedPlan(count: number, onTiming = () => {}) {
+  const { world, store, id } = plan(...Array.from({ length: count }, (_, at) => `pass-${at}`));
+  const events: string[] = [];
+  const scripted = scriptedChecker({ folder: world.dir, concurrency: 2 });
+  const checker = {
+    ...scripted,
+    run: async (job, context) => {
+      const verdict = await scripted.run(job, context);
+      if (job.subject.source.kind === "probe") return verdict;
+      await context.beforeTimings(verdict);
+      events.push("t");
+      onTiming();
+      return { ...verdict, performance: { shape: "", dtype: "float32", cells: [] } };
+    },
+  };
+  const queue = new Pool(async () => checker);
+  const onVerdict = () => events.push("v");
+  const go = (signal = new AbortController().signal) =>
+    coordinate(id, { store, queue, known: [], signal, onVerdict });
+  return { go, events, results: () => [...store.results(id)] };
+}
+
+test("every verdict comes before any timing, and a long sweep is timed in rounds", async () => {
+  const { go, events, results } = timedPlan(20);
+  await go();
+  expect(events.join("")).toMatch(/^(v{16}t{16}v{4}t{4}|v{17}t{17}v{3}t{3})$/);
+  expect(results().filter(({ performance }) => performance)).toHaveLength(20);
+  expect(results().flatMap(outcomes)).toEqual(Array(20).fill("finished"));
+});
+
+test("a run that is stopped among its timings keeps every verdict", async () => {
+  const stop = new AbortController();
+  const { go, events, results } = timedPlan(3, () => stop.abort(new Error("Ctrl-C")));
+  expect(await go(stop.signal)).toMatchObject({ interruption: { message: "Ctrl-C" } });
+  expect(events.join("")).toBe("vvvt");
+  expect(results().map(({ status }) => status)).toEqual(["pass", "pass", "pass"]);
+});

@@ -92,6 +92,7 @@ test("every job setting can be set by an option", async () => {
     allowRemoteCode: true,
     allowPickle: true,
     syntheticFallback: true,
+    slice: true,
     profile: true,
   };
   const settings = await settingsOf({
@@ -155,7 +156,23 @@ test("the estimate counts cells under way, and not models that cost nothing", ()
   expect(progress.snapshot().secondsLeft).toBeUndefined();
   progress.started("c", "c", "worker");
   progress.advanced("c", { stage: "execute", detail: "", cellsDone: 5 });
-  expect(progress.snapshot()).toMatchObject({ done: 2, secondsLeft: 450 });
+  expect(progress.snapshot()).toMatchObject({ done: 2, secondsLeft: 504 });
+});
+
+test("the estimate never runs out while there are timings to take", () => {
+  let now = 100_000;
+  const run = { plannedModels: 1, settings: { performance: true } };
+  const progress = new Progress(run, { pass: 0, fail: 0, error: 0, skip: 0 }, 10, () => now);
+  const result = { key: "a", status: "pass", reused: false } as const;
+  now += 100_000;
+  progress.judged(result);
+  expect(progress.snapshot()).toMatchObject({ done: 0, judged: 1, secondsLeft: 150 });
+  progress.started("a", "a", "worker");
+  progress.advanced("a", { stage: "execute", detail: "", cellsDone: 10, timed: 0.8 });
+  now += 340_000;
+  expect(progress.snapshot().secondsLeft).toBeCloseTo(60, -1);
+  progress.finished(result);
+  expect(progress.snapshot()).toMatchObject({ done: 1, judged: 0, secondsLeft: undefined });
 });
 
 describe("merging", () => {

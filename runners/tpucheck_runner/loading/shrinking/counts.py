@@ -8,13 +8,16 @@ SMALLEST_PATCH = 8
 LARGEST_PICTURE = 224
 CLASSES = 23
 
+EXPERTS = r"(moe_)?num_(local_|routed_)?experts|n_routed_experts"
+CHOSEN_EXPERTS = r"num_experts_per_tok(en)?|moe_k|moe_top_?k|top_k_experts|num_selected_experts"
+
 CAPS = {
     r"\w*intermediate_(size|dim)(_mlp)?|\w*ffn_(dim|hidden_size)|d_ff|dff|dim_ff|d_inner|n_inner"
     r"|\w*mlp_dim|\w*dim_feedforward|\w*feedforward_dim|\w*linear_units|moe_hidden_size"
     r"|share_expert_dim|\w*feed_forward_(hidden_)?size": 192,
     r"(q|kv|o)_lora_rank": 96,
-    r"(moe_)?num_(local_|routed_)?experts|n_routed_experts|zero_expert_num": 4,
-    r"num_experts_per_tok(en)?|moe_k|moe_top_?k|top_k_experts|num_selected_experts|top_k": 2,
+    f"{EXPERTS}|zero_expert_num": 4,
+    f"{CHOSEN_EXPERTS}|top_k": 2,
     r"n_group|num_expert_group|n_groups|mamba_n_groups": 2,
     r"topk_group": 1,
     # Shorter than the default text, so that the window hides something.

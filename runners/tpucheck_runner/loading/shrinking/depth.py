@@ -1,6 +1,7 @@
 """Fewer layers: the first of each kind, with every per-layer list cut to match."""
 
 import re
+from typing import Any
 
 from tpucheck_runner.loading.shrinking.settings import (
     Settings,
@@ -73,9 +74,8 @@ def shrink_depth(section: Settings, fewest: int = FEWEST_LAYERS) -> None:
         shrink_depth(inner, fewest)
 
 
-def _keep_each_kind(section: Settings, depth: int, fewest: int) -> int:
-    if depth <= fewest:
-        return depth
+def _by_layer(section: Settings, depth: int) -> tuple[Settings, Settings, dict[int, Any]]:
+    """The lists with an item for each layer, those of special layers, and each layer's own."""
     members = {n: v for n, v in lists(section, MEMBERS).items() if all(type(i) is int for i in v)}
     per_layer = {
         name: values
@@ -84,15 +84,33 @@ def _keep_each_kind(section: Settings, depth: int, fewest: int) -> int:
         if depth > 4 or "layer" in name
     }
     exceptions = {int(i): value for i, value in (section.get("per_layer_config") or {}).items()}
+    return per_layer, members, exceptions
+
+
+def layer_kinds(section: Settings, depth: int) -> list[str]:
+    """As far as the config tells them apart."""
+    per_layer, members, exceptions = _by_layer(section, depth)
 
     def kind(layer: int) -> str:
         labels = [v[layer] for v in per_layer.values() if len(set(map(str, v))) <= 4]
         return str([labels, [layer in v for v in members.values()], exceptions.get(layer)])
 
-    kinds = [kind(layer) for layer in range(depth)]
+    return [kind(layer) for layer in range(depth)]
+
+
+def _keep_each_kind(section: Settings, depth: int, fewest: int) -> int:
+    if depth <= fewest:
+        return depth
+    kinds = layer_kinds(section, depth)
     chosen = {kinds.index(each) for each in kinds}
     spare = [layer for layer in range(depth) if layer not in chosen]
     kept = sorted([*chosen, *spare[: max(0, fewest - len(chosen))]])
+    keep_layers(section, depth, kept)
+    return len(kept)
+
+
+def keep_layers(section: Settings, depth: int, kept: list[int]) -> None:
+    per_layer, members, exceptions = _by_layer(section, depth)
     for name, values in per_layer.items():
         section[name] = [values[layer] for layer in kept]
     for name in lists(section, SOURCES).keys() & per_layer.keys():
@@ -104,7 +122,6 @@ def _keep_each_kind(section: Settings, depth: int, fewest: int) -> int:
     if exceptions:
         renumbered = {new: exceptions[old] for new, old in enumerate(kept) if old in exceptions}
         section["per_layer_config"] = renumbered
-    return len(kept)
 
 
 def _move_taps(section: Settings, taps: dict[str, list[int]], depth: int) -> None:

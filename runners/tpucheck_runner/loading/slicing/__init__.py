@@ -1,0 +1,70 @@
+"""Choosing the part of a checkpoint that fits, from its config and the shapes of its tensors."""
+
+import copy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tpucheck_runner.core.subject import LoadRequest, ProblemError
+from tpucheck_runner.loading.shrinking.settings import Settings
+from tpucheck_runner.loading.slicing.choice import Choice, Shapes
+from tpucheck_runner.loading.slicing.counts import counts_in
+from tpucheck_runner.loading.slicing.stacks import find_stacks
+from tpucheck_runner.loading.synthetic import blueprint, construct
+from tpucheck_runner.loading.transformers_models import TOKENIZER_FILES
+
+REPLACED_FILES = ("config.json", "*.safetensors*", "*.bin*", ".*")
+# These hold token ids that a cut vocabulary lacks.
+TOKEN_FILES = (*TOKENIZER_FILES, "generation_config.json")
+
+
+def plan_slice(request: LoadRequest, shapes: Shapes, limit: float, folder: Path) -> dict[str, Any]:
+    config, (head,), _ = blueprint(request)
+    settings = config.to_dict()
+
+    def outline(changed: Settings) -> torch.nn.Module:
+        with torch.device("meta"):
+            module: torch.nn.Module = construct(head, config_of(changed), request)
+        return module
+
+    def config_of(changed: Settings) -> Any:
+        return type(config).from_dict(copy.deepcopy(changed))
+
+    stacks = find_stacks(settings, outline(settings), shapes)
+    # Some configs tell a layer's kind by its number, and so can only lose their last layers.
+    for leave_gaps in (True, False):
+        choice = Choice(shapes, stacks, counts_in(settings), leave_gaps)
+        choice.fit_within(limit)
+        if _is_faithful(choice, settings, outline):
+            break
+    else:
+        raise ProblemError("too-large", "with fewer layers, its config describes another model")
+
+    reply = choice.describe()
+    left_out = REPLACED_FILES + TOKEN_FILES * ("tokens" in reply["slice"])
+    for file in Path(request.location).iterdir():
+        if not any(map(file.match, left_out)):
+            (folder / file.name).symlink_to(file)
+    config_of(choice.with_layers_cut(choice.with_counts_cut(settings))).save_pretrained(folder)
+    return reply
+
+
+def _is_faithful(
+    choice: Choice, settings: Settings, outline: Callable[[Settings], torch.nn.Module]
+) -> bool:
+    """Whether each layer that is kept, and all around the layers, is built as in the whole."""
+    narrow = choice.with_counts_cut(settings)
+    try:
+        whole, part = outline(narrow), outline(choice.with_layers_cut(narrow))
+    except Exception:
+        return False
+    inside = tuple(f"{path}." for stack in choice.stacks for path in stack.paths)
+
+    def around(module: torch.nn.Module) -> dict[str, torch.Size]:
+        return {n: t.shape for n, t in module.state_dict().items() if not n.startswith(inside)}
+
+    return around(whole) == around(part) and all(
+        stack.survives(whole, part, choice.kept[stack]) for stack in choice.stacks
+    )
