@@ -123,3 +123,10 @@ def test_the_suite_lists_every_entry():
     names = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "runners", text=True)
     suite = (ROOT / "models/suites/operators.txt").read_text().splitlines()[1:]
     assert sorted(suite) == [f"op:{name}" for name in names.split()]
+
+
+def test_a_count_stays_small_on_every_grid():
+    grids = special.on_grids(Call((torch.ones(4),) * 2), torch.Generator().manual_seed(0), [".1"])
+    values, counts = map(torch.cat, zip(*(call.args for _, call in grids), strict=True))
+    assert 100 < counts.abs().max() <= special.LARGEST_COUNT
+    assert values.isinf().any()

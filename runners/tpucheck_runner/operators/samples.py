@@ -116,11 +116,27 @@ class Sampler:
         usable = [call for call in usable if not self._is_random(call)]
         by_options = {_options_of(call): call for call in usable if call.elementwise}
         for call in spread([*by_options.values()], MOST_SCALARS):
-            yield from special.on_grids(call, self.generator)
+            yield from special.on_grids(call, self.generator, self._counts_in(call))
         for call in spread([call for call in usable if not call.elementwise], 2 * MOST_BASES):
             for kind, each in special.within_first_input(call, needs_lapack(self.entry)):
                 if not self._scrambles_infinity(each):
                     yield kind, each
+
+    def _counts_in(self, call: Call) -> list[str]:
+        """The further inputs of which only the whole part matters."""
+
+        def result(path: str, value: float) -> torch.Tensor:
+            filled = call.with_values(lambda own, t: t * 0 + (value if own == path else 0.3))
+            return next(leaves_of(self._returned(filled)))[1]
+
+        with suppress(Exception):
+            return [
+                path
+                for path in [*call.floats()][1:]
+                if torch.equal(result(path, 3), result(path, 3.25))
+                and not torch.allclose(result(path, 3), result(path, 4), equal_nan=True)
+            ]
+        return []
 
     def _is_random(self, call: Call) -> bool:
         before = torch.get_rng_state()

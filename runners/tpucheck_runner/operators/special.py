@@ -1,7 +1,7 @@
 """Values that the stock samples lack."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import torch
 from torch.utils import _pytree as pytree
@@ -10,6 +10,8 @@ from tpucheck_runner.operators.calls import Call
 
 # Every elementwise sample has this length, so that one compiled program serves them all.
 LENGTH = 2500
+# PyTorch's CPU loops as many times as a polynomial's degree says.
+LARGEST_COUNT = 256
 ORDINARY = [0.75, -1.25, 2.0, 3.0]
 # Squares of values so scaled are still normal numbers.
 SCALES = (2.0**30, 2.0**-30)
@@ -32,7 +34,9 @@ def _pools(call: Call, dtype: torch.dtype) -> dict[str, list[float]]:
     }
 
 
-def on_grids(call: Call, generator: torch.Generator) -> Iterator[tuple[str, Call]]:
+def on_grids(
+    call: Call, generator: torch.Generator, counts: Collection[str] = ()
+) -> Iterator[tuple[str, Call]]:
     """For an elementwise call: its first two inputs take every pair of values, where those fit."""
     floats = [path for path, tensor in call.floats().items() if not tensor.is_complex()]
     if not floats:
@@ -44,6 +48,8 @@ def on_grids(call: Call, generator: torch.Generator) -> Iterator[tuple[str, Call
             fits = len(pool) ** (position + 1) <= LENGTH
             drawn = torch.randint(len(pool), (LENGTH,), generator=generator)
             grid[path] = pool[turn // len(pool) ** position % len(pool) if fits else drawn]
+            if path in counts:
+                grid[path] = grid[path].where(grid[path].abs() <= LARGEST_COUNT, 3)
         yield kind, _on_grid(call, grid)
 
 
