@@ -12,8 +12,11 @@ import { type Case, casesOf, isOfCase, operatorPassOf } from "../../protocol/wor
 import { type CellOutcome, outcomeOf } from "../shared/outcome.js";
 import type { Workspace } from "../shared/workspace.js";
 import { Reproducers } from "./reproducers.js";
-import { SampleExecutor } from "./sample-executor.js";
+import { costsItsProcess, SampleExecutor } from "./sample-executor.js";
 import { cellOutcome, faultsAmong, notApplicable, type Shown, type Tried } from "./summary.js";
+
+/** A new process takes seconds, and some entries have hundreds of samples that fail alike. */
+const MOST_RESTARTS = 12;
 
 export type Findings = Pick<Result, "cells" | "aten">;
 
@@ -81,11 +84,16 @@ export class OperatorCells {
   ): Promise<Tried[]> {
     const all = samples.map((sample, position) => ({ ...sample, position }));
     const tried: Tried[] = [];
-    for (const sample of isTraced(cell.mode) ? someOfEachKind(all) : all) {
-      const outcome = await this.executor.run(which, sample.position, cell);
+    let due = isTraced(cell.mode) ? someOfEachKind(all, TRACED_SAMPLES_OF_A_KIND) : all;
+    for (let sample = due.shift(); sample; sample = due.shift()) {
+      const { kind, position } = sample;
+      const outcome = await this.executor.run(which, position, cell);
       tried.push({ ...sample, outcome });
       // The others might each take as long.
       if (outcome.signal === "SIGKILL") break;
+      if (!costsItsProcess(outcome)) continue;
+      const costly = tried.filter((each) => each.kind === kind && costsItsProcess(each.outcome));
+      if (costly.length === MOST_RESTARTS) due = someOfEachKind(due, MOST_RESTARTS);
     }
     return tried;
   }
@@ -119,10 +127,10 @@ export class OperatorCells {
 }
 
 /** From the first of each kind to the last. */
-function someOfEachKind<T extends { kind: string }>(samples: T[]): T[] {
+function someOfEachKind<T extends { kind: string }>(samples: T[], most: number): T[] {
   return groupBy(samples, ({ kind }) => kind).flatMap((group) => {
-    const step = (group.length - 1) / (TRACED_SAMPLES_OF_A_KIND - 1);
-    const places = Array.from({ length: TRACED_SAMPLES_OF_A_KIND }, (_, n) => Math.round(n * step));
+    const step = (group.length - 1) / (most - 1);
+    const places = Array.from({ length: most }, (_, n) => Math.round(n * step));
     return group.filter((_, place) => places.includes(place));
   });
 }

@@ -16,6 +16,10 @@ export interface SampleOutcome extends CellOutcome {
 /** These leave the runtime as it was. After any other failure its state is in doubt. */
 const HARMLESS: unknown[] = ["unsupported-op", "not-applicable", "not-exportable"];
 
+export function costsItsProcess({ status, reason }: SampleOutcome): boolean {
+  return status === "fail" && reason !== "mismatch" && !HARMLESS.includes(reason);
+}
+
 /** Runs an operator's samples one by one, so that one which ends its process costs only itself. */
 export class SampleExecutor {
   private current?: RunnerGroup;
