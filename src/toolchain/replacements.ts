@@ -8,6 +8,7 @@ import { contentHash } from "./content-hash.js";
 import { describePython } from "./interpreter.js";
 import { ensureOverlay } from "./overlay.js";
 import { pipInstall } from "./pip.js";
+import { installRuntime } from "./tpu-library.js";
 
 const LOCAL = /^[./~]|^[^:@]*(\/|\.(whl|zip|tar\.gz)$)/;
 const SPECIFIER = /^[a-z0-9][\w.-]*(\[[\w., -]*\])?\s*($|[<>!~=]=|[<>@;])|^[a-z+]+:\/\//i;
@@ -64,7 +65,7 @@ export async function ensureReplaced(
   const install = async (python: string): Promise<void> => {
     await installOnly(python, specs, log);
     // Now the dependencies that the base does not satisfy.
-    await pipInstall(python, specs, log);
+    await installRuntime(python, specs, undefined, log);
   };
   const title = specs.map(withoutCredentials).join(", ");
   return ensureOverlay(await describePython(basePython), { title, key, install }, log);

@@ -1,5 +1,6 @@
 // Some indexes do not carry libtpu, which is under Google Cloud's terms. Verdicts on the `cpu`
 // backend do not need it, so set-up goes on without it, and whatever does need it says so.
+import { basename } from "node:path";
 import { messageOf } from "../protocol/errors.js";
 import type { Log } from "./bootstrap/base.js";
 import { runStep } from "./bootstrap/command.js";
@@ -8,6 +9,8 @@ import { pipInstall } from "./pip.js";
 import { nameOf, pins } from "./requirements.js";
 
 const NOT_OFFERED = /No matching distribution found for libtpu\b/;
+/** As a requirement, a wheel or a checkout. */
+const RUNTIME = /^torch[-_]tpu\b/i;
 const LIST_NEEDS = "import importlib.metadata as m; print(*m.requires('torch-tpu'), sep='\\n')";
 
 export function libtpuPin(): string {
@@ -22,11 +25,11 @@ export function withoutLibtpu(consequence: string): string {
 export async function installRuntime(
   python: string,
   wanted: string[],
-  constraints: string,
+  constraints: string | undefined,
   log: Log,
 ): Promise<void> {
   const install = (args: string[]): Promise<string> =>
-    pipInstall(python, [...args, "-c", constraints], log);
+    pipInstall(python, [...args, ...(constraints ? ["-c", constraints] : [])], log);
   try {
     await install(wanted);
     return;
@@ -34,7 +37,7 @@ export async function installRuntime(
     if (!NOT_OFFERED.test(messageOf(error))) throw error;
   }
   log("Warning: the package index offers no libtpu. Going on without the TPU compiler.");
-  const runtime = wanted.filter((pin) => nameOf(pin) === "torch-tpu");
+  const runtime = wanted.filter((pin) => RUNTIME.test(basename(pin)));
   const rest = wanted.filter((pin) => !runtime.includes(pin));
   if (runtime.length > 0) {
     await install(["--no-deps", ...runtime]);

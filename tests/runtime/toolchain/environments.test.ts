@@ -129,10 +129,14 @@ test("where the index offers no libtpu, all the rest is installed, with a warnin
   );
   pin("libtpu==9\ntorch-tpu==1\ntimm==1\n");
   const lines = [];
-  const { versions } = await describePython(await ensurePinnedPython((line) => lines.push(line)));
+  const pinned = await ensurePinnedPython((line) => lines.push(line));
+  const { versions } = await describePython(pinned);
   expect(versions).toMatchObject({ "torch-tpu": "1", absl: "1", timm: "1" });
   expect(versions.libtpu).toBeUndefined();
   expect(lines.join()).toContain("offers no libtpu");
+
+  const nightly = buildWheel(tempFolder(), "torch_tpu", "1", "nightly", "Requires-Dist: libtpu>=9");
+  expect(buildOf(await ensureReplaced(pinned, [nightly], log), "torch_tpu")).toBe("nightly");
 
   pin("libtpu==9\ntimm==9\n");
   await expect(ensurePinnedPython(log)).rejects.toThrow("timm==9");
