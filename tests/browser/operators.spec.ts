@@ -16,7 +16,14 @@ test("a real run of a model and operators, from the list to a bug report", async
   const url = (params) =>
     `${pathToFileURL(home.path("tpucheck-report/coverage/index.html")).href}#${params}`;
   try {
-    const flags = ["--modes", "strict", "--precisions", "high", "--known-failures", "known.json"];
+    const flags = [
+      "--modes",
+      "strict,export",
+      "--precisions",
+      "high",
+      "--known-failures",
+      "known.json",
+    ];
     await home.run(["check", "model.py", "op:neg", "op:mish", DIV, ...flags]);
 
     await open(page, url("view=operators"));
