@@ -38,8 +38,7 @@ export async function printOutcome(outcome: SweepOutcome, context: CliContext): 
     context.log(
       `The run lost ${describeSubjects(models, operators)}. To try again: tpucheck run --resume ${run.id}`,
     );
-  if (lost > 0 || run.state !== "complete" || interruption !== undefined)
-    context.setExitCode(EXIT.unjudged);
+  if (lost > 0 || run.state !== "complete") context.setExitCode(EXIT.unjudged);
 }
 
 /** Shows a session's progress while it lasts, then its closing table. */

@@ -199,6 +199,8 @@ export const Result = z.object({
   tpuCompile: z.array(TpuCompile),
   cells: z.array(CellResult),
   performance: ModelPerformance.optional(),
+  /** Its run was stopped between its verdict and its timings. */
+  awaitsTimings: z.boolean().optional(),
   artifacts: z.array(Artifact),
 });
 export type Result = z.infer<typeof Result>;
@@ -206,7 +208,7 @@ export type Result = z.infer<typeof Result>;
 export const Run = z.object({
   id: z.string(),
   backend: Backend,
-  /** `partial`: stopped before every planned model and operator had a result. */
+  /** `partial`: stopped before every planned model and operator had a result, with its timings. */
   state: z.enum(["running", "complete", "partial"]),
   startedAt: z.iso.datetime(),
   finishedAt: z.iso.datetime().optional(),

@@ -159,7 +159,13 @@ export class CoverageWriter {
   }
 
   private withoutTimings(result: PlannedResult): CoverageModel {
-    const { durationMs: _duration, performance: _performance, blame, ...model } = result;
+    const {
+      durationMs: _duration,
+      performance: _timings,
+      awaitsTimings: _due,
+      blame,
+      ...model
+    } = result;
     const artifacts = result.artifacts.filter((artifact) => artifact.kind !== "profile");
     const published = this.folder.copyArtifacts(this.store, artifacts);
     return {

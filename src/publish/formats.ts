@@ -22,7 +22,11 @@ export const PublishedArtifact = Artifact.extend({
 });
 export type PublishedArtifact = z.infer<typeof PublishedArtifact>;
 
-export const CoverageModel = Result.omit({ durationMs: true, performance: true }).extend({
+export const CoverageModel = Result.omit({
+  durationMs: true,
+  performance: true,
+  awaitsTimings: true,
+}).extend({
   noResult: z.boolean().optional().describe("Planned, but the run holds no result for it."),
   blame: Blame.omit({ durationMs: true }).optional(),
   tpuCompile: z.array(TpuCompile.omit({ estimates: true })),

@@ -95,7 +95,7 @@ export class Pool implements WorkQueue {
         onProgress: (progress) => sink.progress(key, progress),
         beforeTimings: async (verdict) => {
           if (tries > 1 || untimed || environmentFault(verdict) !== undefined) return;
-          untimed = verdict;
+          untimed = { ...verdict, awaitsTimings: true };
           // If another model takes this process down, one that only waits is not to blame.
           sink.recordAttempt(key, { ...attempt, outcome: "handed-back" });
           sink.announce(key, verdict);
@@ -105,7 +105,7 @@ export class Pool implements WorkQueue {
         },
       };
       const result = await runJob(checker, job, context).catch((error: unknown) => {
-        // A verdict that was shown is kept, though its timings are lost.
+        // A verdict that was shown is kept, until the run is resumed.
         if (untimed) sink.recordResult(key, untimed, { ...attempt, outcome: "finished" });
         else sink.recordAttempt(key, { ...attempt, outcome: "handed-back" });
         throw error;

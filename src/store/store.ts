@@ -15,6 +15,7 @@ type ResultSummary = Pick<Result, "key" | "status" | "reason">;
 interface Brief {
   revision?: string;
   slice?: Result["slice"];
+  awaitsTimings?: boolean;
   /** Steady timings by `cellId`. */
   timings: Record<string, { medianMs: number; spreadMs: number }>;
 }
@@ -26,6 +27,7 @@ type HistoryEntry = Brief &
 type Row<T> = Omit<T, "reason"> & { reason: Reason | null };
 
 const PAGE_SIZE = 100;
+const AWAITS_TIMINGS = "brief ->> 'awaitsTimings'";
 const PLANNED = "plan CROSS JOIN results USING (run_id, key) WHERE run_id = ? AND check_name = ?";
 
 /** Runs, their plans and their results. Any number of processes may have it open. */
@@ -88,13 +90,17 @@ export class Store {
     );
   }
 
-  /** Makes each subject that was given up as lost pending again, with all its tries ahead. */
+  /** Makes each subject that was lost, or never timed, pending again, with all its tries ahead. */
   reopenLost(runId: string): void {
-    const lost = "FROM results WHERE run_id = @runId AND reason = 'lost'";
+    const lost = `FROM results WHERE run_id = @runId AND (reason = 'lost' OR ${AWAITS_TIMINGS})`;
     const reset = `UPDATE plan SET attempts = '[]' WHERE run_id = @runId AND key IN (SELECT key ${lost})`;
     this.write(() => {
       for (const query of [reset, `DELETE ${lost}`]) this.sql(query).run({ runId });
     });
+  }
+
+  awaitsTimings(runId: string): boolean {
+    return !!this.sql(`SELECT 1 FROM results WHERE run_id = ? AND ${AWAITS_TIMINGS}`).get(runId);
   }
 
   countLost(runId: string, checks: readonly CheckName[] = ["model"]): number {
@@ -272,5 +278,6 @@ function briefOf(result: Result): Brief {
       spreadMs: cell.steady.spreadMs,
     };
   }
-  return { revision: result.revision, slice: result.slice, timings };
+  const { revision, slice, awaitsTimings } = result;
+  return { revision, slice, awaitsTimings, timings };
 }

@@ -60,8 +60,5 @@ export async function checkModels(given: CheckOptions, hooks: SweepHooks): Promi
   if (run.state !== "complete") {
     verdicts.push({ exitCode: 3, lines: ["The run stopped before every model had a result."] });
   }
-  if (run.state === "complete" && outcome.interruption !== undefined) {
-    verdicts.push({ exitCode: 3, lines: ["The run stopped before it had taken all its timings."] });
-  }
   return { ...outcome, verdict: combineGates(verdicts) };
 }

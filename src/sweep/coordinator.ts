@@ -78,7 +78,7 @@ export async function coordinate(id: string, coordination: Coordination): Promis
 
 /** A run is complete once all that was selected has a result. `run --resume ID` finishes any other check. */
 export function endOf(store: Store, id: string): Pick<Run, "state" | "probes"> {
-  const isPartial = store.pending(id).some(isSelected);
+  const isPartial = store.pending(id).some(isSelected) || store.awaitsTimings(id);
   const probes = probesView(store.results(id, "probe"));
   return { state: isPartial ? "partial" : "complete", probes };
 }

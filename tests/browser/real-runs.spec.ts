@@ -124,7 +124,8 @@ test.describe("performance", () => {
   test("nights whose verdicts were reused are in the history", async ({ page, nights }) => {
     expect(nights.reports("reused").coverage.models[0].reused).toBe(true);
     await open(page, nights.url("last/performance", "model=./steady.py"));
-    await expect(card(page, "History").locator("svg circle")).toHaveCount(4);
+    // The interrupted night had come to no timing.
+    await expect(card(page, "History").locator("svg circle")).toHaveCount(3);
   });
 
   test("a model's page shows its regression, and explains its memory", async ({ page, nights }) => {

@@ -159,10 +159,13 @@ test("every verdict comes before any timing, and a long sweep is timed in rounds
   expect(results().flatMap(outcomes)).toEqual(Array(20).fill("finished"));
 });
 
-test("a run that is stopped among its timings keeps every verdict", async () => {
+test("a run that is stopped among its timings keeps every verdict, and can be resumed", async () => {
   const stop = new AbortController();
   const { go, events, results } = timedPlan(3, () => stop.abort(new Error("Ctrl-C")));
-  expect(await go(stop.signal)).toMatchObject({ interruption: { message: "Ctrl-C" } });
+  expect(await go(stop.signal)).toMatchObject({ run: { state: "partial" } });
   expect(events.join("")).toBe("vvvt");
   expect(results().map(({ status }) => status)).toEqual(["pass", "pass", "pass"]);
+
+  expect(await go()).toMatchObject({ run: { state: "complete" } });
+  expect(results().filter(({ performance }) => performance)).toHaveLength(3);
 });
