@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tpucheck_runner.core import messages
 from tpucheck_runner.core.placement import HOST, Placement
@@ -137,7 +138,9 @@ class Oracle:
             decomposed = [self._like_plain(partial(self._run_decomposed, s)) for s in (0, *SEEDS)]
         with _filling_new_memory():
             filled = self._like_plain(lambda: self.run(self.call))
-        yield from (flushed, *decomposed, filled)
+        with sdpa_kernel(SDPBackend.MATH):
+            unfused = self._like_plain(lambda: self.run(self.call))
+        yield from (flushed, *decomposed, filled, unfused)
         yield from (self._like_plain(partial(self._run_truncated, way)) for way in (1, -1))
         for seed in (0, *SEEDS):
             unit = MatrixUnit(request.precision, seed, request.rounds_vector_products)
