@@ -1,6 +1,7 @@
 """Language models that see or hear: each feature vector replaces one placeholder token."""
 
 import inspect
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,8 @@ TOKEN_SETTINGS = {
 }
 OPENERS = {"image": ("vision_start_token_id", "image_start_token_id"), "audio": ()}
 CLOSERS = {"image": ("vision_end_token_id", "image_end_token_id"), "audio": ()}
+# Some models are told a picture's place by a mask, and their processors fill it with `<unk>`.
+POSITION_MASK, UNKNOWN_TOKEN = "image_embeds_position_mask", 3
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ def placeholder_id(traits: Traits, kind: str) -> int | None:
     if "input_ids" not in traits.parameters or kind not in TOKEN_SETTINGS:
         return None
     token: int | None = setting(traits.config, *TOKEN_SETTINGS[kind])
+    if token is None and kind == "image" and POSITION_MASK in traits.parameters:
+        return UNKNOWN_TOKEN
     return token
 
 
@@ -53,13 +58,15 @@ def token_kinds(traits: Traits, ids: torch.Tensor) -> Arguments:
     if token is None or not (ids == token).any():
         return {}
     name = "mm_token_type_ids" if "mm_token_type_ids" in traits.parameters else "token_type_ids"
-    return traits.accepted({name: (ids == token).long()})
+    return traits.accepted(dict.fromkeys((name, POSITION_MASK), (ids == token).long()))
 
 
 def _count_features(traits: Traits, medium: Medium) -> int:
     """Asks the model's own encoder, since every family pools and tiles in its own way."""
-    if count := setting(traits.config, "num_query_tokens"):
-        return int(count)
+    arguments = medium.source(torch.Generator().manual_seed(0), 1)
+    if count := setting(traits.config, "num_query_tokens", "latent_query_num"):
+        frames = arguments.get("pixel_values", torch.empty(0)).shape[1:-3]
+        return int(count) * math.prod(frames)
     method = f"get_{medium.kind}_features"
     # The innermost, as outer models only pass their arguments on.
     encoders = [getattr(part, method) for part in traits.module.modules() if hasattr(part, method)]
@@ -68,7 +75,6 @@ def _count_features(traits: Traits, medium: Medium) -> int:
         return 1
     encode = encoders[-1]
     names = inspect.signature(encode).parameters
-    arguments = medium.source(torch.Generator().manual_seed(0), 1)
     encoded = encode(**{name: value for name, value in arguments.items() if name in names})
     features: Any = getattr(encoded, "pooler_output", encoded)
     if features is None:

@@ -22,6 +22,7 @@ def picture_sources(traits: Traits) -> Iterator[Source]:
     if names & {"image_grid_thw", "grid_thw"}:
         yield partial(_packed_patches, traits, config, True)
         yield partial(_packed_patches, traits, config, False)
+        yield partial(_merged_patches, traits, config)
     if "pixel_values" in names:
         plain = partial(_plain, traits, config)
         video = partial(_video, traits, config, "pixel_values")
@@ -111,6 +112,17 @@ def _packed_patches(
     return traits.accepted({name: flat.contiguous(), "image_grid_thw": grid, "grid_thw": grid})
 
 
+def _merged_patches(
+    traits: Traits, config: Any, generator: torch.Generator, rows: int
+) -> Arguments:
+    """One square of pixels for each token, channels last, with a grid that counts tokens."""
+    side = setting(config, "patch_size") * setting(config, "spatial_merge_size", default=2)
+    images = 2 * pictures(generator, rows, 3, *(side * cells for cells in PATCH_GRID)) - 1
+    squares = images.unfold(2, side, side).unfold(3, side, side).permute(0, 2, 3, 4, 5, 1)
+    grid = torch.tensor([[1, *PATCH_GRID]] * rows)
+    return {"pixel_values": squares.flatten(0, 2).contiguous(), "image_grid_thw": grid}
+
+
 def _processed(traits: Traits, generator: torch.Generator, rows: int) -> Arguments:
     side = SYNTHETIC_FREE_SIDE if traits.synthetic else FREE_SIDE
     images = (255 * pictures(generator, rows, 3, side, side)).to(torch.uint8)
@@ -122,6 +134,6 @@ def _processed(traits: Traits, generator: torch.Generator, rows: int) -> Argumen
     arguments = traits.accepted(dict(made))
     for name in traits.parameters - arguments.keys():
         # A vision tower shortens the names that the whole model uses.
-        if f"image_{name}" in made:
-            arguments[name] = made[f"image_{name}"]
+        if (longer := f"image_{name.removeprefix('pixel_')}") in made:
+            arguments[name] = made[longer]
     return arguments

@@ -1,10 +1,14 @@
 """Which class of a transformers architecture to build, and what it is for."""
 
+import importlib
+from contextlib import suppress
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import transformers
 from transformers.models.auto import modeling_auto
+from transformers.models.auto.configuration_auto import model_type_to_module_name
 
 # An architecture often has several heads. The earliest is the one that people mostly run.
 PREFERRED_TASKS = (
@@ -54,7 +58,17 @@ def tasks_of(module: object) -> frozenset[str]:
 
 def head_for(model_type: str, task: str) -> Any:
     names = _tables()[task].get(model_type)
-    return getattr(transformers, names[0], None) if names else None
+    if not names:
+        return None
+    # A part of a larger model is listed in the tables, but not always exported.
+    return getattr(transformers, names[0], None) or getattr(_code_of(model_type), names[0], None)
+
+
+def _code_of(model_type: str) -> ModuleType | None:
+    package = model_type_to_module_name(model_type)
+    with suppress(ImportError):
+        return importlib.import_module(f"transformers.models.{package}.modeling_{package}")
+    return None
 
 
 def saved_head(config: Any) -> Any:
