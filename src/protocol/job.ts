@@ -12,7 +12,7 @@ import {
 } from "./vocabulary.js";
 import { DEFAULT_WORKLOAD, MOST_STEPS } from "./workloads.js";
 
-export const VisionLibrary = z.enum(["timm", "torchvision"]);
+export const NamedLibrary = z.enum(["timm", "torchvision", "diffusers"]);
 
 export const ModelSource = z.discriminatedUnion("kind", [
   z.object({
@@ -33,7 +33,7 @@ export const ModelSource = z.discriminatedUnion("kind", [
     builder: z.string().optional(),
   }),
   /** transformers' own, unless `library` says otherwise. */
-  z.object({ kind: z.literal("arch"), type: z.string(), library: VisionLibrary.optional() }),
+  z.object({ kind: z.literal("arch"), type: z.string(), library: NamedLibrary.optional() }),
 ]);
 export type ModelSource = z.infer<typeof ModelSource>;
 

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { Canary } from "./conditions.js";
 import { Diagnosis, Kernel, RaisedException, Rehearsal } from "./facts.js";
-import { VisionLibrary } from "./job.js";
+import { NamedLibrary } from "./job.js";
 import { CellTiming } from "./performance.js";
 import { Survey } from "./porting.js";
 import { Blame, CellResult, ModelInfo, Result, Site, Slice } from "./results.js";
@@ -111,7 +111,7 @@ const Load = z.object({
   key: z.string(),
   module: z.string().optional(),
   builder: z.string().optional(),
-  library: VisionLibrary.optional(),
+  library: NamedLibrary.optional(),
   baseLocation: z.string().optional(),
   allowRemoteCode: z.boolean(),
   allowPickle: z.boolean(),

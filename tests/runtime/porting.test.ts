@@ -101,10 +101,13 @@ describe("a model may be named", () => {
     expect(message).toContain("must define a function large()");
   });
 
-  test.each(["timm:test_vit", "torchvision:squeezenet1_1"])("as %s", async (name) => {
-    const result = await validateNamed(name, { ...MEDIUM, inputs: { seed: 0, batch: 1 } });
-    expect(result).toMatchObject({ id: name, status: "pass", weights: "synthetic" });
-  });
+  test.each(["timm:test_vit", "torchvision:squeezenet1_1", "diffusers:AutoencoderKL"])(
+    "as %s",
+    async (name) => {
+      const result = await validateNamed(name, { ...MEDIUM, inputs: { seed: 0, batch: 1 } });
+      expect(result).toMatchObject({ id: name, status: "pass", weights: "synthetic" });
+    },
+  );
 
   test("wrongly, and is then told the nearest name", async () => {
     const { reason, message } = await validateNamed("torchvision:resnet19", MEDIUM);

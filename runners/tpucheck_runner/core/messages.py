@@ -113,7 +113,7 @@ class Load(BaseModel):
     key: str
     module: str | None = None
     builder: str | None = None
-    library: Literal["timm", "torchvision"] | None = None
+    library: Literal["timm", "torchvision", "diffusers"] | None = None
     base_location: Annotated[str | None, Field(alias="baseLocation")] = None
     allow_remote_code: Annotated[bool, Field(alias="allowRemoteCode")]
     allow_pickle: Annotated[bool, Field(alias="allowPickle")]
@@ -137,7 +137,7 @@ class PlanSlice(BaseModel):
     key: str
     module: str | None = None
     builder: str | None = None
-    library: Literal["timm", "torchvision"] | None = None
+    library: Literal["timm", "torchvision", "diffusers"] | None = None
     base_location: Annotated[str | None, Field(alias="baseLocation")] = None
     allow_remote_code: Annotated[bool, Field(alias="allowRemoteCode")]
     allow_pickle: Annotated[bool, Field(alias="allowPickle")]
@@ -273,7 +273,7 @@ class SurveyUnported(BaseModel):
     key: str
     module: str | None = None
     builder: str | None = None
-    library: Literal["timm", "torchvision"] | None = None
+    library: Literal["timm", "torchvision", "diffusers"] | None = None
     base_location: Annotated[str | None, Field(alias="baseLocation")] = None
     allow_remote_code: Annotated[bool, Field(alias="allowRemoteCode")]
     allow_pickle: Annotated[bool, Field(alias="allowPickle")]

@@ -19,6 +19,8 @@ PICTURE_SIDE = 128
 VIDEO_FRAMES = 5
 # SDXL conditions on six numbers: the original size, the crop and the target size.
 TIME_IDS = (1024.0, 1024.0, 0.0, 0.0, 1024.0, 1024.0)
+# Given only to a model that requires it.
+TEXT_MASK = "encoder_attention_mask"
 TEXT_WIDTHS = (
     "encoder_hid_dim",
     "caption_channels",
@@ -29,41 +31,43 @@ TEXT_WIDTHS = (
 )
 
 
-def diffusion_batches(module: Any) -> Callable[[InputRequest], Batch]:
-    names = list(inspect.signature(module.forward).parameters)
+def diffusion_batches(module: Any, synthetic: bool) -> Callable[[InputRequest], Batch]:
+    parameters = inspect.signature(module.forward).parameters
+    names = [n for n, each in parameters.items() if n != TEXT_MASK or each.default is each.empty]
+    config = dict(module.config)
+    side = (LATENT_SIDE if "timestep" in names else PICTURE_SIDE) // (2 if synthetic else 1)
+    if isinstance(config.get("sample_size"), int):
+        side = min(side, config["sample_size"])
     errors: list[Exception] = []
     for layout in ("picture", "packed", "video", "frames first", "series"):
-        make_batch = partial(_batch, dict(module.config), names, layout)
+        make_batch = partial(_batch, config, names, layout, side)
         with tried(errors):
             try_call(module, make_batch(InputRequest(batch=1)))
             return make_batch
     raise ProblemError("inputs", f"no derived inputs fit the model: {describe(errors[0])}")
 
 
-def _batch(config: dict[str, Any], names: list[str], layout: str, request: InputRequest) -> Batch:
+def _batch(
+    config: dict[str, Any], names: list[str], layout: str, side: int, request: InputRequest
+) -> Batch:
     generator = torch.Generator().manual_seed(request.seed)
     rows, length = request.batch or DEFAULT_ROWS, request.length or DEFAULT_LENGTH
-    sample = _sample(config, "timestep" in names, layout, generator, rows)
+    still = 2 * pictures(generator, rows, config.get("in_channels") or 3, side, side) - 1
+    if "timestep" in names:
+        still += torch.randn(still.shape, generator=generator)
+    sample = _laid_out(still, layout)
     offered = {names[0]: sample, **_conditions(config, generator, rows, length)}
     if layout == "packed":
-        side = math.isqrt(sample.shape[1])
-        grid = torch.cartesian_prod(torch.zeros(1), *[torch.arange(float(side))] * 2)
-        offered |= {"img_ids": grid, "txt_ids": torch.zeros(length, 3)}
+        steps = torch.arange(float(math.isqrt(sample.shape[1])))
+        axes = max(3, len(config.get("axes_dims_rope", ())))
+        grid = torch.cartesian_prod(torch.zeros(1), steps, steps, *[torch.zeros(1)] * (axes - 3))
+        offered |= {"img_ids": grid, "txt_ids": torch.zeros(length, axes)}
         # Flow models count time from 0 to 1.
         offered["timestep"] = offered["timestep"] / 1000
     return Batch(kwargs={name: value for name, value in offered.items() if name in names})
 
 
-def _sample(
-    config: dict[str, Any], is_denoiser: bool, layout: str, generator: torch.Generator, rows: int
-) -> torch.Tensor:
-    size = config.get("sample_size")
-    side = LATENT_SIDE if is_denoiser else PICTURE_SIDE
-    side = min(side, size) if isinstance(size, int) else side
-    channels = config.get("in_channels") or 3
-    sample = 2 * pictures(generator, rows, channels, side, side) - 1
-    if is_denoiser:
-        sample += torch.randn(sample.shape, generator=generator)
+def _laid_out(sample: torch.Tensor, layout: str) -> torch.Tensor:
     video = torch.stack([sample.roll(frame, -1) for frame in range(VIDEO_FRAMES)], 2)
     layouts = {
         "picture": sample,
@@ -84,6 +88,7 @@ def _conditions(
     offered: Arguments = {"timestep": torch.randint(20, 980, (rows,), generator=generator)}
     if width := next(filter(None, map(config.get, TEXT_WIDTHS)), None):
         offered["encoder_hidden_states"] = normal(length, width if type(width) is int else width[0])
+        offered[TEXT_MASK] = torch.ones(rows, length, dtype=torch.long)
     if width := config.get("pooled_projection_dim"):
         offered["pooled_projections"] = normal(width)
     if classes := config.get("num_class_embeds") or config.get("num_embeds_ada_norm"):

@@ -11,6 +11,7 @@ from typing import Any
 from tpucheck_runner.core.subject import LoadRequest, ProblemError, Subject
 from tpucheck_runner.inputs.problems import failing_as
 from tpucheck_runner.inputs.user_inputs import checked_batches
+from tpucheck_runner.loading.checkpoint import main_component, read_config
 from tpucheck_runner.loading.repeatable import as_float32_eval, repeatable
 from tpucheck_runner.loading.script import load_script
 
@@ -72,6 +73,10 @@ def _load_kind(request: LoadRequest) -> Subject:
         from tpucheck_runner.loading.folders import load_folder
 
         return load_folder(Path(request.location).absolute(), request)
+    if stored := _diffusers_config(request):
+        from tpucheck_runner.loading.diffusers_configs import load_shrunken
+
+        return load_shrunken(stored["_class_name"], stored, request.seed)
     if request.library:
         from tpucheck_runner.loading.named_vision import load_named
 
@@ -79,3 +84,10 @@ def _load_kind(request: LoadRequest) -> Subject:
     from tpucheck_runner.loading.synthetic import load_synthetic
 
     return load_synthetic(request)
+
+
+def _diffusers_config(request: LoadRequest) -> dict[str, Any] | None:
+    if request.kind == "config":
+        stored = read_config(main_component(Path(request.location)) / "config.json")
+        return stored if "_class_name" in stored else None
+    return {"_class_name": request.location} if request.library == "diffusers" else None

@@ -1,6 +1,5 @@
 """`timm:NAME` and `torchvision:NAME`: the full-size model, with seeded weights and no download."""
 
-import difflib
 from collections.abc import Collection
 
 import timm
@@ -10,6 +9,7 @@ import torchvision
 from tpucheck_runner.core.subject import Batch, InputRequest, LoadRequest, ProblemError, Subject
 from tpucheck_runner.inputs.signals import pictures
 from tpucheck_runner.inputs.traits import DEFAULT_ROWS
+from tpucheck_runner.loading.known_names import nearest_hint
 from tpucheck_runner.loading.seeding import level_convolutions, seed_weights
 from tpucheck_runner.loading.timm_models import timm_subject
 
@@ -31,9 +31,7 @@ def load_named(request: LoadRequest) -> Subject:
 
 def _require_known(library: str, name: str, names: Collection[str]) -> None:
     if name not in names:
-        close = difflib.get_close_matches(name, names, 3)
-        hint = f"; the nearest are {', '.join(close)}" if close else ""
-        raise ProblemError("load", f"{library} has no model {name}{hint}")
+        raise ProblemError("load", f"{library} has no model {name}{nearest_hint(name, names)}")
 
 
 def _from_torchvision(name: str) -> Subject:

@@ -20,10 +20,8 @@ from tpucheck_runner.loading.describing import plain_forward, subject_of
 from tpucheck_runner.loading.overrides import Override, override_for, patch
 from tpucheck_runner.loading.repeatable import as_float32_eval
 from tpucheck_runner.loading.seeding import level_convolutions, seed_weights
-from tpucheck_runner.loading.shrinking import shrink
+from tpucheck_runner.loading.shrinking import require_small, shrink
 from tpucheck_runner.loading.transformers_models import choose_head, read_transformers_config
-
-MOST_VALUES = 120_000_000
 
 
 def load_synthetic(request: LoadRequest) -> Subject:
@@ -122,10 +120,7 @@ def construct(head: Any, config: Any, request: LoadRequest) -> Any:
 
 def _build(head: Any, config: Any, override: Override, request: LoadRequest) -> Feed:
     with torch.device("meta"):
-        outline = construct(head, copy.deepcopy(config), request)
-    values = sum(tensor.numel() for tensor in [*outline.parameters(), *outline.buffers()])
-    if values > MOST_VALUES:
-        raise ProblemError("too-large", f"even when shrunk, the model holds {values:,} values")
+        require_small(construct(head, copy.deepcopy(config), request))
     module = construct(head, config, request)
     as_float32_eval(module)
     seed_weights(module, request.seed)
@@ -136,6 +131,7 @@ def _build(head: Any, config: Any, override: Override, request: LoadRequest) -> 
 
 def _attach_default_processors(traits: Traits) -> None:
     """They need no files, and know the layouts of patches and tiles. Many types have none."""
+    from transformers.models.auto.configuration_auto import model_type_to_module_name
     from transformers.models.auto.feature_extraction_auto import FEATURE_EXTRACTOR_MAPPING
     from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING
 
@@ -143,6 +139,10 @@ def _attach_default_processors(traits: Traits) -> None:
     if kind in FEATURE_EXTRACTOR_MAPPING:
         with suppress(ImportError, TypeError, ValueError):
             traits.feature_extractor = FEATURE_EXTRACTOR_MAPPING[kind]()
+    whole = model_type_to_module_name(traits.config.model_type)
+    if kind not in IMAGE_PROCESSOR_MAPPING and whole in transformers.CONFIG_MAPPING:
+        # A tower has the processor of the model that it is a part of.
+        kind = transformers.CONFIG_MAPPING[whole]
     if kind in IMAGE_PROCESSOR_MAPPING:
         with suppress(ImportError, TypeError, ValueError, KeyError):
             processor = IMAGE_PROCESSOR_MAPPING[kind]["torchvision"]()

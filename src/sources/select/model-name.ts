@@ -4,9 +4,9 @@ import { dirname, relative, resolve } from "node:path";
 import { UsageError } from "../../protocol/errors.js";
 import {
   type ModelSpec,
+  NamedLibrary,
   type OperatorSpec,
   type Selected,
-  VisionLibrary,
 } from "../../protocol/job.js";
 import { OPERATOR_PREFIX } from "../../protocol/operators.js";
 import type { RepoSummary } from "../hub/metadata.js";
@@ -33,7 +33,7 @@ export function parseModel(text: string, scope: NameScope): Selected {
   if (isUrl(text)) return hubModel(parseHubUrl(text));
   const local = localModel(text, scope.folders);
   if (local) return local;
-  const named = visionModel(text) ?? functionModel(text, scope.folders);
+  const named = libraryModel(text) ?? functionModel(text, scope.folders);
   if (named) return named;
   if (LOOKS_LIKE_PATH.test(text)) throw new UsageError(`no such file or folder: ${quote(text)}`);
   const ref = parseHubId(text.replace(/\/$/, ""));
@@ -85,9 +85,9 @@ function operator(typed: string, { operators }: NameScope): OperatorSpec {
 }
 
 /** timm's name has a tag where it means trained weights, which timm keeps on the Hub. */
-function visionModel(text: string): ModelSpec | undefined {
+function libraryModel(text: string): ModelSpec | undefined {
   const [, prefix = "", type = ""] = /^(\w+):(\w[\w.-]*)$/.exec(text) ?? [];
-  const library = VisionLibrary.safeParse(prefix.toLowerCase()).data;
+  const library = NamedLibrary.safeParse(prefix.toLowerCase()).data;
   if (!library) return undefined;
   if (library === "timm" && type.includes(".")) return hubModel({ repo: `timm/${type}` });
   const id = `${library}:${type}`;

@@ -4,7 +4,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 from tiny_models import bert, identical, llama, load_path, loss_of, problem, run, save
-from tpucheck_runner.core.subject import InputRequest
+from tpucheck_runner.core.subject import InputRequest, LoadRequest
+from tpucheck_runner.loading import load
 
 BLOCKS = {"block_out_channels": (8,), "norm_num_groups": 4, "layers_per_block": 1}
 UNET = BLOCKS | {
@@ -71,6 +72,35 @@ def test_diffusers_components_run_on_derived_inputs(tmp_path, name, settings):
     assert output.isfinite().all()
     assert torch.equal(output, run(load_path(tmp_path), batch=3).sample)
     assert not torch.equal(output, run(subject, batch=3, seed=1).sample)
+
+
+def load_diffusers_class(name):
+    return load(LoadRequest("arch", name, f"diffusers:{name}", library="diffusers"))
+
+
+@pytest.mark.parametrize("name", ["FluxTransformer2DModel", "UNet2DConditionModel", "VQModel"])
+def test_a_diffusers_class_is_shrunk_and_seeded(name):
+    subject = load_diffusers_class(name)
+    assert (subject.architecture, subject.library) == (name, "diffusers")
+    assert all(weight.std() > 0 for weight in subject.module.parameters())
+    output = run(subject).sample
+    assert 1e-2 < output.std() < 1e2
+    assert torch.equal(output, run(load_diffusers_class(name)).sample)
+
+
+def test_a_pipelines_config_is_shrunk_with_heads_of_their_true_size(tmp_path):
+    stored = {"_class_name": "FluxTransformer2DModel", "guidance_embeds": True, "num_layers": 19}
+    (tmp_path / "model_index.json").write_text("{}")
+    (tmp_path / "transformer").mkdir()
+    (tmp_path / "transformer/config.json").write_text(json.dumps(stored))
+    subject = load(LoadRequest("config", str(tmp_path), "flux"))
+    config = subject.module.config
+    assert (config.num_layers, config.num_attention_heads, config.attention_head_dim) == (2, 4, 128)
+    assert "guidance" in subject.make_batch(InputRequest()).kwargs
+
+
+def test_an_unknown_diffusers_class_is_told_the_nearest():
+    assert "FluxTransformer2DModel" in problem(load_diffusers_class, "FluxTransformerModel")
 
 
 def test_a_pipeline_with_only_half_precision_files_loads_its_denoiser(tmp_path):

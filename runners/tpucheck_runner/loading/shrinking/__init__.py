@@ -6,10 +6,21 @@ The rules go by the names of settings, which transformers' architectures largely
 import copy
 from typing import Any
 
+import torch
+
+from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.loading.shrinking.counts import cap_counts, shrink_pictures
 from tpucheck_runner.loading.shrinking.depth import shrink_depth
 from tpucheck_runner.loading.shrinking.vocabulary import shrink_vocabulary
 from tpucheck_runner.loading.shrinking.width import match_towers_to_text, shrink_width
+
+MOST_VALUES = 120_000_000
+
+
+def require_small(outline: torch.nn.Module) -> None:
+    values = sum(tensor.numel() for tensor in [*outline.parameters(), *outline.buffers()])
+    if values > MOST_VALUES:
+        raise ProblemError("too-large", f"even when shrunk, the model holds {values:,} values")
 
 
 def shrink(settings: dict[str, Any], narrow: bool, small_pictures: bool) -> dict[str, Any]:

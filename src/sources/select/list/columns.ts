@@ -25,7 +25,7 @@ const MODEL_HEADERS = [
 const VAGUE_HEADERS = ["id", "name", "path", "url", "link"];
 const REVISION_HEADERS = ["revision", "commit", "sha"];
 
-const PREFIXED = /^(arch|op|timm|torchvision):\S+$/i;
+const PREFIXED = /^(arch|op|timm|torchvision|diffusers):\S+$/i;
 const FUNCTION = /^[a-z_][\w.]*:[a-z_][\w.]*$/i;
 
 function normalise(header: string): string {
