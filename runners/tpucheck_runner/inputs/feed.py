@@ -30,6 +30,7 @@ class Feed:
     text: Text
     media: tuple[Medium, ...]
     has_loss: bool = True
+    rows: int = DEFAULT_ROWS
 
     @property
     def reads_text(self) -> bool:
@@ -57,7 +58,7 @@ class Feed:
 
     def make_batch(self, request: InputRequest) -> Batch:
         generator = torch.Generator().manual_seed(request.seed)
-        count = request.batch or DEFAULT_ROWS
+        count = request.batch or self.rows
         length = request.length or min(DEFAULT_LENGTH, self.text.limit or DEFAULT_LENGTH)
         rows = self.text.rows(generator, count, length) if self.reads_text else []
         return self._assemble(generator, rows, count, length)
@@ -100,14 +101,14 @@ class Feed:
 
 
 def working_feed(traits: Traits) -> Feed:
-    """The feed with the most modalities that the model accepts."""
+    """The feed with the most modalities that the model accepts. Some take only one row."""
     text = Text(traits)
     errors: list[Exception] = []
-    for media in _combinations(traits):
+    for rows, media in itertools.product((DEFAULT_ROWS, 1), _combinations(traits)):
         with tried(errors):
             with undisturbed(traits.module):
                 counted = tuple(placeholders.with_placeholders(traits, m) for m in media)
-            return _proven(Feed(traits, text, counted))
+            return _proven(Feed(traits, text, counted, rows=rows))
     cause = describe(errors[0])
     raise ProblemError("inputs", f"no derived inputs fit the model: {cause}") from errors[0]
 

@@ -27,7 +27,7 @@ def picture_sources(traits: Traits) -> Iterator[Source]:
         plain = partial(_plain, traits, config)
         video = partial(_video, traits, config, "pixel_values")
         processed = [partial(_processed, traits)] if traits.image_processor else []
-        yield from [video] if setting(config, "num_frames") else []
+        yield from [video] if _frames(traits, config) else []
         # A checkpoint's processor knows its tiling, but would blow a detector's input up to 800.
         if "input_ids" in names and not traits.synthetic:
             yield from [*processed, plain]
@@ -50,8 +50,14 @@ def _size(traits: Traits, config: Any) -> tuple[int, int]:
         if size and size.get("height") and size.get("width"):
             return size["height"], size["width"]
     free = SYNTHETIC_FREE_SIDE if traits.synthetic else FREE_SIDE
-    side = setting(config, "image_size", "img_size") or setting(traits.config, "image_size") or free
+    whole = setting(traits.config, "image_size", "max_img_size")
+    side = setting(config, "image_size", "img_size") or whole or free
     return (side, side) if isinstance(side, int) else (side[-2], side[-1])
+
+
+def _frames(traits: Traits, config: Any) -> int | None:
+    frames: int | None = setting(config, "num_frames") or setting(traits.config, "num_frames")
+    return frames
 
 
 def _normalised(
@@ -90,7 +96,7 @@ def _stacked(plain: Source, copies: int, generator: torch.Generator, rows: int) 
 def _video(
     traits: Traits, config: Any, name: str, generator: torch.Generator, rows: int
 ) -> Arguments:
-    frames = setting(config, "num_frames", "frames_per_clip", default=VIDEO_FRAMES)
+    frames = _frames(traits, config) or setting(config, "frames_per_clip", default=VIDEO_FRAMES)
     still = _normalised(traits, config, generator, rows)
     return {name: torch.stack([still.roll(3 * frame, -1) for frame in range(frames)], 1)}
 

@@ -24,6 +24,9 @@ def subject_of(feed: Feed) -> Subject:
     module = feed.traits.module
     takes_prose = feed.reads_text and feed.traits.tokenizer is not None
     unfed = feed.unfed + [name for name, spec in feed.traits.declared.items() if spec is None]
+    notes = [f"the {name} input is not fed, so its branch is unchecked" for name in unfed]
+    if feed.rows == 1:
+        notes.append("it takes only one row, so padding is unchecked")
     return Subject(
         module=module,
         make_batch=feed.make_batch,
@@ -32,7 +35,7 @@ def subject_of(feed: Feed) -> Subject:
         modality=feed.modality,
         has_length=feed.reads_text or feed.has_decoder,
         decoding=_decoding(feed),
-        notes=[f"the {name} input is not fed, so its branch is unchecked" for name in unfed],
+        notes=notes,
         batch_from_texts=feed.batch_from_texts if takes_prose else None,
         vocabulary=feed.text.vocabulary if hasattr(feed.text.config, "vocab_size") else None,
     )

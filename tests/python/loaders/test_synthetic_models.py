@@ -63,6 +63,12 @@ def test_a_shrunken_model_gives_repeatable_outputs_that_follow_its_inputs(model_
     assert (first - other).norm() > 0.01 * first.norm()
 
 
+def test_a_model_that_refuses_two_rows_gets_one_and_says_so():
+    subject = load_arch("tvp")
+    assert subject.notes == ["it takes only one row, so padding is unchecked"]
+    assert len(tree_leaves(run(subject))[0]) == 1
+
+
 def test_another_process_builds_the_same_weights_and_inputs():
     here = {}
     exec(DIGEST, here)

@@ -48,7 +48,7 @@ def shrink_pictures(settings: Settings) -> None:
         patch = section.get("patch_size")
         is_flat = type(patch) is int and patch >= SMALLEST_PATCH and not is_staged(section)
         side = section["patch_size"] * PATCHES_A_SIDE if is_flat else LARGEST_PICTURE
-        cap(section, "image_size|img_size", side)
+        cap(section, "image_size|(max_)?img_size", side)
         cap(section, "image_embedding_size", PATCHES_A_SIDE)
     tile = (settings.get("vision_config") or {}).get("image_size")
     if settings.get("image_grid_pinpoints") and type(tile) is int:
