@@ -9,7 +9,7 @@ import { probeCheck } from "./probe/probe-check.js";
 
 /** XLA and PyTorch each spread one job over several cores. */
 const CORES_PER_JOB = 4;
-/** A worker may never close, and a sweep's references would fill its disk. */
+/** A worker may never close, and a sweep's references would fill its disk. Reused jobs add none. */
 const JOBS_BETWEEN_TRIMS = 25;
 
 export async function openChecker(
@@ -30,7 +30,11 @@ export async function openChecker(
     conditions,
     concurrency: options.concurrency ?? (conditions.backend === "tpu" ? chips : byCores),
     run: async (job, context) => {
-      if (++jobs % JOBS_BETWEEN_TRIMS === 0) await cache.trim();
+      if (jobs >= JOBS_BETWEEN_TRIMS) {
+        jobs = 0;
+        await cache.trim();
+      }
+      jobs += 1;
       let started = performance.now();
       const clocked = (result: Result): Result => ({
         ...result,
@@ -41,7 +45,9 @@ export async function openChecker(
         await context.beforeTimings?.(verdict);
         started = performance.now() - verdict.durationMs;
       };
-      return clocked(await checks[checkOf(job.subject)].run(job, { ...context, beforeTimings }));
+      const result = await checks[checkOf(job.subject)].run(job, { ...context, beforeTimings });
+      if (result.reused) jobs -= 1;
+      return clocked(result);
     },
     expect: (job) => checks[checkOf(job.subject)].expect?.(job),
     close: async () => {
