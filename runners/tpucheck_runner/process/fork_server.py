@@ -12,7 +12,6 @@ import os
 import select
 import shutil
 import signal
-import sys
 import traceback
 import warnings
 from contextlib import suppress
@@ -132,12 +131,20 @@ def remove_scratch(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
+def end_everything(folder: Path) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    lifetime.kill_descendants(spare=set())
+    remove_scratch(folder)
+    os._exit(0)
+
+
 def serve(requested_backend: str, folder: Path, subjects: str) -> NoReturn:
     # Whatever a library prints must not reach the channel on which events go out.
     events = os.dup(1)
     os.dup2(2, 1)
     lifetime.adopt_orphans()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # A dying harness sends one for each of its threads, so an exception could cut the end short.
+    signal.signal(signal.SIGTERM, lambda *_: end_everything(folder))
     try:
         server = ForkServer(Backend(requested_backend, folder), events)
         import_everything(server.backend, subjects)
@@ -148,7 +155,4 @@ def serve(requested_backend: str, folder: Path, subjects: str) -> NoReturn:
     except Exception:
         traceback.print_exc()
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        lifetime.kill_descendants(spare=set())
-        remove_scratch(folder)
-        os._exit(0)
+        end_everything(folder)
