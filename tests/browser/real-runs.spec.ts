@@ -195,7 +195,9 @@ test.describe("serve", () => {
     await download(page, nights.path("served.tar.gz"));
     expect((await nights.shell("tar -tf served.tar.gz")).stdout).toContain("reproducer/repro.py");
 
-    const own = `find .tpucheck/served/${nights.ids.last}/coverage/report-data -type f -links 1`;
+    // Bug reports are the report's own, as its two data files are.
+    const data = `.tpucheck/served/${nights.ids.last}/coverage/report-data`;
+    const own = `find ${data} -type f -links 1 ! -name 'bug-*.md'`;
     expect((await nights.shell(own)).stdout.trim().split("\n")).toHaveLength(2);
     await page.getByRole("link", { name: "All runs" }).click();
     await expect(page).toHaveURL(`${origin}/`);
