@@ -22,6 +22,11 @@ test.each(["sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"])(
   },
 );
 
+test("a model that transformers breaks only beside a TPU does not pass", async () => {
+  const result = await validateNamed("arch:doge", { ...HIGHEST, modes: ["strict"] });
+  expect(result).toMatchObject({ status: "error", message: expect.stringContaining("BlockMask") });
+});
+
 test.each(["qwen3_moe", "t5", "llava"])("arch:%s passes on seeded weights", async (type) => {
   expect(await validateNamed(`arch:${type}`, HIGHEST)).toMatchObject({
     status: "pass",

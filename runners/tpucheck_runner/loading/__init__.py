@@ -5,6 +5,7 @@ Loaders are imported on demand, so that a `.py` model does not wait for transfor
 
 import importlib
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,15 @@ def preload() -> None:
     """Imports what most models need, so that forked children need not. Runs no tensor op."""
     for name in SLOW_IMPORTS:
         importlib.import_module(name)
+
+
+def notice_device() -> None:
+    """transformers remembers what it saw at `preload`, and on a TPU it sees otherwise."""
+    if memory := sys.modules.get("transformers.utils.import_utils"):
+        for name in ("is_torch_flex_attn_available", "is_torch_tpu_available"):
+            # Your own environment may bring an older transformers.
+            if forget := getattr(getattr(memory, name, None), "cache_clear", None):
+                forget()
 
 
 def load(request: LoadRequest) -> Subject:

@@ -50,6 +50,7 @@ class Runner:
         if name == "tpu":
             backend.open_chip(command)
         self.device = DeviceRequests(name, command, self.enter_stage)
+        loading.notice_device()
 
     def send(self, kind: str, **fields: object) -> None:
         message = {"version": VERSION, "type": kind, **fields}
