@@ -10,7 +10,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 # Field numbers in CompileOptionsProto, ExecutableBuildOptionsProto and OptionOverrideProto.
 BUILD_OPTIONS, OPTION_OVERRIDES = 3, 7
 DEBUG_OPTIONS = 3
-BOOLEAN_VALUE, INTEGER_VALUE = 2, 3
+TEXT_VALUE, BOOLEAN_VALUE, INTEGER_VALUE = 1, 2, 3
 
 EFFORT_OPTION = "xla_backend_optimization_level"
 # Below this size LLVM's optimiser costs more time than it saves.
@@ -22,16 +22,22 @@ def with_effort(options: bytes, longest_loop: int) -> bytes:
     if EFFORT_OPTION in os.environ.get("XLA_FLAGS", ""):
         return options
     level = 2 if longest_loop >= WORTH_OPTIMISING_STEPS else 0
-    return _overriding(options, EFFORT_OPTION, INTEGER_VALUE, level)
+    return _overriding(options, EFFORT_OPTION, bytes([INTEGER_VALUE << 3, level]))
 
 
 def keeping_nan(options: bytes) -> bytes:
     """StableHLO's minimum and maximum pass NaN on. By default XLA's CPU compiler may drop it."""
-    return _overriding(options, "xla_cpu_enable_fast_min_max", BOOLEAN_VALUE, False)
+    return _overriding(options, "xla_cpu_enable_fast_min_max", bytes([BOOLEAN_VALUE << 3, False]))
 
 
-def _overriding(options: bytes, name: str, field: int, value: int) -> bytes:
-    entry = _short_field(1, name.encode()) + _short_field(2, bytes([field << 3, value]))
+def keeping_barriers(options: bytes) -> bytes:
+    """XLA's CPU compiler would drop them before it fuses."""
+    removal = _short_field(TEXT_VALUE, b"cse_barrier_expander")
+    return _overriding(options, "xla_disable_hlo_passes", removal)
+
+
+def _overriding(options: bytes, name: str, value: bytes) -> bytes:
+    entry = _short_field(1, name.encode()) + _short_field(2, value)
     # In front, so that an override of the user's own still wins.
     return _short_field(OPTION_OVERRIDES, entry) + options
 

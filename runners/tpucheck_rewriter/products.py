@@ -12,6 +12,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from tpucheck_rewriter.bounds import largest_shape, statically
+from tpucheck_rewriter.operands import computed_once
 
 PRODUCT_OPS = frozenset(
     {
@@ -39,12 +40,13 @@ PASSES = {
 _VECTOR_UNIT = "none"
 
 
-def emulate_passes(product: ir.Operation) -> None:
+def emulate_passes(product: ir.Operation) -> bool:
+    """Says whether it put an operand behind a barrier."""
     if "algorithm" in product.attributes:
         raise NotImplementedError(f"{product.name} with an explicit algorithm")
     left, right, *other_operands = product.operands
     if not (_is_split(left) or _is_split(right)):
-        return
+        return False
     precision = _VECTOR_UNIT if _is_vector_product(product) else _precision(product)
     attributes = {name: product.attributes[name] for name in _attribute_names(product)}
     results = [_widened_type(product.result.type)]
@@ -55,11 +57,15 @@ def emulate_passes(product: ir.Operation) -> None:
         ).result
 
     with ir.InsertionPoint(product), product.location:
+        given = left, right
+        if len(PASSES.get(precision, ())) > 1:
+            left, right = computed_once(left), computed_once(right)
         total = in_passes(one_pass, left, _apply_window_reversal(right, attributes), precision)
         if total.type != product.result.type:
             total = stablehlo.convert(product.result.type, total)
     product.result.replace_all_uses_with(total)
     product.erase()
+    return (left, right) != given
 
 
 def in_passes(

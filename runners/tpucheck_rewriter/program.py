@@ -42,6 +42,7 @@ class Program:
     # The most values that each argument may hold, where its shape is bounded.
     bounds: Sequence[int] = ()
     has_collectives: bool = False
+    has_barriers: bool = False
 
 
 def rewrite(code: bytes, ranks: Sequence[int] = (), listings: Path = Path()) -> Program:
@@ -66,8 +67,7 @@ def rewrite(code: bytes, ranks: Sequence[int] = (), listings: Path = Path()) -> 
         loops = [*map(_elements, types), *map(_convolution_steps, products)]
         for sort in sorts:
             require_strict_order(sort)
-        for product in products:
-            emulate_passes(product)
+        has_barriers = sum(map(emulate_passes, products)) > 0
         for reduction in reductions:
             rewrite_sums(reduction)
         for power in powers:
@@ -78,7 +78,8 @@ def rewrite(code: bytes, ranks: Sequence[int] = (), listings: Path = Path()) -> 
             else:
                 pad_to_static(call)
         bounds = take_as_bytes(main)
-        return Program(_serialize(module), max(loops, default=0), bounds, has_collectives)
+        longest = max(loops, default=0)
+        return Program(_serialize(module), longest, bounds, has_collectives, has_barriers)
 
 
 def stub(code: bytes) -> Program:

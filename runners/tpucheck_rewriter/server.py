@@ -25,7 +25,7 @@ from tpucheck_rewriter import program
 from tpucheck_rewriter.assignment import for_one_device
 from tpucheck_rewriter.executables import ExecutableCache
 from tpucheck_rewriter.mosaic.kernel import UntranslatableError
-from tpucheck_rewriter.options import keeping_nan, with_effort
+from tpucheck_rewriter.options import keeping_barriers, keeping_nan, with_effort
 from tpucheck_rewriter.validity import InvalidProgramError, without_places
 
 HEADER = struct.Struct("=cQ")
@@ -92,6 +92,8 @@ class Exchange(socketserver.StreamRequestHandler):
         with self.server.mlir_lock:
             result = program.stub(payload) if tag == b"s" else rewrite(payload)
         options = keeping_nan(with_effort(self.options, result.longest_loop))
+        if result.has_barriers:
+            options = keeping_barriers(options)
         notes = [(b"g", b"")] if result.has_collectives else []
         if any(result.bounds):
             notes.append((b"b", struct.pack(f"={len(result.bounds)}q", *result.bounds)))

@@ -27,6 +27,11 @@ test("a model that transformers breaks only beside a TPU does not pass", async (
   expect(result).toMatchObject({ status: "error", message: expect.stringContaining("BlockMask") });
 });
 
+test("a product's operand that is computed in the same program is split exactly", async () => {
+  const settings = { ...HIGHEST, modes: ["compile"], attention: "math" };
+  expect(verdicts(await validateNamed("arch:llama", settings))).toEqual(["pass"]);
+});
+
 test.each(["qwen3_moe", "t5", "llava"])("arch:%s passes on seeded weights", async (type) => {
   expect(await validateNamed(`arch:${type}`, HIGHEST)).toMatchObject({
     status: "pass",
