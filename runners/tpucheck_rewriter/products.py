@@ -40,13 +40,12 @@ PASSES = {
 _VECTOR_UNIT = "none"
 
 
-def emulate_passes(product: ir.Operation) -> bool:
-    """Says whether it put an operand behind a barrier."""
+def emulate_passes(product: ir.Operation) -> None:
     if "algorithm" in product.attributes:
         raise NotImplementedError(f"{product.name} with an explicit algorithm")
     left, right, *other_operands = product.operands
     if not (_is_split(left) or _is_split(right)):
-        return False
+        return
     precision = _VECTOR_UNIT if _is_vector_product(product) else _precision(product)
     attributes = {name: product.attributes[name] for name in _attribute_names(product)}
     results = [_widened_type(product.result.type)]
@@ -57,15 +56,11 @@ def emulate_passes(product: ir.Operation) -> bool:
         ).result
 
     with ir.InsertionPoint(product), product.location:
-        given = left, right
-        if len(PASSES.get(precision, ())) > 1:
-            left, right = computed_once(left), computed_once(right)
         total = in_passes(one_pass, left, _apply_window_reversal(right, attributes), precision)
         if total.type != product.result.type:
             total = stablehlo.convert(product.result.type, total)
     product.result.replace_all_uses_with(total)
     product.erase()
-    return (left, right) != given
 
 
 def in_passes(
@@ -76,6 +71,8 @@ def in_passes(
 ) -> ir.Value:
     if precision == _VECTOR_UNIT or not (_is_split(left) or _is_split(right)):
         return one_pass(_widen(left), _widen(right))
+    if len(PASSES[precision]) > 1:
+        left, right = computed_once(left), computed_once(right)
     left_part, right_part = _parts_of(_widen(left)), _parts_of(_widen(right))
     *corrections, total = (one_pass(left_part(a), right_part(b)) for a, b in PASSES[precision])
     if not corrections:

@@ -42,7 +42,6 @@ class Program:
     # The most values that each argument may hold, where its shape is bounded.
     bounds: Sequence[int] = ()
     has_collectives: bool = False
-    has_barriers: bool = False
 
 
 def rewrite(code: bytes, ranks: Sequence[int] = (), listings: Path = Path()) -> Program:
@@ -67,7 +66,8 @@ def rewrite(code: bytes, ranks: Sequence[int] = (), listings: Path = Path()) -> 
         loops = [*map(_elements, types), *map(_convolution_steps, products)]
         for sort in sorts:
             require_strict_order(sort)
-        has_barriers = sum(map(emulate_passes, products)) > 0
+        for product in products:
+            emulate_passes(product)
         for reduction in reductions:
             rewrite_sums(reduction)
         for power in powers:
@@ -78,8 +78,7 @@ def rewrite(code: bytes, ranks: Sequence[int] = (), listings: Path = Path()) -> 
             else:
                 pad_to_static(call)
         bounds = take_as_bytes(main)
-        longest = max(loops, default=0)
-        return Program(_serialize(module), longest, bounds, has_collectives, has_barriers)
+        return Program(_serialize(module), max(loops, default=0), bounds, has_collectives)
 
 
 def stub(code: bytes) -> Program:

@@ -91,9 +91,7 @@ class Exchange(socketserver.StreamRequestHandler):
         rewrite = partial(program.rewrite, ranks=self.ranks, listings=self.server.listings)
         with self.server.mlir_lock:
             result = program.stub(payload) if tag == b"s" else rewrite(payload)
-        options = keeping_nan(with_effort(self.options, result.longest_loop))
-        if result.has_barriers:
-            options = keeping_barriers(options)
+        options = keeping_barriers(keeping_nan(with_effort(self.options, result.longest_loop)))
         notes = [(b"g", b"")] if result.has_collectives else []
         if any(result.bounds):
             notes.append((b"b", struct.pack(f"={len(result.bounds)}q", *result.bounds)))
