@@ -32,7 +32,9 @@ test("a product's operand that is computed in the same program is split exactly"
   expect(verdicts(await validateNamed("arch:llama", settings))).toEqual(["pass"]);
 });
 
-test.each(["qwen3_moe", "t5", "llava"])("arch:%s passes on seeded weights", async (type) => {
+const SEEDED = ["qwen3_moe", "t5", "llava", "glm_image_vqmodel"];
+
+test.each(SEEDED)("arch:%s passes on seeded weights", async (type) => {
   expect(await validateNamed(`arch:${type}`, HIGHEST)).toMatchObject({
     status: "pass",
     weights: "synthetic",

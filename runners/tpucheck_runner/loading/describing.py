@@ -18,6 +18,9 @@ def plain_forward(module: torch.nn.Module) -> None:
         if hasattr(config, "use_cache"):
             config.use_cache = False
         config.return_dict = True
+    # A quantiser may have no `forward`, and is then called through `encode`.
+    if type(module).forward is torch.nn.Module.forward and hasattr(module, "encode"):
+        vars(module)["forward"] = module.encode
 
 
 def subject_of(feed: Feed) -> Subject:
