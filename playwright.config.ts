@@ -6,7 +6,7 @@ export default defineConfig({
   // Deadlines only catch hangs, so they allow for a loaded machine.
   timeout: 180_000,
   expect: { timeout: 30_000 },
-  workers: 1,
+  workers: 2,
   forbidOnly: Boolean(process.env.CI),
   reporter: "list",
   use: { actionTimeout: 30_000, launchOptions: LAUNCH_OPTIONS, screenshot: "only-on-failure" },
