@@ -12,8 +12,8 @@ function project(name: string, timeoutMs: number) {
 export default defineConfig({
   test: {
     globalSetup: "tests/support/build.ts",
-    // One more than CI's two cores, since many tests wait for a deadline or a server.
-    maxWorkers: 3,
+    // The default leaves one core to the reporter, which on two cores is half the machine.
+    maxWorkers: 2,
     projects: [
       project("unit", 2 * MINUTE_MS),
       project("service", 3 * MINUTE_MS),
