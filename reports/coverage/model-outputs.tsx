@@ -22,8 +22,10 @@ function outputNotes({ kind, defect, cosine, masked, tiedShare }: OutputStatisti
     .join(", ");
 }
 
-/** Limits are worked out here, so a run judged by another version of the rule shows none. */
-const SAME_RULE = page.run.conditions?.verdictRule.version === PROFILES[page.run.backend].version;
+/** Limits are worked out here, so a run whose rule worked them out in another way shows none. */
+const RULE = page.run.conditions?.verdictRule.version ?? 0;
+const { limitsSince, version } = PROFILES[page.run.backend];
+const SAME_RULE = limitsSince <= RULE && RULE <= version;
 
 function shareOfLimit(measurement: Measurement): number {
   return measurement.value / limitFor(measurement, page.run.backend);

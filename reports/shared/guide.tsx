@@ -16,6 +16,7 @@ export const MEASURES = {
   rows: "The worst group of rows of like magnitude, so that large rows do not hide small ones.",
   channels: "The same for groups of channels.",
   median: "The error of the median row or channel, where a few noisy ones drown the whole.",
+  scale: "How much too large or too small it is as a whole, where ReLUs that tip widen the rest.",
   fill: "Positions that a mask filled with a huge value.",
   ties: "Rows that hang on several near ties at once, held to how far tipping them moves the rows.",
   candidates:

@@ -7,6 +7,7 @@ export const MEASURES = [
   "rows",
   "channels",
   "median",
+  "scale",
   "fill",
   "ties",
   "candidates",

@@ -5,6 +5,7 @@ import type { Measurement, OutputStatistics } from "../protocol/statistics.js";
 import type { Backend } from "../protocol/vocabulary.js";
 import { fillThreshold } from "../verdict/fill.js";
 import { excess, needsMedian } from "../verdict/judge.js";
+import { leastScale, scaleReading } from "../verdict/kinks.js";
 import { limitFor, PROFILES } from "../verdict/limit.js";
 import {
   type Comparison,
@@ -31,6 +32,8 @@ export interface Standards {
   ties: TieFiles;
   /** Leaves out the measures of single elements, rows and channels. */
   wholeOnly: boolean;
+  /** A ReLU or a max pool may tip, which also leaves those out, and brings in `scale`. */
+  kinked: boolean;
   /** The case computes in bfloat16. */
   narrow: boolean;
   /** For each row, where PyTorch's own runs disagree in some. */
@@ -122,15 +125,21 @@ async function openFloatMeter(
   const read = (comparison: Comparison): Reading[] => {
     if (steadyScale !== undefined) return noiseReadings(comparison, steadyScale);
     const readings = signalReadings(comparison);
-    return standards.wholeOnly ? readings.filter(({ measure }) => measure === "rms") : readings;
+    const ofWhole = readings.filter(({ measure }) => measure === "rms");
+    if (standards.kinked) return [...ofWhole, scaleReading(comparison)];
+    return standards.wholeOnly ? ofWhole : readings;
   };
   const [float32 = [], ...yardsticks] = honest.map(read);
   const yardstickAt = (index: number): number =>
     Math.max(...yardsticks.map((sample) => sample[index]?.value ?? 0));
+  const luckyScale = standards.kinked ? Math.max(...honest.map((run) => leastScale(run.rows))) : 0;
   const least = (reading: Reading): number =>
-    standards.narrow && steadyScale === undefined
-      ? leastYardstick(reading, header.dtype, yardstickAt(0))
-      : 0;
+    Math.max(
+      reading.measure === "scale" ? luckyScale : 0,
+      standards.narrow && steadyScale === undefined
+        ? leastYardstick(reading, header.dtype, yardstickAt(0))
+        : 0,
+    );
   const sampleRows = honest.slice(1).map((run) => run.rows);
   const [spread, centredSpread] = [errorSpread(sampleRows, true), errorSpread(sampleRows, false)];
   let medians: ReturnType<typeof honestMedians> | undefined;

@@ -14,6 +14,7 @@ const WORDS: Record<Measurement["measure"], string> = {
   rows: "error in a group of rows",
   channels: "error in a group of channels",
   median: "error of the median row or channel",
+  scale: "error in its overall scale",
   fill: "error at mask-fill positions",
   ties: "error in rows with near ties",
   candidates: "distance of tied rows from every one of their candidates",

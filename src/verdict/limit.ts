@@ -4,6 +4,8 @@ import type { Backend } from "../protocol/vocabulary.js";
 export interface Profile {
   /** Raised whenever a constant or a measure changes, so that `diff` can say so. */
   version: number;
+  /** The first version whose stored measurements `limitFor` reads as that version did. */
+  limitsSince: number;
   calibrated: boolean;
   /** How many times the yardstick's error is still right. */
   factor: number;
@@ -14,7 +16,8 @@ export interface Profile {
 }
 
 const CPU: Profile = {
-  version: 2,
+  version: 3,
+  limitsSince: 2,
   calibrated: true,
   factor: 4,
   floor: 1e-6,

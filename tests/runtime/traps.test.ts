@@ -266,6 +266,21 @@ describe("what could raise a false alarm", () => {
     expect(verdicts(await variant("b if on_tpu(a) else a"))).toEqual(Array(3).fill("mismatch"));
   });
 
+  test("a gradient that is a little too large fails, though tipping ReLUs move it further", async () => {
+    const layers = "nn.Conv2d(16, 16, 3, padding=1), nn.ReLU()";
+    const init = `self.net = nn.Sequential(*[m for _ in range(6) for m in (${layers})]).requires_grad_(False)`;
+    const variant = async (factor) => {
+      const forward = `y = self.net(x)\nreturn y.detach() + (${factor} if on_tpu(x) else 1) * (y - y.detach())`;
+      const inputs = "(torch.randn(2, 16, 48, 48),)";
+      const settings = { ...MEDIUM, workloads: ["train"] };
+      return (await validate(script({ init, forward, inputs }), settings)).cells[0];
+    };
+    expect((await variant(1)).status).toBe("pass");
+    const { reason, decidedBy, error, limit } = await variant(1.2);
+    expect([reason, decidedBy.measure]).toEqual(["mismatch", "scale"]);
+    expect(error).toBeLessThan(limit);
+  });
+
   test("a model that cannot run in float64 says so", async () => {
     const forward = "assert x.dtype == torch.float32\nreturn self.linear(x)";
     const [cell] = (await validate(script({ forward }), MEDIUM)).cells;

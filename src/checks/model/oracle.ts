@@ -147,7 +147,8 @@ export class Oracle {
         samples: paths([...samples, ...more, ...jumps]),
         ties: { alternatives: paths(alternatives), mixtures: paths(mixtures) },
         // A step can cancel a weight, and leave of it only the rounding of larger values.
-        wholeOnly: jumps.length > 0 || (UPDATED.test(name) && dtype === "bfloat16"),
+        wholeOnly: UPDATED.test(name) && dtype === "bfloat16",
+        kinked: jumps.length > 0,
         narrow: this.case.dtype !== "float32",
         undefinedMarks: marked.has(name) ? await readTensor({ file: marksFile, name }) : undefined,
         backend: this.backend,

@@ -15,7 +15,7 @@ import {
 } from "../../support/sample-runs.js";
 import { temporaryStore } from "../../support/temporary-store.js";
 
-// After a change to a format, `npx vitest run --update tests/unit/publish` writes the files again.
+// After a change to a format, `npx vitest run tests/unit/publish --update` writes the files again.
 test.each(Object.entries(jsonSchemas()))("schemas/%s matches its source", async (name, content) => {
   await expect(content).toMatchFileSnapshot(`../../../schemas/${name}`);
 });
