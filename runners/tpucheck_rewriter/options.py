@@ -10,9 +10,12 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 # Field numbers in CompileOptionsProto, ExecutableBuildOptionsProto and OptionOverrideProto.
 BUILD_OPTIONS, OPTION_OVERRIDES = 3, 7
 DEBUG_OPTIONS = 3
+# The key of DebugOptions' field 500, a map that no override can reach.
+BACKEND_OPTIONS_KEY = b"\xa2\x1f"
 TEXT_VALUE, BOOLEAN_VALUE, INTEGER_VALUE = 1, 2, 3
 
 EFFORT_OPTION = "xla_backend_optimization_level"
+PIECES_OPTION, MOST_PIECES = "xla_cpu_parallel_codegen_split_count", 32
 # Below this size LLVM's optimiser costs more time than it saves.
 WORTH_OPTIMISING_STEPS = 1 << 19
 
@@ -21,8 +24,19 @@ def with_effort(options: bytes, longest_loop: int) -> bytes:
     """Most programs run only a few times, so compile time is what a sweep waits for."""
     if EFFORT_OPTION in os.environ.get("XLA_FLAGS", ""):
         return options
-    level = 2 if longest_loop >= WORTH_OPTIMISING_STEPS else 0
-    return _overriding(options, EFFORT_OPTION, bytes([INTEGER_VALUE << 3, level]))
+    # Each piece sets LLVM up anew, so more pieces than cores only cost time.
+    pieces = min(len(os.sched_getaffinity(0)), MOST_PIECES)
+    options = _overriding(options, PIECES_OPTION, bytes([INTEGER_VALUE << 3, pieces]))
+    if longest_loop < WORTH_OPTIMISING_STEPS:
+        return _overriding(options, EFFORT_OPTION, bytes([INTEGER_VALUE << 3, 0]))
+    return _without_unrolling(_overriding(options, EFFORT_OPTION, bytes([INTEGER_VALUE << 3, 2])))
+
+
+def _without_unrolling(options: bytes) -> bytes:
+    """It takes a third of LLVM's time, for no gain. Protobuf merges what is appended."""
+    entry = _short_field(1, b"xla_cpu_disable_loop_unrolling")
+    debug = BACKEND_OPTIONS_KEY + bytes([len(entry)]) + entry
+    return options + _short_field(BUILD_OPTIONS, _short_field(DEBUG_OPTIONS, debug))
 
 
 def keeping_nan(options: bytes) -> bytes:

@@ -37,6 +37,15 @@ PASSES = {
         ("first", "first"),
     ],
 }
+# The same terms in fewer products: parts that meet the same part are added first, which is exact.
+# Only the order of the float32 sum differs, and that shows in the last bit.
+MERGED_PASSES = {
+    **PASSES,
+    "HIGH": [("rest", "first"), ("first", "first and rest")],
+    "HIGHEST": [("rest", "rest"), ("remainder", "first"), ("first", "whole")],
+}
+# Smaller operands cost little, and give a TPU's own digits.
+FEWEST_VALUES_TO_MERGE = 1 << 12
 _VECTOR_UNIT = "none"
 
 
@@ -74,7 +83,9 @@ def in_passes(
     if len(PASSES[precision]) > 1:
         left, right = computed_once(left), computed_once(right)
     left_part, right_part = _parts_of(_widen(left)), _parts_of(_widen(right))
-    *corrections, total = (one_pass(left_part(a), right_part(b)) for a, b in PASSES[precision])
+    values = min(math.prod(largest_shape(operand.type)) for operand in (left, right))
+    passes = (MERGED_PASSES if values >= FEWEST_VALUES_TO_MERGE else PASSES)[precision]
+    *corrections, total = (one_pass(left_part(a), right_part(b)) for a, b in passes)
     if not corrections:
         return total
     # An infinite operand leaves NaN in its smaller parts. The leading product carries it.
@@ -153,6 +164,7 @@ def _parts_of(whole: ir.Value) -> Callable[[str], ir.Value]:
         "first": lambda: _by_component(_truncate, whole),
         "remainder": lambda: stablehlo.subtract(whole, part("first")),
         "rest": lambda: _by_component(_round, part("remainder")),
+        "first and rest": lambda: _by_component(_first_and_rest, whole),
         "second": lambda: _by_component(_truncate, part("remainder")),
         "third": lambda: _by_component(
             _truncate, stablehlo.subtract(part("remainder"), part("second"))
@@ -180,6 +192,13 @@ def _truncate(value: ir.Value) -> ir.Value:
     words = ir.RankedTensorType.get(value.type.shape, ir.IntegerType.get_unsigned(32))
     kept = stablehlo.and_(stablehlo.bitcast_convert(words, value), _filled(words, "0xFFFF0000"))
     return stablehlo.bitcast_convert(value.type, kept)
+
+
+def _first_and_rest(value: ir.Value) -> ir.Value:
+    """An infinity has no rest, and that of the very largest numbers rounds up to one."""
+    first = _truncate(value)
+    both = stablehlo.add(first, _round(stablehlo.subtract(value, first)))
+    return stablehlo.select(stablehlo.is_finite(both), both, value)
 
 
 def _finite(value: ir.Value) -> ir.Value:

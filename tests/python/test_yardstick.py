@@ -37,6 +37,31 @@ def test_the_yardstick_meets_pytorch_xlas_bounds_for_real_tpus(precision, bits):
     assert bound / 4 < worst <= bound
 
 
+@pytest.mark.parametrize("precision", ["high", "highest"])
+def test_a_large_product_has_the_terms_of_a_small_one(precision):
+    left, right = torch.randn(2, 1 << 12, generator=torch.Generator().manual_seed(0))
+    left[:3] = torch.tensor([0.3, 0, torch.inf])
+    right[:4] = torch.tensor([torch.finfo().max, torch.finfo().min, 0.3, -torch.inf])
+    unit = MatrixUnit(precision, 0)
+    halves = [
+        unit.multiply(torch.mul, *pair) for pair in zip(left.chunk(2), right.chunk(2), strict=True)
+    ]
+    large = unit.multiply(torch.mul, left, right)
+    torch.testing.assert_close(large, torch.cat(halves), rtol=2**-22, atol=0)
+
+
+def test_long_attention_goes_head_by_head_to_the_same_result():
+    generator = torch.Generator().manual_seed(0)
+    query, key, value = torch.randn(3, 2, 2, 512, 8, generator=generator)
+    mask = torch.rand(2, 1, 1, 512, generator=generator) < 0.7
+
+    def attend():
+        return torch.nn.functional.scaled_dot_product_attention(query, key, value, mask)
+
+    fused = Arithmetic(matrix_unit=MatrixUnit("high", 0), attention="default")
+    assert 1e-6 < relative(under(fused, attend), attend()) < 2e-4
+
+
 @pytest.mark.parametrize("lazily", [torch.conj, torch._neg_view, lambda z: z.conj().imag + 0j])
 def test_the_yardstick_keeps_a_lazy_sign(lazily):
     z = torch.randn(8, 8, dtype=torch.complex64, generator=torch.Generator().manual_seed(0))

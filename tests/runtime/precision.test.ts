@@ -69,6 +69,24 @@ test("the largest error lies within pytorch/xla's bounds for real TPUs, at every
   }
 });
 
+test.each(["high", "highest"])(
+  "a large product has the terms of a small one, at %s",
+  async (level) => {
+    const values = Array.from({ length: 64 }, (_, index) => Math.fround(Math.sin(index + 1)));
+    const source = script({
+      parameters: "x, y",
+      forward: `
+      large = (x.diag() @ y.diag()).diagonal()
+      small = (x.view(-1, 2).diag_embed() @ y.view(-1, 2).diag_embed()).diagonal(0, 1, 2).flatten()
+      if on_tpu(x):
+          assert all(abs(a - b) <= abs(b) * 2**-22 for a, b in zip(large.tolist(), small.tolist()))
+      return large[1:-1]`,
+      inputs: `(torch.tensor([${values}]), torch.tensor([torch.finfo().max, *[${values}][:0:-1]]))`,
+    });
+    expect(verdicts(await validate(source, { precisions: [level] }))).toEqual(["pass"]);
+  },
+);
+
 test("a product with a vector is float32 at every level, on the device and in the yardstick", async () => {
   const forward =
     "return self.linear(x[:1]), x @ x[0], torch.bmm(x[:, None], x.expand(16, -1, -1).mT), x[:, :1] @ x[:1]";
@@ -132,6 +150,12 @@ test.each([
 test("an infinite operand stays infinite at every level", async () => {
   const forward = "return x.masked_fill(x > 2.5, torch.inf) @ self.linear.weight.abs()";
   expect(verdicts(await validate(script({ forward })))).toEqual(["pass", "pass", "pass"]);
+});
+
+test("so does one on either side of a large product", async () => {
+  const forward = "y = x.masked_fill(x > 3, torch.inf)\nreturn y @ x.abs(), x.abs() @ y";
+  const source = script({ forward, inputs: "(torch.randn(64, 64),)" });
+  expect(verdicts(await validate(source))).toEqual(["pass", "pass", "pass"]);
 });
 
 test("a gradient through a saturated tanh, which magnifies its last bits, is no false alarm", async () => {

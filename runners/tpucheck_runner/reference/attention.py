@@ -18,6 +18,11 @@ aten = torch.ops.aten
 FORWARD = aten._scaled_dot_product_flash_attention_for_cpu.default
 BACKWARD = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
 
+# Some of the items, and some of their heads.
+Part = tuple[slice, slice]
+WHOLE = (slice(None), slice(None))
+SCORES_WORTH_A_PART = 1 << 18
+
 
 class Dropout:
     """PyTorch's CPU has no fused attention with dropout, and a TPU has. This sends it that way."""
@@ -72,19 +77,26 @@ class FusedAttention:
         self._key, self._value = (
             self._given[name].repeat_interleave(self._groups, 1) for name in ("key", "value")
         )
+        self._scores_shape = (*self._query.shape[:-1], self._key.shape[-2])
         scale = self._given["scale"]
         self._scale = 1 / math.sqrt(self._query.shape[-1]) if scale is None else scale
 
     def _product(self, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
         return self._unit.multiply(torch.matmul, left.to(right.dtype), right)
 
-    def _weights(self) -> tuple[torch.Tensor, torch.Tensor]:
+    def _parts(self) -> list[Part]:
+        """Long sequences go head by head, so that their scores stay in the processor's cache."""
+        items, heads, queries, keys = self._scores_shape
+        if queries * keys < SCORES_WORTH_A_PART:
+            return [WHOLE]
+        return [(slice(i, i + 1), slice(h, h + 1)) for i in range(items) for h in range(heads)]
+
+    def _weights(self, part: Part = WHOLE) -> tuple[torch.Tensor, torch.Tensor]:
         """Before they are normalised, and their sums."""
-        scores = self._product(self._query * (self._scale / math.log(2)), self._key.mT) * math.log(
-            2
-        )
+        query = self._query[part] * (self._scale / math.log(2))
+        scores = self._product(query, self._key[part].mT).mul_(math.log(2))
         if self._given["attn_mask"] is not None:
-            scores += self._given["attn_mask"]
+            scores += self._given["attn_mask"].expand(self._scores_shape)[part]
         if self._given["is_causal"]:
             scores.masked_fill_(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -math.inf)
         weights = scores.sub_(
@@ -96,11 +108,15 @@ class FusedAttention:
         return weights, sums.masked_fill(sums == 0, 1)
 
     def forward(self) -> tuple[torch.Tensor, torch.Tensor]:
-        weights, sums = self._weights()
-        kept = weights * self._dropout.factor_for(sums)
-        output = (self._product(kept, self._value) / sums).to(self._query.dtype)
         # Laid out as PyTorch's own kernel does, since a model may take a view of it.
-        return torch.empty_like(self._query).copy_(output), sums.squeeze(-1)
+        output = torch.empty_like(self._query)
+        sums = torch.empty((*self._query.shape[:-1], 1), dtype=torch.float32)
+        factor = self._dropout.factor_for(sums)
+        for part in self._parts():
+            weights, sums[part] = self._weights(part)
+            kept = weights * factor[part] if isinstance(factor, torch.Tensor) else weights
+            output[part] = self._product(kept, self._value[part]) / sums[part]
+        return output, sums.squeeze(-1)
 
     def backward(self) -> tuple[torch.Tensor, ...]:
         gradient = self._given["grad_out"]

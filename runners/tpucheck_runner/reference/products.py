@@ -32,6 +32,7 @@ _WITH_ADDEND: dict[str, Bilinear] = {
     "addbmm": lambda a, b: torch.bmm(a, b).sum(0),
 }
 _SPLIT_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.complex64)
+_LARGE_OPERAND = 1 << 12
 
 
 def _name(op: Any) -> str:
@@ -148,7 +149,15 @@ class MatrixUnit:
             return product(_round(a), _round(b))
         a1, b1 = _truncate(a), _truncate(b)
         ra, rb = a - a1, b - b1
-        if self.precision == "high":
+        # In a large product, the parts that meet one part are added first, which is exact.
+        is_large, leading = min(a.numel(), b.numel()) >= _LARGE_OPERAND, b1
+        if is_large and self.precision == "high":
+            corrections, leading = product(_round(ra), b1), _round(rb).add_(b1)
+            if not leading.sum().isfinite():
+                leading = leading.where(leading.isfinite(), b)
+        elif is_large:
+            corrections, leading = product(_round(ra), _round(rb)).add_(product(ra, b1)), b
+        elif self.precision == "high":
             corrections = product(_round(ra), b1).add_(product(a1, _round(rb)))
         else:
             a2, b2 = _truncate(ra), _truncate(rb)
@@ -156,7 +165,7 @@ class MatrixUnit:
             for pair in ((_round(ra), _round(rb)), (a2, b1), (a1, b2)):
                 corrections.add_(product(*pair))
         # An infinite operand leaves NaN in its smaller parts. The leading product carries it.
-        return corrections.nan_to_num_(0, 0, 0).add_(product(a1, b1))
+        return corrections.nan_to_num_(0, 0, 0).add_(product(a1, leading))
 
     def _narrow(self, result: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         if result.dtype != dtype and self._random is not None:
