@@ -8,6 +8,7 @@ from transformers import PreTrainedModel
 from tpucheck_runner.core.subject import Subject
 from tpucheck_runner.inputs.feed import Feed
 from tpucheck_runner.inputs.traits import configs
+from tpucheck_runner.loading.entry_points import entry_point_notes, give_entry_point
 
 
 def plain_forward(module: torch.nn.Module) -> None:
@@ -18,9 +19,7 @@ def plain_forward(module: torch.nn.Module) -> None:
         if hasattr(config, "use_cache"):
             config.use_cache = False
         config.return_dict = True
-    # A quantiser may have no `forward`, and is then called through `encode`.
-    if type(module).forward is torch.nn.Module.forward and hasattr(module, "encode"):
-        vars(module)["forward"] = module.encode
+    give_entry_point(module)
 
 
 def subject_of(feed: Feed) -> Subject:
@@ -38,7 +37,7 @@ def subject_of(feed: Feed) -> Subject:
         modality=feed.modality,
         has_length=feed.reads_text or feed.has_decoder,
         decoding=_decoding(feed),
-        notes=notes,
+        notes=notes + entry_point_notes(module),
         batch_from_texts=feed.batch_from_texts if takes_prose else None,
         vocabulary=feed.text.vocabulary if hasattr(feed.text.config, "vocab_size") else None,
     )

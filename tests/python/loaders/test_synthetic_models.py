@@ -69,6 +69,24 @@ def test_a_model_that_refuses_two_rows_gets_one_and_says_so():
     assert len(tree_leaves(run(subject))[0]) == 1
 
 
+def test_each_stage_of_a_model_with_no_forward_is_called():
+    subject = load_arch("bark")
+    outputs = subject.module(**subject.make_batch(InputRequest()).kwargs)
+    assert outputs.keys() == dict(subject.module.named_children()).keys()
+    assert "each of its stages" in subject.notes[-1]
+
+
+def test_a_tracker_carries_what_it_saw_in_one_frame_to_the_next():
+    subject = load_arch("sam3_tracker_video")
+    frames = subject.make_batch(InputRequest()).kwargs["pixel_values"]
+    scores = [
+        subject.module(torch.stack([first, frames[1]]))[1].object_score_logits
+        for first in (frames[0], frames[0], -frames[0])
+    ]
+    assert scores[0] == scores[1] != scores[2]
+    assert "frames of one video" in subject.notes[-1]
+
+
 def test_another_process_builds_the_same_weights_and_inputs():
     here = {}
     exec(DIGEST, here)
