@@ -11,6 +11,8 @@ import { probeCheck } from "./probe/probe-check.js";
 const CORES_PER_JOB = 4;
 /** A worker may never close, and a sweep's references would fill its disk. Reused jobs add none. */
 const JOBS_BETWEEN_TRIMS = 25;
+/** About what a small model takes alone. */
+const HEAD_START_MS = 30_000;
 
 export async function openChecker(
   options: MachineOptions & { concurrency?: number },
@@ -25,10 +27,12 @@ export async function openChecker(
   const cores = availableParallelism();
   // Tracing and imports use one core, so even a small machine gains from a second job.
   const byCores = Math.max(Math.min(2, cores), Math.floor(cores / CORES_PER_JOB));
+  const isCrowded = !options.concurrency && conditions.backend === "cpu" && cores < CORES_PER_JOB;
   let jobs = 0;
   return {
     conditions,
     concurrency: options.concurrency ?? (conditions.backend === "tpu" ? chips : byCores),
+    headStartMs: isCrowded ? HEAD_START_MS : undefined,
     run: async (job, context) => {
       if (jobs >= JOBS_BETWEEN_TRIMS) {
         jobs = 0;

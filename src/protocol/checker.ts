@@ -41,5 +41,7 @@ export interface Checker extends Check {
   readonly conditions: Conditions;
   /** How many jobs this machine's cores and chips allow at once. The checker rations memory. */
   readonly concurrency: number;
+  /** Where those jobs slow each other down: how long a run's first may go alone, for an early verdict. */
+  readonly headStartMs?: number;
   close(): Promise<void>;
 }

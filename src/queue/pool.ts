@@ -44,17 +44,24 @@ export class Pool implements WorkQueue {
     const subjects = [...sink.pending.values()];
     const turns = new TimingTurns();
     let claimed = 0;
-    const lane = async (): Promise<void> => {
+    const firstVerdict = new AbortController();
+    const lane = async (position: number): Promise<void> => {
+      if (position > 0 && checker.headStartMs) {
+        const over = AbortSignal.any([stop, firstVerdict.signal]);
+        await sleep(checker.headStartMs, undefined, { signal: over }).catch(() => {});
+      }
       while (claimed < subjects.length && !turns.isFull) {
         const job = jobFor(sink.run, subjects[claimed++] as Subject);
         const next = subjects[Math.max(claimed, checker.concurrency)];
         if (next && !stop.aborted) checker.expect?.(jobFor(sink.run, next));
         await turns.untilVerdict((wait) => this.attempt(checker, job, sink, stop, wait));
+        firstVerdict.abort();
       }
     };
     const onError = (error: unknown): void => broken.abort(error);
     while (claimed < subjects.length && !stop.aborted) {
-      await Promise.all(Array.from({ length: checker.concurrency }, () => lane().catch(onError)));
+      const lanes = Array.from({ length: checker.concurrency }, (_, position) => lane(position));
+      await Promise.all(lanes.map((each) => each.catch(onError)));
       await turns.finish(onError);
     }
     stop.throwIfAborted();

@@ -51,6 +51,23 @@ test("every model gets one result, whatever the checker does with it", async () 
   expect(results.throws.message).toContain("a bug in the checker");
 });
 
+test.each([
+  ["its verdict", 600_000, "pass-first", ["start", "end", "start"]],
+  ["its time is up", 1, "hold-first", ["start", "start", "end"]],
+])("the first model runs alone until %s", async (_until, headStartMs, first, expected) => {
+  const { world, store, id } = plan(first, "pass-second");
+  const events = [];
+  const scripted = scriptedChecker({ folder: world.dir, concurrency: 2 });
+  const run = async (job, context) => {
+    events.push("start");
+    if (job.subject.key === "pass-second") world.write("release", "");
+    return scripted.run(job, context).finally(() => events.push("end"));
+  };
+  const queue = new Pool(async () => ({ ...scripted, headStartMs, run }));
+  await coordinate(id, { store, queue, known: [], signal: new AbortController().signal });
+  expect(events.slice(0, 3)).toEqual(expected);
+});
+
 test("the checker hears of each waiting model one turn before it starts", async () => {
   const { world, store, id } = plan("pass-1", "pass-2", "pass-3", "pass-4");
   const events = new Set();
