@@ -1,6 +1,7 @@
 """The loop that an engineer would write by hand: one model, 15 cells, compared in NumPy.
 
-It shares tpucheck's bridge and loader, so that both do the same cells on the same inputs.
+It shares tpucheck's bridge and loader, so that both do the same cells: two calls each, the
+second on other values.
 Usage: plain.py FOLDER
 """
 
@@ -16,6 +17,7 @@ import torch_tpu
 from torch.utils import _pytree as pytree
 from tpucheck_runner import loading
 from tpucheck_runner.core.subject import InputRequest, LoadRequest
+from tpucheck_runner.workloads.other_values import other_values
 
 LIMITS = {"medium": 1e-1, "high": 1e-3, "highest": 1e-4}
 
@@ -25,8 +27,8 @@ def relative_error(actual: list[np.ndarray], expected: list[np.ndarray]) -> floa
     return max(float(np.linalg.norm(a - e) / np.linalg.norm(e)) for a, e in pairs)
 
 
-def call(model: Callable[..., Any], inputs: Any) -> list[np.ndarray]:
-    leaves = pytree.tree_leaves(model(*inputs[0], **inputs[1]))
+def call(model: Callable[..., Any], calls: Any) -> list[np.ndarray]:
+    leaves = pytree.tree_leaves([model(*args, **kwargs) for args, kwargs in calls])
     return [leaf.cpu().numpy() for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
 
@@ -40,7 +42,8 @@ def moved(inputs: Any, device: str, dtype: torch.dtype) -> Any:
 def check(folder: str) -> None:
     subject = loading.load(LoadRequest(kind="folder", location=folder, key=folder))
     batch = subject.make_batch(InputRequest())
-    inputs = batch.args, batch.kwargs
+    tensors, shape = pytree.tree_flatten((batch.args, batch.kwargs))
+    inputs = [shape.unflatten(each) for each in (tensors, other_values(tensors, 0))]
     expected = call(subject.module.double(), moved(inputs, "cpu", torch.float64))
 
     torch_tpu._loader._init_device("tpu")
@@ -48,7 +51,7 @@ def check(folder: str) -> None:
     eager = torch.tpu.EagerMode
     eager_modes = {"debug": eager.DEFER_NEVER_AND_LAUNCH_BLOCKING, "fuse": eager.DEFER_AND_FUSE}
     runnable = {"compile": torch.compile(model, backend="tpu", dynamic=False)}
-    runnable["export"] = torch.export.export(model, *inputs, strict=False).module()
+    runnable["export"] = torch.export.export(model, *inputs[0], strict=False).module()
     for mode in ("strict", "debug", "fuse", "compile", "export"):
         for precision, limit in LIMITS.items():
             torch._dynamo.reset()
