@@ -7,6 +7,10 @@ const CPU_BUILDS = ["torch", "torchvision"].map(
   (name) => `--find-links=https://download.pytorch.org/whl/cpu/${name}/`,
 );
 
+/** pip would use one core for this. Like pip, it passes over files for other versions of Python. */
+const COMPILE_ALL =
+  "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('purelib'), quiet=2, workers=0)";
+
 const PROGRESS = /^(Collecting|Processing|Building wheel for) \S+|^Installing collected packages/;
 const CONFLICT = / requires .* which is incompatible/;
 const PROGRESS_INTERVAL_MS = 5000;
@@ -35,9 +39,11 @@ export async function pipInstall(python: string, args: string[], log: Log): Prom
   const pip = [python, "-I", "-m", "pip", "--no-input", "--disable-pip-version-check"];
   const env = PYTHON_ENV;
   const configuration = await runStep("start pip", [...pip, "config", "list"], { env });
-  const flags = ["--no-user", "--progress-bar=off", ...sourceFlags(configuration)];
-  return runStep("install Python packages", [...pip, "install", ...flags, ...args], {
+  const flags = ["--no-user", "--no-compile", "--progress-bar=off", ...sourceFlags(configuration)];
+  const output = await runStep("install Python packages", [...pip, "install", ...flags, ...args], {
     env,
     onLine: reportProgress(log),
   });
+  await runStep("compile Python packages", [python, "-Ic", COMPILE_ALL], { env });
+  return output;
 }

@@ -93,6 +93,11 @@ async function assemble({ log, ...options }: ToolchainOptions): Promise<Toolchai
   const python = replacements.length > 0 ? await ensureReplaced(base, replacements, log) : base;
   const interpreter = await describePython(python);
   const pjrtHeader = fileIn(interpreter, "xla_plugins.xla_cpu_pjrt", "include/pjrt_c_api.h");
+  const [bridgeLibrary, opensLibrary, tpuClient] = await Promise.all([
+    ensureBridge(dirname(pjrtHeader), log),
+    ensureOpensLibrary(log),
+    ensureTpuClient(dirname(pjrtHeader), log),
+  ]);
   return {
     python,
     pythonVersion: interpreter.version,
@@ -100,10 +105,10 @@ async function assemble({ log, ...options }: ToolchainOptions): Promise<Toolchai
     libtpu: hasModule(interpreter, "libtpu")
       ? fileIn(interpreter, "libtpu", "libtpu.so")
       : undefined,
-    bridgeLibrary: await ensureBridge(dirname(pjrtHeader), log),
-    opensLibrary: await ensureOpensLibrary(log),
+    bridgeLibrary,
+    opensLibrary,
     installationStamp: changeStamp(interpreter.packageDirs),
-    tpuClient: await ensureTpuClient(dirname(pjrtHeader), log),
+    tpuClient,
     kernelLibraries: () => ensureKernelLibraries(interpreter, log),
     packages: await identifyPackages(interpreter),
     installed: Object.keys(interpreter.versions),

@@ -111,6 +111,8 @@ def import_everything(backend: Backend, subjects: str) -> None:
     """Runs no tensor op and opens no device: thread pools do not survive a fork."""
     warnings.filterwarnings("ignore", message="<TorchTpu/(Performance|ApiStage)/")
     backend.keep_rewriter_running()
+    # Imports make little garbage, and looking for it takes a fifth of their time.
+    gc.disable()
     importlib.import_module("tpucheck_runner.process.runner")
     if subjects == "operators":
         importlib.import_module("tpucheck_runner.operators.entries").all_entries()
@@ -121,6 +123,7 @@ def import_everything(backend: Backend, subjects: str) -> None:
         torchtpu.preload()
     # Otherwise the first collection in each runner copies every page of the parent.
     gc.freeze()
+    gc.enable()
 
 
 def remove_scratch(folder: Path) -> None:

@@ -1,4 +1,5 @@
-import { spawnSync } from "node:child_process";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { join } from "node:path";
 import { logToStderr } from "../bootstrap/base.js";
 import { describePython, PYTHON_ENV } from "../interpreter.js";
@@ -7,6 +8,8 @@ import { PACKAGE_ROOT } from "../paths.js";
 import { ensurePinnedPython } from "../pinned-environment.js";
 
 export type Step = [title: string, program: string, ...args: string[]];
+
+const PASSED = "passed";
 
 export function npmTool(name: string): string {
   return join(PACKAGE_ROOT, "node_modules/.bin", name);
@@ -18,24 +21,40 @@ export async function developmentPython(): Promise<string> {
   return ensureDevelopmentTools(pinned, logToStderr);
 }
 
-/** Goes on after a failure, so that one run shows them all. Returns the exit code. */
-export function runSteps(steps: Step[]): number {
+/** Gives the step's line of the summary. Its output goes to the terminal, or waits in `held`. */
+async function runOne([title, program, ...args]: Step, held?: string[]): Promise<string> {
+  const say = held ? (text: string) => held.push(`${text}\n`) : logToStderr;
+  say(`\n== ${title}`);
+  const startedAt = performance.now();
+  const child = spawn(program, args, {
+    cwd: PACKAGE_ROOT,
+    stdio: held ? ["ignore", "pipe", "pipe"] : "inherit",
+    env: { ...process.env, ...PYTHON_ENV },
+  });
+  for (const stream of [child.stdout, child.stderr])
+    stream?.setEncoding("utf8").on("data", (text: string) => held?.push(text));
+  const [status] = await once(child, "close").catch((error: Error) => {
+    say(error.message);
+    return [];
+  });
+  const seconds = Math.round((performance.now() - startedAt) / 1000);
+  return `${status === 0 ? PASSED : "FAILED"}  ${title} (${seconds} s)`;
+}
+
+async function runInTurn(steps: Step[], held?: string[]): Promise<string[]> {
   const summary: string[] = [];
-  let exitCode = 0;
-  for (const [title, program, ...args] of steps) {
-    logToStderr(`\n== ${title}`);
-    const startedAt = performance.now();
-    const env = { ...process.env, ...PYTHON_ENV };
-    const { status, error } = spawnSync(program, args, {
-      cwd: PACKAGE_ROOT,
-      stdio: "inherit",
-      env,
-    });
-    if (error) logToStderr(error.message);
-    if (status !== 0) exitCode = 1;
-    const seconds = Math.round((performance.now() - startedAt) / 1000);
-    summary.push(`${status === 0 ? "passed" : "FAILED"}  ${title} (${seconds} s)`);
-  }
+  for (const step of steps) summary.push(await runOne(step, held));
+  return summary;
+}
+
+/**
+ * Goes on after a failure, so that one run shows them all. Returns the exit code. The steps `beside`
+ * run at the same time as the others, and their output comes last.
+ */
+export async function runSteps(steps: Step[], beside: Step[] = []): Promise<number> {
+  const held: string[] = [];
+  const summary = (await Promise.all([runInTurn(steps), runInTurn(beside, held)])).flat();
+  process.stdout.write(held.join(""));
   logToStderr(`\n${summary.join("\n")}`);
-  return exitCode;
+  return summary.every((line) => line.startsWith(PASSED)) ? 0 : 1;
 }

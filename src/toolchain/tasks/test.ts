@@ -38,7 +38,8 @@ export async function main(args: string[]): Promise<number> {
   const pytest: Step = ["pytest", python, "-m", "pytest", ...args];
   const playwright: Step = ["Playwright Test", npmTool("playwright"), "test", ...args];
   const mentions = (folder: string): boolean => args.some((arg) => arg.includes(folder));
-  if (args.length === 0) return runSteps([vitest, pytest, playwright]);
+  // A third process takes up the time in which the first two wait.
+  if (args.length === 0) return runSteps([vitest], [pytest, [...playwright, "--workers=1"]]);
   if (mentions("tests/python")) return runSteps([pytest]);
   return runSteps([mentions("tests/browser") ? playwright : vitest]);
 }
