@@ -38,11 +38,17 @@ PASSES = {
     ],
 }
 # The same terms in fewer products: parts that meet the same part are added first, which is exact.
-# Only the order of the float32 sum differs, and that shows in the last bit.
+# At highest the leading product stays alone. Merged, it rounds more than a TPU's, and otherwise for
+# swapped operands, so that attention's backward pass would not find the scores of its forward pass.
 MERGED_PASSES = {
     **PASSES,
     "HIGH": [("rest", "first"), ("first", "first and rest")],
-    "HIGHEST": [("rest", "rest"), ("remainder", "first"), ("first", "whole")],
+    "HIGHEST": [
+        ("rest", "rest"),
+        ("remainder", "first"),
+        ("first", "remainder"),
+        ("first", "first"),
+    ],
 }
 # Smaller operands cost little, and give a TPU's own digits.
 FEWEST_VALUES_TO_MERGE = 1 << 12

@@ -156,7 +156,8 @@ class MatrixUnit:
             if not leading.sum().isfinite():
                 leading = leading.where(leading.isfinite(), b)
         elif is_large:
-            corrections, leading = product(_round(ra), _round(rb)).add_(product(ra, b1)), b
+            corrections = product(_round(ra), _round(rb)).add_(product(ra, b1))
+            corrections.add_(product(a1, rb))
         elif self.precision == "high":
             corrections = product(_round(ra), b1).add_(product(a1, _round(rb)))
         else:
