@@ -67,6 +67,8 @@ export class Progress {
   private readonly active = new Map<string, ActiveModel>();
   /** The models that have a verdict, and no result yet. */
   private readonly untimed = new Set<string>();
+  /** When each active model began its present stage or cell. */
+  private readonly stepStartedMs = new Map<string, number>();
   private readonly startedMs: number;
   /** Reused and skipped models cost nothing, so they say nothing about the pace. */
   private worked = 0;
@@ -83,15 +85,20 @@ export class Progress {
 
   started(key: string, id: string, worker: string): void {
     this.active.set(key, { id, worker, stage: "queue", detail: "", cellsDone: 0 });
+    this.stepStartedMs.set(key, this.now());
   }
 
   advanced(key: string, progress: JobProgress): void {
     const model = this.active.get(key);
-    if (model) this.active.set(key, { ...model, ...progress });
+    if (!model) return;
+    if (model.stage !== progress.stage || model.cellsDone !== progress.cellsDone)
+      this.stepStartedMs.set(key, this.now());
+    this.active.set(key, { ...model, ...progress });
   }
 
   stopped(key: string): void {
     this.active.delete(key);
+    this.stepStartedMs.delete(key);
   }
 
   judged({ key, status, reused }: Ended): void {
@@ -102,7 +109,7 @@ export class Progress {
   finished(result: Ended): void {
     this.judged(result);
     this.untimed.delete(result.key);
-    this.active.delete(result.key);
+    this.stopped(result.key);
     this.counts[wholeStatus({ weights: "unknown", ...result })] += 1;
     if (result.performance) this.worked += TIMINGS;
   }
@@ -134,6 +141,15 @@ export class Progress {
     const left = unfinished - this.untimed.size + TIMINGS * toTime - underWay;
     const pace = (this.now() - this.startedMs) / 1000 / (this.worked + underWay);
     // With nothing left, it is the probes that are running.
-    return left > 0 && Number.isFinite(pace) ? Math.ceil(pace * left) : undefined;
+    if (left <= 0 || !Number.isFinite(pace)) return undefined;
+    return Math.ceil(Math.max(pace * left, this.longestStepSeconds()));
+  }
+
+  /** The pace says little of a model far slower than the rest: its step may well last as long again. */
+  private longestStepSeconds(): number {
+    let longest = 0;
+    for (const [key, startedMs] of this.stepStartedMs)
+      if (!this.untimed.has(key)) longest = Math.max(longest, this.now() - startedMs);
+    return longest / 1000;
   }
 }

@@ -175,6 +175,23 @@ test("the estimate never runs out while there are timings to take", () => {
   expect(progress.snapshot()).toMatchObject({ done: 1, judged: 0, secondsLeft: undefined });
 });
 
+test("the estimate grows with the step of a last model that is far slower than the rest", () => {
+  let now = 0;
+  const counts = { pass: 0, fail: 0, error: 0, skip: 0 };
+  const progress = new Progress({ plannedModels: 31 }, counts, 3, () => now);
+  for (let index = 0; index < 30; index++)
+    progress.finished({ key: `quick${index}`, status: "pass", reused: false });
+  now = 900_000;
+  progress.started("slow", "slow", "worker");
+  progress.advanced("slow", { stage: "reference", detail: "forward", cellsDone: 0 });
+  expect(progress.snapshot().secondsLeft).toBe(30);
+  now += 300_000;
+  progress.advanced("slow", { stage: "reference", detail: "train", cellsDone: 0 });
+  expect(progress.snapshot().secondsLeft).toBe(300);
+  progress.advanced("slow", { stage: "execute", detail: "", cellsDone: 0 });
+  expect(progress.snapshot().secondsLeft).toBe(40);
+});
+
 describe("merging", () => {
   function shards(second = {}) {
     const world = project();
