@@ -31,7 +31,7 @@ function resultLine(result: Result): string {
 /** A run's progress on standard error: redrawn in place on a terminal, plain lines elsewhere. */
 export class Display {
   private readonly live?: ReturnType<typeof createLogUpdate>;
-  private readonly announced = new Set<string>();
+  private readonly announced = new Map<string, Result["status"]>();
   private progress?: Progress;
   private timer?: NodeJS.Timeout;
 
@@ -60,14 +60,16 @@ export class Display {
   /** Ahead of the model's timings. */
   verdict(result: Result): void {
     this.result(result);
-    this.announced.add(result.key);
+    this.announced.set(result.key, result.status);
   }
 
   result(result: Result): void {
     const { done = 0, judged = 0, planned } = this.progress?.snapshot() ?? {};
-    const timed = this.announced.delete(result.key);
+    // A job that ran again after its verdict was shown may have come to another.
+    const wasShown = this.announced.get(result.key) === result.status;
+    this.announced.delete(result.key);
     const line = `[${done + judged}/${planned}] ${resultLine(result)}`;
-    if (!timed) this.log(line);
+    if (!wasShown) this.log(line);
     else if (result.performance) this.log(oneLine(`timed ${result.id}`));
     if (!this.live) this.timer?.refresh();
   }

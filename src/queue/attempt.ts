@@ -22,6 +22,11 @@ export function startAttempt(worker: string): Attempt {
   return { worker, startedAt: new Date().toISOString(), outcome: "lost" };
 }
 
+/** If another model takes the worker down, one that only waits for its timings is not to blame. */
+export function whileWaiting(attempt: Attempt): Attempt {
+  return { ...attempt, outcome: "handed-back" };
+}
+
 export function hasCostTooManyWorkers(attempts: readonly Attempt[]): boolean {
   return attempts.filter(({ outcome }) => outcome === "lost").length >= MAX_LOST;
 }

@@ -4,7 +4,6 @@ import type { Checker, JobContext } from "../protocol/checker.js";
 import type { Conditions } from "../protocol/conditions.js";
 import { EnvironmentError } from "../protocol/errors.js";
 import type { Job, Subject } from "../protocol/job.js";
-import type { Result } from "../protocol/results.js";
 import {
   backoffMs,
   defaultWorkerName,
@@ -14,6 +13,7 @@ import {
   MAX_TRIES,
   runJob,
   startAttempt,
+  whileWaiting,
 } from "./attempt.js";
 import { incompatibility } from "./compatibility.js";
 import { TimingTurns } from "./timing-turns.js";
@@ -95,26 +95,20 @@ export class Pool implements WorkQueue {
       signal.throwIfAborted();
       const attempt = startAttempt(defaultWorkerName());
       sink.recordAttempt(key, attempt);
-      let untimed: Result | undefined;
       const context: JobContext = {
         signal,
         saveArtifact: (path) => sink.artifacts.addFile(path),
         onProgress: (progress) => sink.progress(key, progress),
         beforeTimings: async (verdict) => {
-          if (tries > 1 || untimed || environmentFault(verdict) !== undefined) return;
-          untimed = { ...verdict, awaitsTimings: true };
-          // If another model takes this process down, one that only waits is not to blame.
-          sink.recordAttempt(key, { ...attempt, outcome: "handed-back" });
-          sink.announce(key, verdict);
+          if (tries > 1 || environmentFault(verdict) !== undefined) return;
+          sink.announce(key, verdict, whileWaiting(attempt));
           await waitForTurn();
           signal.throwIfAborted();
           sink.recordAttempt(key, attempt);
         },
       };
       const result = await runJob(checker, job, context).catch((error: unknown) => {
-        // A verdict that was shown is kept, until the run is resumed.
-        if (untimed) sink.recordResult(key, untimed, { ...attempt, outcome: "finished" });
-        else sink.recordAttempt(key, { ...attempt, outcome: "handed-back" });
+        sink.recordAttempt(key, { ...attempt, outcome: "handed-back" });
         throw error;
       });
       const message = environmentFault(result);

@@ -1,5 +1,5 @@
-/** Each job that waits keeps its download from eviction, so a long sweep is timed in rounds. */
-const MOST_WAITING = 16;
+/** Each job that waits keeps its download from eviction, so only so many may. */
+export const MOST_WAITING = 16;
 
 /** Sees that jobs which have their verdicts wait with their timings, while others have none. */
 export class TimingTurns {

@@ -1,7 +1,7 @@
 import type { JobProgress } from "../protocol/checker.js";
 import type { Conditions } from "../protocol/conditions.js";
 import type { Job, Subject } from "../protocol/job.js";
-import type { Attempt, Result, Run } from "../protocol/results.js";
+import type { Attempt, Run } from "../protocol/results.js";
 import type { Backend } from "../protocol/vocabulary.js";
 import type { Artifacts } from "../store/artifacts.js";
 
@@ -20,8 +20,8 @@ export interface RunSink {
   recordAttempt(key: string, attempt: Attempt): void;
   /** Verifies the result, and stores it unless the subject has one. */
   recordResult(key: string, result: unknown, attempt?: Attempt): void;
-  /** Of a model whose result waits for its timings. */
-  announce(key: string, verdict: Result): void;
+  /** Verifies the verdict of a model whose result waits for its timings, and shows it. */
+  announce(key: string, verdict: unknown, attempt: Attempt): void;
   recordLost(key: string, message: string): void;
   /** Stores everything that `records` records in one commit. */
   batch(records: () => void): void;

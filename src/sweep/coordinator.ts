@@ -106,6 +106,7 @@ async function drive(run: PlacedRun, coordination: Coordination): Promise<RunOut
   if (interruption instanceof Detached) return { run: recorder.run, interruption };
 
   try {
+    recorder.keepUntimed();
     // The store decides, since a failed commit leaves the recorder ahead of it.
     recorder.update({ ...endOf(store, run.id), finishedAt: new Date().toISOString() });
   } catch (error) {

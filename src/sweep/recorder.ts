@@ -28,6 +28,7 @@ export class Recorder implements RunSink {
   readonly artifacts: Artifacts;
   readonly pending: Map<string, Subject>;
   readonly tracker: Progress;
+  private readonly untimed = new Map<string, { verdict: Result; attempt: Attempt }>();
 
   constructor(
     private readonly store: Store,
@@ -66,15 +67,29 @@ export class Recorder implements RunSink {
       return marked;
     });
     this.pending.delete(key);
+    this.untimed.delete(key);
     // A run's progress leaves the probes out.
     if (!isSelected(subject)) return;
     this.tracker.finished({ ...result, key });
     this.observer.onResult?.(result);
   }
 
-  announce(key: string, verdict: Result): void {
+  announce(key: string, candidate: unknown, attempt: Attempt): void {
+    const subject = this.pending.get(key);
+    if (!subject) return;
+    const verdict = verifiedResult(jobFor(this.run, subject), candidate);
+    this.recordAttempt(key, attempt);
+    this.untimed.set(key, { verdict, attempt });
     this.tracker.judged({ ...verdict, key });
     this.observer.onVerdict?.(verdict);
+  }
+
+  /** For a run that stops early: a verdict that was shown is kept, until the run is resumed. */
+  keepUntimed(): void {
+    for (const [key, { verdict, attempt }] of this.untimed) {
+      const kept = { ...verdict, awaitsTimings: true };
+      this.recordResult(key, kept, { ...attempt, outcome: "finished" });
+    }
   }
 
   /** Where the plan has the model under both names, each keeps its own. */

@@ -85,6 +85,11 @@ export function scriptedChecker(script: Script): Checker {
     }
     if (is("artifact")) return withArtifact(job, context, folder);
     const result = resultFor(job, is("fail") || script.broken, script.slowdown);
+    if (is("timed")) {
+      await context.beforeTimings?.({ ...result, performance: undefined });
+      note(`time ${model}`);
+      if (is("timed-flaky") && tries().length < 2) return environmentError(job, "A chip is busy.");
+    }
     return is("short") ? { ...result, cells: result.cells.slice(1) } : result;
   }
 

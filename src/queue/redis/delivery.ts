@@ -1,13 +1,21 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Job as QueuedJob, WaitingError } from "bullmq";
-import type { Checker } from "../../protocol/checker.js";
+import type { Checker, JobContext } from "../../protocol/checker.js";
 import { messageOf, UsageError } from "../../protocol/errors.js";
 import type { Job } from "../../protocol/job.js";
 import type { Attempt, Result } from "../../protocol/results.js";
-import { environmentError, environmentFault, MAX_TRIES, runJob, startAttempt } from "../attempt.js";
+import {
+  environmentError,
+  environmentFault,
+  MAX_TRIES,
+  runJob,
+  startAttempt,
+  whileWaiting,
+} from "../attempt.js";
 import { Channel } from "./channel.js";
 import type { Link } from "./link.js";
 import type { Activity, RunEvent, Task } from "./messages.js";
+import type { WaitForTurn } from "./timing-schedule.js";
 import { type Guard, sendArtifact } from "./transfer.js";
 
 export interface WorkerSetup {
@@ -48,12 +56,12 @@ export class Delivery {
   }
 
   /** Ends as a BullMQ processor must: returning completes the job, and throwing retries it. */
-  async run(restMs: number): Promise<void> {
+  async run(restMs: number, wait: WaitForTurn): Promise<void> {
     const { signal } = this.controller;
     try {
       if (restMs > 0) await sleep(restMs, undefined, { signal });
       signal.throwIfAborted();
-      await this.attempt(this.task.job);
+      await this.attempt(this.task.job, wait);
     } catch (error) {
       if (this.stopReason) return this.windUp(this.stopReason);
       await this.link.briefly(() => this.endAttempt("retried", messageOf(error)));
@@ -61,13 +69,38 @@ export class Delivery {
     }
   }
 
-  private async attempt(job: Job): Promise<void> {
+  async renewLock(): Promise<void> {
+    const { queued, setup } = this;
+    if (!(await queued.extendLock(queued.token ?? "", setup.lockMs))) this.stop("lost its lock");
+  }
+
+  /** For a job that outlives its processor: does what BullMQ does when a processor ends. */
+  async settle(rest: Promise<void>): Promise<void> {
+    const { queued, link } = this;
+    const token = queued.token ?? "";
+    await rest.then(
+      () => link.briefly(() => queued.moveToCompleted(null, token, false)),
+      async (error: Error) => {
+        if (error instanceof WaitingError) return;
+        await link.briefly(() => queued.moveToFailed(error, token));
+      },
+    );
+  }
+
+  private async attempt(job: Job, wait: WaitForTurn): Promise<void> {
     const { key, id } = job.subject;
     const attempt = startAttempt(this.setup.name);
     this.open = { key, attempt };
-    await this.guard(() => this.channel.post({ type: "attempt", key, attempt }));
+    await this.post({ type: "attempt", key, attempt });
     this.setup.log(`${id}: started`);
-    const result = await this.resultOf(job);
+    const result = await this.resultOf(job, async (verdict) => {
+      if (this.queued.attemptsMade > 0 || environmentFault(verdict) !== undefined) return;
+      await this.post({ type: "attempt", key, attempt: whileWaiting(attempt), verdict });
+      this.activity = undefined;
+      await wait(this.controller.signal);
+      this.controller.signal.throwIfAborted();
+      await this.post({ type: "attempt", key, attempt });
+    });
     await this.answer({
       type: "result",
       key,
@@ -77,7 +110,7 @@ export class Delivery {
     this.setup.log(`${id}: ${[result.status, result.reason].join(" ").trim()}`);
   }
 
-  private async resultOf(job: Job): Promise<Result> {
+  private async resultOf(job: Job, beforeTimings: JobContext["beforeTimings"]): Promise<Result> {
     let admitted: Job;
     try {
       admitted = this.setup.admit(job);
@@ -88,6 +121,7 @@ export class Delivery {
     const result = await runJob(this.setup.checker, admitted, {
       signal: this.controller.signal,
       saveArtifact: (path) => sendArtifact(this.channel, path, this.guard),
+      beforeTimings,
       onProgress: (progress) => {
         this.activity = { runId: job.runId, key: job.subject.key, progress };
       },
@@ -100,11 +134,13 @@ export class Delivery {
 
   /** Only the holder of the lock may answer: anyone else's job has gone to another worker. */
   private async answer(event: RunEvent): Promise<void> {
-    const { queued, setup } = this;
-    const held = await this.guard(() => queued.extendLock(queued.token ?? "", setup.lockMs));
-    if (!held) this.stop("lost its lock");
+    await this.guard(() => this.renewLock());
     this.controller.signal.throwIfAborted();
-    await this.guard(() => this.channel.post(event, queued.id));
+    await this.post(event, this.queued.id);
+  }
+
+  private post(event: RunEvent, answeredTask?: string): Promise<void> {
+    return this.guard(() => this.channel.post(event, answeredTask));
   }
 
   private async windUp(reason: StopReason): Promise<void> {

@@ -155,7 +155,9 @@ export class Dispatch {
   }
 
   private record(event: RunEvent): void {
-    if (event.type === "attempt") this.sink.recordAttempt(event.key, event.attempt);
     if (event.type === "result") this.sink.recordResult(event.key, event.result, event.attempt);
+    if (event.type !== "attempt") return;
+    if (event.verdict) this.sink.announce(event.key, event.verdict, event.attempt);
+    else this.sink.recordAttempt(event.key, event.attempt);
   }
 }

@@ -17,7 +17,13 @@ export type Task = z.infer<typeof Task>;
 
 /** What workers tell a coordinator, in order. */
 export const RunEvent = z.discriminatedUnion("type", [
-  z.object({ type: z.literal("attempt"), key: z.string(), attempt: Attempt }),
+  z.object({
+    type: z.literal("attempt"),
+    key: z.string(),
+    attempt: Attempt,
+    /** Of a model that now waits for its timings. A coordinator may ignore it. */
+    verdict: z.unknown().optional(),
+  }),
   z.object({ type: z.literal("artifact"), sha256: Sha256, chunks: z.int().nonnegative() }),
   /** The coordinator verifies the result itself, so that a bad one still ends its model. */
   z.object({ type: z.literal("result"), key: z.string(), attempt: Attempt, result: z.unknown() }),
