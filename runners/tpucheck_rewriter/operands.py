@@ -7,15 +7,17 @@ in another way. Parts of values that lie on two sides of a bfloat16 boundary do 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
+from tpucheck_rewriter.bounds import statically
+
 _MOVES = ("broadcast_in_dim", "pad", "reshape", "reverse", "slice", "transpose")
 _EXACT_OPS = frozenset(f"stablehlo.{name}" for name in ("constant", "convert", *_MOVES))
 
 
 def computed_once(value: ir.Value) -> ir.Value:
     """The barrier holds only under `options.keeping_barriers`."""
-    if not ir.RankedTensorType(value.type).has_static_shape or not _is_rounded(value):
+    if not _is_rounded(value):
         return value
-    return stablehlo.OptimizationBarrierOp([value]).results[0]
+    return statically(lambda whole: stablehlo.OptimizationBarrierOp([whole]).results[0], value)
 
 
 def _is_rounded(value: ir.Value) -> bool:

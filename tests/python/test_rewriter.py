@@ -62,6 +62,20 @@ def test_only_a_product_of_two_matrices_is_rounded(shapes, rounded):
     assert ("e8m7" in rewritten(of_one_product(*shapes))) == rounded
 
 
+@pytest.mark.parametrize(
+    "left",
+    ["tensor<8x4xf32>", "tensor<?x4xf32, #stablehlo.bounds<8, ?>>"],
+    ids=["static", "bounded"],
+)
+def test_a_computed_operand_is_split_behind_a_barrier(left):
+    text = f"""func.func @main(%a: {left}, %b: {MATRIX}) -> {left} {{
+      %0 = stablehlo.multiply %a, %a : {left}
+      %1 = stablehlo.dot_general %0, %b, contracting_dims = [1] x [0], precision = [HIGH, HIGH]
+        : ({left}, {MATRIX}) -> {left}
+      return %1 : {left} }}"""
+    assert rewritten(text).count("stablehlo.optimization_barrier") == 1
+
+
 def test_a_product_that_cannot_be_rewritten_fails_the_program():
     algorithm = (
         ", algorithm = <lhs_precision_type = tf32, rhs_precision_type = tf32,"
