@@ -16,11 +16,13 @@ interface Brief {
   revision?: string;
   slice?: Result["slice"];
   awaitsTimings?: boolean;
+  /** Absent where the result was reused. */
+  workMs?: number;
   /** Steady timings by `cellId`. */
   timings: Record<string, { medianMs: number; spreadMs: number }>;
 }
 
-type HistoryEntry = Brief &
+type HistoryEntry = Omit<Brief, "workMs"> &
   Pick<Run, "startedAt" | "backend"> &
   Pick<Result, "status" | "reason"> & { runId: string };
 
@@ -210,6 +212,14 @@ export class Store {
     return query.get(runId)?.slices ?? 0;
   }
 
+  /** How long each selected subject took, where it took any time. */
+  workTimes(runId: string): { key: string; workMs: number }[] {
+    const query = this.sql<{ key: string; workMs: number }>(
+      `SELECT key, brief ->> 'workMs' AS workMs FROM ${PLANNED} AND workMs > 0`,
+    );
+    return SELECTED_CHECKS.flatMap((check) => query.all(runId, check));
+  }
+
   /** One model over all runs, newest first. `result` gives the whole of an entry. */
   history(key: string, limit: number): HistoryEntry[] {
     return this.sql<Row<Omit<HistoryEntry, keyof Brief>> & { brief: string }>(
@@ -219,11 +229,10 @@ export class Store {
        WHERE key = ? ORDER BY started_at DESC, runs.rowid DESC LIMIT ?`,
     )
       .all(key, limit)
-      .map(({ brief, ...row }) => ({
-        ...row,
-        reason: row.reason ?? undefined,
-        ...(JSON.parse(brief) as Brief),
-      }));
+      .map(({ brief, ...row }) => {
+        const { workMs: _forEstimates, ...shown } = JSON.parse(brief) as Brief;
+        return { ...row, reason: row.reason ?? undefined, ...shown };
+      });
   }
 
   /** Removes artifacts that only runs older than `cutoff` use. The newest run keeps its own. */
@@ -279,5 +288,6 @@ function briefOf(result: Result): Brief {
     };
   }
   const { revision, slice, awaitsTimings } = result;
-  return { revision, slice, awaitsTimings, timings };
+  const workMs = result.reused ? undefined : result.durationMs;
+  return { revision, slice, awaitsTimings, workMs, timings };
 }

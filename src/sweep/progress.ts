@@ -56,13 +56,13 @@ export function describeProgress(
 
 /** Of a model's verdict, the part that follows its last cell: the graph, second opinions and blame. */
 const AFTER_CELLS = 0.1;
-/** A model's timings take about this many times as long as its verdict, since they run alone. */
-const TIMINGS = 1.5;
+/** A model's timings take about this share of its verdict's time. */
+const TIMINGS = 0.8;
 
 type Ended = Pick<Result, "key" | "status" | "reused"> &
   Partial<Pick<Result, "weights" | "performance">>;
 
-/** How far a run has come, for a terminal or the service's live view. Work is counted in verdicts. */
+/** How far a run has come, for a terminal or the service's live view. Work is counted in mean verdicts. */
 export class Progress {
   private readonly active = new Map<string, ActiveModel>();
   /** The models that have a verdict, and no result yet. */
@@ -72,6 +72,8 @@ export class Progress {
   private readonly startedMs: number;
   /** Reused and skipped models cost nothing, so they say nothing about the pace. */
   private worked = 0;
+  /** By how much the unfinished subjects are larger than as many mean ones. */
+  private excess = 0;
 
   constructor(
     private readonly run: Pick<Run, "plannedModels" | "plannedOperators"> &
@@ -79,6 +81,8 @@ export class Progress {
     private readonly counts: Record<Status, number>,
     private readonly cellsPerModel: number,
     private readonly now: () => number = Date.now,
+    /** Of the unfinished subjects that ran before. Their mean is 1, as is any other's size. */
+    private readonly sizes: ReadonlyMap<string, number> = new Map(),
   ) {
     this.startedMs = now();
   }
@@ -102,7 +106,7 @@ export class Progress {
   }
 
   judged({ key, status, reused }: Ended): void {
-    if (!this.untimed.has(key) && !reused && status !== "skip") this.worked += 1;
+    if (!this.untimed.has(key) && !reused && status !== "skip") this.worked += this.sizeOf(key);
     this.untimed.add(key);
   }
 
@@ -111,7 +115,8 @@ export class Progress {
     this.untimed.delete(result.key);
     this.stopped(result.key);
     this.counts[wholeStatus({ weights: "unknown", ...result })] += 1;
-    if (result.performance) this.worked += TIMINGS;
+    this.excess -= this.sizeOf(result.key) - 1;
+    if (result.performance) this.worked += TIMINGS * this.sizeOf(result.key);
   }
 
   snapshot(): ProgressSnapshot {
@@ -129,19 +134,24 @@ export class Progress {
     };
   }
 
+  private sizeOf(key: string): number {
+    return this.sizes.get(key) ?? 1;
+  }
+
   private secondsLeft(unfinished: number): number | undefined {
     let underWay = 0;
     for (const [key, { cellsDone, timed = 0 }] of this.active) {
       const verdict = this.untimed.has(key) ? 0 : cellsDone / this.cellsPerModel;
-      underWay += (1 - AFTER_CELLS) * verdict + TIMINGS * timed;
+      underWay += this.sizeOf(key) * ((1 - AFTER_CELLS) * verdict + TIMINGS * timed);
     }
-    const toTime = this.run.settings?.performance
-      ? Math.min(unfinished, this.run.plannedModels)
-      : 0;
-    const left = unfinished - this.untimed.size + TIMINGS * toTime - underWay;
+    const size = unfinished + this.excess;
+    const judged = [...this.untimed].reduce((sum, key) => sum + this.sizeOf(key), 0);
+    const { settings, plannedModels } = this.run;
+    const timedShare = settings?.performance ? Math.min(1, plannedModels / unfinished) : 0;
+    const left = size * (1 + TIMINGS * timedShare) - judged - underWay;
     const pace = (this.now() - this.startedMs) / 1000 / (this.worked + underWay);
     // With nothing left, it is the probes that are running.
-    if (left <= 0 || !Number.isFinite(pace)) return undefined;
+    if (unfinished === 0 || left <= 0 || !Number.isFinite(pace)) return undefined;
     return Math.ceil(Math.max(pace * left, this.longestStepSeconds()));
   }
 

@@ -8,6 +8,7 @@ import { jobFor, type PlacedRun, type RunSink } from "../queue/work-queue.js";
 import type { Artifacts } from "../store/artifacts.js";
 import type { Store } from "../store/store.js";
 import { Progress } from "./progress.js";
+import { earlierSizes } from "./sizes.js";
 import { verifiedResult } from "./verify.js";
 
 function withAttempt(attempts: Attempt[], attempt: Attempt): Attempt[] {
@@ -39,7 +40,8 @@ export class Recorder implements RunSink {
     this.artifacts = store.artifacts;
     this.pending = new Map(store.pending(run.id).map((each) => [each.key, each]));
     const cells = plannedCells(run.settings).length;
-    this.tracker = new Progress(run, store.counts(run.id, SELECTED_CHECKS), cells);
+    const sizes = earlierSizes(store, run, this.pending);
+    this.tracker = new Progress(run, store.counts(run.id, SELECTED_CHECKS), cells, Date.now, sizes);
   }
 
   attempts(key: string): Attempt[] {

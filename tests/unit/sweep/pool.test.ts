@@ -6,9 +6,10 @@ import { environmentError } from "../../../src/queue/attempt.js";
 import { Pool } from "../../../src/queue/pool.js";
 import { Store } from "../../../src/store/store.js";
 import { coordinate, createRun } from "../../../src/sweep/coordinator.js";
+import { earlierSizes } from "../../../src/sweep/sizes.js";
 import { project, until } from "../../support/cli.js";
 import { completeRun, startScripted } from "../../support/fleet.js";
-import { CONDITIONS } from "../../support/sample-runs.js";
+import { CONDITIONS, sampleModel } from "../../support/sample-runs.js";
 import { checkerLog, scriptedChecker } from "../../support/scripted-checker.js";
 
 function plan(...names: string[]) {
@@ -185,4 +186,27 @@ test("a run that is stopped among its timings keeps every verdict, and can be re
 
   expect(await go()).toMatchObject({ run: { state: "complete" } });
   expect(results().filter(({ performance }) => performance)).toHaveLength(3);
+});
+
+test("sizes come from the last run of the same cells in which each model took work", () => {
+  const { store, id } = plan("a", "b", "new");
+  const models = store.plan(id);
+  const night = (results, changed = {}) => {
+    const settings = { ...DEFAULT_SETTINGS, ...changed };
+    const run = createRun(store, { models, settings, selection: "test" }, CONDITIONS);
+    for (const { key, ...result } of results)
+      store.saveResult(run.id, { ...sampleModel(key), reused: false, ...result });
+  };
+  night([
+    { key: "a", durationMs: 5000 },
+    { key: "b", durationMs: 3000 },
+  ]);
+  night([
+    { key: "a", durationMs: 1000 },
+    { key: "b", durationMs: 7, reused: true },
+  ]);
+  night([{ key: "new", durationMs: 90 }], { modes: ["strict"] });
+  const pending = new Map(models.map((model) => [model.key, model]));
+  const sizes = earlierSizes(store, store.resolveRun(id), pending);
+  expect(Object.fromEntries(sizes)).toEqual({ a: 0.5, b: 1.5 });
 });

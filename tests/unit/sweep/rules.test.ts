@@ -166,11 +166,11 @@ test("the estimate never runs out while there are timings to take", () => {
   const result = { key: "a", status: "pass", reused: false } as const;
   now += 100_000;
   progress.judged(result);
-  expect(progress.snapshot()).toMatchObject({ done: 0, judged: 1, secondsLeft: 150 });
+  expect(progress.snapshot()).toMatchObject({ done: 0, judged: 1, secondsLeft: 80 });
   progress.started("a", "a", "worker");
   progress.advanced("a", { stage: "execute", detail: "", cellsDone: 10, timed: 0.8 });
-  now += 340_000;
-  expect(progress.snapshot().secondsLeft).toBeCloseTo(60, -1);
+  now += 228_000;
+  expect(progress.snapshot().secondsLeft).toBeCloseTo(32, -1);
   progress.finished(result);
   expect(progress.snapshot()).toMatchObject({ done: 1, judged: 0, secondsLeft: undefined });
 });
@@ -190,6 +190,20 @@ test("the estimate grows with the step of a last model that is far slower than t
   expect(progress.snapshot().secondsLeft).toBe(300);
   progress.advanced("slow", { stage: "execute", detail: "", cellsDone: 0 });
   expect(progress.snapshot().secondsLeft).toBe(40);
+});
+
+test("with the sizes of an earlier run, slow models count before their turn", () => {
+  const seconds = [...Array(30).fill(10), 300, 600];
+  const mean = 1200 / seconds.length;
+  const sizes = new Map(seconds.map((each, at) => [`${at}`, each / mean]));
+  let now = 0;
+  const counts = { pass: 0, fail: 0, error: 0, skip: 0 };
+  const progress = new Progress({ plannedModels: seconds.length }, counts, 3, () => now, sizes);
+  for (const [at, each] of seconds.slice(0, -1).entries()) {
+    now += each * 1000;
+    progress.finished({ key: `${at}`, status: "pass", reused: false });
+    expect(progress.snapshot().secondsLeft).toBeCloseTo(1200 - now / 1000, -1);
+  }
 });
 
 describe("merging", () => {
