@@ -97,3 +97,14 @@ test("a fault of the environment among the timings is retried", async () => {
   expect(attemptsOf(result)).toEqual(["alice retried", "alice finished"]);
   await until(async () => (await world.runKeys()).length === 0);
 });
+
+test("a pause of Redis that ends the locks of waiting jobs loses no model", async () => {
+  const { world, sweep } = await heldSweep();
+  await world.ask((client) => client.call("CLIENT", "PAUSE", 2 * LOCK_MS));
+  await world.reaches("abort hold");
+  world.release();
+  await sweep.ended;
+  const results = await completeRun(world);
+  expect(attemptsOf(results["timed-1.py"])).toEqual(["alice handed-back", "alice finished"]);
+  expect(world.logged("time").sort()).toEqual(["time timed-1 alice", "time timed-2 alice"]);
+});
