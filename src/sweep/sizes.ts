@@ -1,5 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { plannedCells } from "../protocol/cells.js";
+import { isSelected } from "../protocol/checks.js";
+import type { Subject } from "../protocol/job.js";
 import type { Run } from "../protocol/results.js";
 import type { Store } from "../store/store.js";
 
@@ -14,13 +16,14 @@ function workOf({ backend, settings }: Run): unknown {
 export function earlierSizes(
   store: Store,
   run: Run,
-  pending: ReadonlyMap<string, unknown>,
+  pending: ReadonlyMap<string, Subject>,
 ): Map<string, number> {
   const work = workOf(run);
+  const wanted = [...pending.values()].filter(isSelected).length;
   const durations = new Map<string, number>();
   let read = 0;
   for (const earlier of store.listRuns()) {
-    if (read === RUNS_READ || durations.size === pending.size) break;
+    if (read === RUNS_READ || durations.size === wanted) break;
     if (earlier.id === run.id || !isDeepStrictEqual(workOf(earlier), work)) continue;
     read += 1;
     for (const { key, workMs } of store.workTimes(earlier.id))
