@@ -271,6 +271,25 @@ def test_a_product_takes_one_pass_unless_it_asks_for_more():
     )
 
 
+def test_a_power_of_two_is_right_over_the_whole_range():
+    def power(x, o):
+        o[...] = jnp.exp2(x[...])
+
+    def powers_of(exponents):
+        given = np.resize(np.asarray(exponents, "f4"), (64, 128))
+        [result] = translated(
+            power, [given], {"out_shape": [jax.ShapeDtypeStruct((64, 128), "f4")]}
+        )
+        return result.ravel()[: len(exponents)]
+
+    spread = np.linspace(-125.99, 127.99, 64 * 128, dtype="f4")
+    np.testing.assert_allclose(powers_of(spread), np.exp2(spread.astype("f8")), rtol=2**-22.5)
+    whole = np.arange(-126.0, 128)
+    np.testing.assert_array_equal(powers_of(whole), np.exp2(whole))
+    edges = [np.nan, np.inf, 1e30, 128, -np.inf, -1e30, -150]
+    np.testing.assert_array_equal(powers_of(edges), [np.nan, *[np.inf] * 3, *[0] * 3])
+
+
 def test_an_unknown_operation_is_refused_by_name():
     def random(x, o):
         pltpu.prng_seed(1)

@@ -129,6 +129,22 @@ def _bitcast(op: Any, value: ir.Value) -> ir.Value:
     return stablehlo.bitcast_convert(target, value)
 
 
+def _power_of_two(op: Any, x: ir.Value) -> ir.Value:
+    """XLA's `power` calls libm for each value, which took a tenth of attention's time."""
+    if str(x.type.element_type) != "f32":
+        return stablehlo.power(values.filled(x.type, 2.0), x)
+    words = ir.RankedTensorType.get(x.type.shape, ir.IntegerType.get_signless(32))
+    x = stablehlo.clamp(values.filled(x.type, -127), x, values.filled(x.type, 128))
+    # The whole part becomes an exponent, so that only a fraction is rounded by the multiplication.
+    whole = stablehlo.minimum(stablehlo.round_nearest_even(x), values.filled(x.type, 127))
+    fraction = stablehlo.multiply(stablehlo.subtract(x, whole), values.filled(x.type, _LOG_OF_TWO))
+    exponent = stablehlo.add(stablehlo.convert(words, whole), values.filled(words, 127))
+    scale = stablehlo.shift_left(exponent, values.filled(words, 23))
+    return stablehlo.multiply(
+        stablehlo.exponential(fraction), stablehlo.bitcast_convert(x.type, scale)
+    )
+
+
 def _reciprocal(op: Any, value: ir.Value) -> ir.Value:
     if "approx" in op.attributes and op.attributes["approx"].value:
         raise UntranslatableError("an approximate tpu.reciprocal, whose error only a TPU shows")
@@ -160,7 +176,7 @@ ELEMENTWISE: dict[str, Translation] = {
     "arith.maxnumf": _ignoring_nan(stablehlo.maximum),
     "arith.minnumf": _ignoring_nan(stablehlo.minimum),
     "math.erf": lambda op, x: chlo.erf(x),
-    "math.exp2": lambda op, x: stablehlo.power(values.filled(x.type, 2.0), x),
+    "math.exp2": _power_of_two,
     "math.log2": lambda op, x: stablehlo.divide(
         stablehlo.log(x), values.filled(x.type, _LOG_OF_TWO)
     ),
