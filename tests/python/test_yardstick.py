@@ -7,6 +7,7 @@ from tpucheck_runner.core.subject import Subject
 from tpucheck_runner.reference.arithmetic import Arithmetic
 from tpucheck_runner.reference.functions import InexactFunctions
 from tpucheck_runner.reference.products import MatrixUnit
+from tpucheck_runner.reference.quick_products import quickened
 
 
 def under(arithmetic, function):
@@ -48,6 +49,21 @@ def test_a_large_product_has_the_terms_of_a_small_one(precision):
     ]
     large = unit.multiply(torch.mul, left, right)
     torch.testing.assert_close(large, torch.cat(halves), rtol=2**-22, atol=0)
+
+
+@pytest.mark.parametrize("precision", ["medium", "high", "highest"])
+@pytest.mark.parametrize("product", [torch.mm, torch.matmul])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_quick_product_has_the_error_of_a_plain_one(precision, product, transposed):
+    left, right = torch.randn(2, 64, 4096, generator=torch.Generator().manual_seed(0))
+    left, right = (left.T.contiguous().T, right.T) if transposed else (left, right.T.contiguous())
+    if product is torch.matmul:
+        left, right = left[None, None], right[None, None]
+    assert quickened(product, left, right) is not product
+    unit, exact = MatrixUnit(precision, 0), left.double() @ right.double()
+    quick, plain = (unit.multiply(each, left, right) for each in (product, lambda a, b: a @ b))
+    assert quick.shape == plain.shape
+    assert relative(quick, exact) == pytest.approx(relative(plain, exact), rel=0.01)
 
 
 def test_long_attention_goes_head_by_head_to_the_same_result():

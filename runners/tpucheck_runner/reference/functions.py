@@ -38,7 +38,7 @@ class InexactFunctions:
         error = self._errors.get(_FUNCTION_OF.get(name, ""), 0.0)
         if error and isinstance(result, torch.Tensor) and result.is_floating_point():
             # Uniform, with `error` as its RMS.
-            noise = (uniform(result.shape, self._generator) - 0.5) * math.sqrt(12)
-            result.mul_(1 + noise * error)
+            noise = uniform(result.shape, self._generator).sub_(0.5).mul_(math.sqrt(12))
+            result.mul_(noise.mul_(error).add_(1))
             self.disturbed = True
         return result

@@ -12,9 +12,9 @@ import torch
 
 from tpucheck_runner.core.messages import Precision
 from tpucheck_runner.reference.noise import uniform
+from tpucheck_runner.reference.quick_products import Bilinear, quickened
 
 aten = torch.ops.aten
-Bilinear = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 _PLAIN: dict[str, Bilinear] = {
     "mm": torch.mm,
@@ -144,7 +144,8 @@ class MatrixUnit:
             return 1.0
         return self._random.uniform(0.5, 1.0)
 
-    def _passes(self, product: Bilinear, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    def _passes(self, plain: Bilinear, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        product = quickened(plain, a, b)
         if self.precision == "medium":
             return product(_round(a), _round(b))
         a1, b1 = _truncate(a), _truncate(b)
@@ -165,8 +166,10 @@ class MatrixUnit:
             corrections = product(_truncate(ra - a2), b1).add_(product(a1, _truncate(rb - b2)))
             for pair in ((_round(ra), _round(rb)), (a2, b1), (a1, b2)):
                 corrections.add_(product(*pair))
+        # At highest, the rounding of this sum is all the error that there is.
+        total = (plain if self.precision == "highest" else product)(a1, leading)
         # An infinite operand leaves NaN in its smaller parts. The leading product carries it.
-        return corrections.nan_to_num_(0, 0, 0).add_(product(a1, leading))
+        return corrections.nan_to_num_(0, 0, 0).add_(total)
 
     def _narrow(self, result: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         if result.dtype != dtype and self._random is not None:
