@@ -22,6 +22,7 @@ from tpucheck_runner.operators.requests import OperatorRequest, OperatorRequests
 from tpucheck_runner.porting.survey import survey, survey_unported
 from tpucheck_runner.process.backend import Backend, short_path
 from tpucheck_runner.process.dependencies import Dependencies
+from tpucheck_runner.process.heap import Heap
 from tpucheck_runner.process.machine_lock import MachineLock
 from tpucheck_runner.reference.writer import prepare_case, write_reference
 from tpucheck_runner.workloads.loaded import DRAWS_FILE, LoadedModel, load_request
@@ -35,6 +36,7 @@ class Runner:
         # Rank 0 holds the machine for its whole group.
         self.lock = None if command.rank else MachineLock(Path(os.environ["TPUCHECK_LOCKS"]))
         self.dependencies = Dependencies()
+        self.heap = Heap()
         self.model: LoadedModel | None = None
         self.device: DeviceRequests | None = None
         self.investigation: Investigation | None = None
@@ -59,6 +61,11 @@ class Runner:
 
     def enter_stage(self, stage: str) -> None:
         self.send("stage", stage=stage)
+
+    def begin_run(self) -> None:
+        """Each run of a reference has the whole timeout."""
+        self.heap.adjust()
+        self.send("started")
 
     def serve(self) -> None:
         for line in self.channel:
@@ -96,7 +103,7 @@ class Runner:
         if isinstance(request, messages.Prepare) and self.model is not None:
             return prepare_case(self.model, request.case)
         if isinstance(request, messages.Reference) and self.model is not None:
-            return write_reference(self.model, request, lambda: self.send("started"))
+            return write_reference(self.model, request, self.begin_run)
         if self.device is None:
             raise ProblemError("environment", f"This runner cannot answer {request.type} now.")
         if isinstance(request, OperatorRequest):
