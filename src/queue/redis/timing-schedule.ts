@@ -1,5 +1,5 @@
 import pLimit, { type LimitFunction } from "p-limit";
-import { MOST_WAITING } from "../timing-turns.js";
+import { MOST_WAITING, splitAtVerdict } from "../timing-turns.js";
 
 /** A job's run, and that run's place in the queue: lower goes first. */
 export interface Place {
@@ -37,13 +37,9 @@ export class TimingSchedule {
   ): Promise<{ rest?: Promise<void> }> {
     this.unjudged.add(place);
     return this.slots(async () => {
-      const outcome = await new Promise<{ rest?: Promise<void> }>((judged, failed) => {
-        const ended: Promise<void> = job((signal) => {
-          judged({ rest: ended });
-          return this.wait(place, signal, () => ended.catch(() => {}));
-        });
-        ended.then(() => judged({}), failed);
-      }).finally(() => this.unjudged.delete(place));
+      const outcome = await splitAtVerdict((judged) =>
+        job((signal) => this.wait(place, signal, judged())),
+      ).finally(() => this.unjudged.delete(place));
       if (outcome.rest) await this.timeOne();
       return outcome;
     });
@@ -62,12 +58,12 @@ export class TimingSchedule {
     for (const each of this.waiting) await each.time();
   }
 
-  private wait(place: Place, signal: AbortSignal, over: () => Promise<unknown>): Promise<void> {
+  private wait(place: Place, signal: AbortSignal, ended: Promise<void>): Promise<void> {
     return new Promise((resume) => {
       const time = (): Promise<unknown> => {
         this.waiting.delete(entry);
         resume();
-        return over();
+        return ended.catch(() => {});
       };
       const entry = { place, time };
       this.waiting.add(entry);
