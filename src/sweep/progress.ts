@@ -6,6 +6,7 @@ import { describeSubjects } from "../protocol/operators.js";
 import type { Result, Run } from "../protocol/results.js";
 import { wholeStatus } from "../protocol/slice.js";
 import { STATUSES, Stage, Status } from "../protocol/vocabulary.js";
+import { VerdictTimes } from "./verdict-times.js";
 
 export const StatusCounts = z.record(Status, z.int());
 
@@ -69,6 +70,7 @@ export class Progress {
   private readonly untimed = new Set<string>();
   /** When each active model began its present stage or cell. */
   private readonly stepStartedMs = new Map<string, number>();
+  private readonly verdictTimes = new VerdictTimes();
   private readonly startedMs: number;
   /** Reused and skipped models cost nothing, so they say nothing about the pace. */
   private worked = 0;
@@ -90,6 +92,7 @@ export class Progress {
   started(key: string, id: string, worker: string): void {
     this.active.set(key, { id, worker, stage: "queue", detail: "", cellsDone: 0 });
     this.stepStartedMs.set(key, this.now());
+    if (!this.untimed.has(key)) this.verdictTimes.start(key, this.now());
   }
 
   advanced(key: string, progress: JobProgress): void {
@@ -106,7 +109,10 @@ export class Progress {
   }
 
   judged({ key, status, reused }: Ended): void {
-    if (!this.untimed.has(key) && !reused && status !== "skip") this.worked += this.sizeOf(key);
+    if (!this.untimed.has(key) && !reused && status !== "skip") {
+      this.worked += this.sizeOf(key);
+      this.verdictTimes.end(key, this.now(), this.sizeOf(key));
+    }
     this.untimed.add(key);
   }
 
@@ -116,7 +122,8 @@ export class Progress {
     this.stopped(result.key);
     this.counts[wholeStatus({ weights: "unknown", ...result })] += 1;
     this.excess -= this.sizeOf(result.key) - 1;
-    if (result.performance) this.worked += TIMINGS * this.sizeOf(result.key);
+    if (result.performance) this.worked += this.timingsOf(result.key);
+    this.verdictTimes.forget(result.key);
   }
 
   snapshot(): ProgressSnapshot {
@@ -138,17 +145,24 @@ export class Progress {
     return this.sizes.get(key) ?? 1;
   }
 
+  private timingsOf(key: string): number {
+    return TIMINGS * (this.sizes.get(key) ?? this.verdictTimes.sizeOf(key) ?? 1);
+  }
+
   private secondsLeft(unfinished: number): number | undefined {
     let underWay = 0;
     for (const [key, { cellsDone, timed = 0 }] of this.active) {
       const verdict = this.untimed.has(key) ? 0 : cellsDone / this.cellsPerModel;
-      underWay += this.sizeOf(key) * ((1 - AFTER_CELLS) * verdict + TIMINGS * timed);
+      underWay += this.sizeOf(key) * (1 - AFTER_CELLS) * verdict + this.timingsOf(key) * timed;
     }
-    const size = unfinished + this.excess;
-    const judged = [...this.untimed].reduce((sum, key) => sum + this.sizeOf(key), 0);
+    let [unjudged, timingsDue] = [unfinished + this.excess, 0];
+    for (const key of this.untimed) {
+      unjudged -= this.sizeOf(key);
+      timingsDue += this.timingsOf(key);
+    }
     const { settings, plannedModels } = this.run;
     const timedShare = settings?.performance ? Math.min(1, plannedModels / unfinished) : 0;
-    const left = size * (1 + TIMINGS * timedShare) - judged - underWay;
+    const left = unjudged * (1 + TIMINGS * timedShare) + timingsDue - underWay;
     const pace = (this.now() - this.startedMs) / 1000 / (this.worked + underWay);
     // With nothing left, it is the probes that are running.
     if (unfinished === 0 || left <= 0 || !Number.isFinite(pace)) return undefined;

@@ -206,6 +206,26 @@ test("with the sizes of an earlier run, slow models count before their turn", ()
   }
 });
 
+test("in a first run, a model that was slow to judge counts as slow to time", () => {
+  const seconds = { small: 20, middling: 60, large: 320 };
+  let now = 0;
+  const run = { plannedModels: 3, settings: { performance: true } };
+  const progress = new Progress(run, { pass: 0, fail: 0, error: 0, skip: 0 }, 3, () => now);
+  const passed = (key) => ({ key, status: "pass", reused: false, performance: {} });
+  for (const [key, each] of Object.entries(seconds)) {
+    progress.started(key, key, "worker");
+    now += each * 1000;
+    progress.stopped(key);
+    progress.judged(passed(key));
+  }
+  for (const [key, each] of Object.entries(seconds)) {
+    progress.started(key, key, "worker");
+    expect(progress.snapshot().secondsLeft).toBeCloseTo(720 - now / 1000, -1);
+    now += each * 800;
+    progress.finished(passed(key));
+  }
+});
+
 describe("merging", () => {
   function shards(second = {}) {
     const world = project();
