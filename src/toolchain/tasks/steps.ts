@@ -9,6 +9,9 @@ import { ensurePinnedPython } from "../pinned-environment.js";
 
 export type Step = [title: string, program: string, ...args: string[]];
 
+/** One that has to wait for some set-up is given as a function. */
+export type PlannedStep = Step | (() => Promise<Step>);
+
 const PASSED = "passed";
 
 export function npmTool(name: string): string {
@@ -41,9 +44,10 @@ async function runOne([title, program, ...args]: Step, held?: string[]): Promise
   return `${status === 0 ? PASSED : "FAILED"}  ${title} (${seconds} s)`;
 }
 
-async function runInTurn(steps: Step[], held?: string[]): Promise<string[]> {
+async function runInTurn(steps: PlannedStep[], held?: string[]): Promise<string[]> {
   const summary: string[] = [];
-  for (const step of steps) summary.push(await runOne(step, held));
+  for (const step of steps)
+    summary.push(await runOne(Array.isArray(step) ? step : await step(), held));
   return summary;
 }
 
@@ -51,10 +55,13 @@ async function runInTurn(steps: Step[], held?: string[]): Promise<string[]> {
  * Goes on after a failure, so that one run shows them all. Returns the exit code. The steps `beside`
  * run at the same time as the others, and their output comes last.
  */
-export async function runSteps(steps: Step[], beside: Step[] = []): Promise<number> {
+export async function runSteps(steps: PlannedStep[], beside: PlannedStep[] = []): Promise<number> {
   const held: string[] = [];
-  const summary = (await Promise.all([runInTurn(steps), runInTurn(beside, held)])).flat();
+  const lanes = [runInTurn(steps), runInTurn(beside, held)];
+  // A failed set-up must not leave the other lane's process behind.
+  await Promise.allSettled(lanes);
   process.stdout.write(held.join(""));
+  const summary = (await Promise.all(lanes)).flat();
   logToStderr(`\n${summary.join("\n")}`);
   return summary.every((line) => line.startsWith(PASSED)) ? 0 : 1;
 }

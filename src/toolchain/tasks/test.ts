@@ -1,6 +1,7 @@
 import { logToStderr, SetupError } from "../bootstrap/base.js";
 import { runCommand, runStep } from "../bootstrap/command.js";
 import { findProgram, installCommand, type Prerequisite } from "../bootstrap/prerequisites.js";
+import { ensureStatisticsAddon } from "../native-build.js";
 import { ensureToolchain } from "../toolchain.js";
 import { developmentPython, npmTool, runSteps, type Step } from "./steps.js";
 
@@ -26,20 +27,56 @@ async function ensureSystemPackages(): Promise<void> {
   await runStep(`install ${missing.join(" and ")}`, ["sh", "-c", command], { env });
 }
 
-/** `npm test`. Arguments go to the one tool whose folder they name, or else to Vitest. */
-export async function main(args: string[]): Promise<number> {
-  const [, { libtpu }] = await Promise.all([
-    ensureSystemPackages(),
-    ensureToolchain({ log: logToStderr }),
-  ]);
+/** Gives the interpreter that has pytest. */
+async function setUpRuntime(): Promise<string> {
+  const { libtpu } = await ensureToolchain({ log: logToStderr });
   const python = await developmentPython();
   if (!libtpu) logToStderr("Warning: without libtpu, the tests of the TPU compiler are skipped.");
-  const vitest: Step = ["Vitest", npmTool("vitest"), "run", ...args];
-  const pytest: Step = ["pytest", python, "-m", "pytest", ...args];
-  const playwright: Step = ["Playwright Test", npmTool("playwright"), "test", ...args];
+  return python;
+}
+
+const vitest = (...args: string[]): Step => ["Vitest", npmTool("vitest"), "run", ...args];
+const pytest = (python: string, ...args: string[]): Step => [
+  "pytest",
+  python,
+  "-m",
+  "pytest",
+  ...args,
+];
+const playwright = (...args: string[]): Step => [
+  "Playwright Test",
+  npmTool("playwright"),
+  "test",
+  ...args,
+];
+
+/**
+ * pip keeps to one core, so the tests that need no runtime start beside it. After the set-up, their
+ * lane takes up the time in which the runtime's tests wait.
+ */
+function runEverything(): Promise<number> {
+  const runtime = setUpRuntime();
+  const projects = (names: string[], ...flags: string[]): Step => {
+    const [title, ...command] = vitest(...names.map((name) => `--project=${name}`), ...flags);
+    return [`${title}: ${names.join(", ")}`, ...command];
+  };
+  return runSteps(
+    [() => runtime.then(() => projects(["runtime"]))],
+    [
+      projects(["unit", "service"], "--maxWorkers=1"),
+      () => runtime.then(() => playwright("--workers=1")),
+      () => runtime.then(pytest),
+    ],
+  );
+}
+
+/** `npm test`. Arguments go to the one tool whose folder they name, or else to Vitest. */
+export async function main(args: string[]): Promise<number> {
+  // First, so that a missing compiler stops everything.
+  await Promise.all([ensureSystemPackages(), ensureStatisticsAddon(logToStderr)]);
+  if (args.length === 0) return runEverything();
+  const python = await setUpRuntime();
   const mentions = (folder: string): boolean => args.some((arg) => arg.includes(folder));
-  // A third process takes up the time in which the first two wait.
-  if (args.length === 0) return runSteps([vitest], [pytest, [...playwright, "--workers=1"]]);
-  if (mentions("tests/python")) return runSteps([pytest]);
-  return runSteps([mentions("tests/browser") ? playwright : vitest]);
+  if (mentions("tests/python")) return runSteps([pytest(python, ...args)]);
+  return runSteps([mentions("tests/browser") ? playwright(...args) : vitest(...args)]);
 }
