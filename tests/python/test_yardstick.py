@@ -66,6 +66,18 @@ def test_a_quick_product_has_the_error_of_a_plain_one(precision, product, transp
     assert relative(quick, exact) == pytest.approx(relative(plain, exact), rel=0.01)
 
 
+@pytest.mark.parametrize("precision", ["medium", "high"])
+@pytest.mark.parametrize("narrow", [torch.bfloat16, torch.float16])
+def test_operands_with_few_bits_keep_the_plain_product(precision, narrow):
+    left, right = torch.randn(2, 64, 4096, generator=torch.Generator().manual_seed(0))
+    left, right = left.to(narrow).float(), right.T.bfloat16().float()
+    # A few full values do not make up for the rest.
+    left[0, 0] = 1 / 3
+    unit = MatrixUnit(precision, 0)
+    chosen, plain = (unit.multiply(each, left, right) for each in (torch.mm, lambda a, b: a @ b))
+    assert torch.equal(chosen, plain)
+
+
 def test_long_attention_goes_head_by_head_to_the_same_result():
     generator = torch.Generator().manual_seed(0)
     query, key, value = torch.randn(3, 2, 2, 512, 8, generator=generator)
