@@ -7,15 +7,15 @@ MIB = 1 << 20
 # Prints the memory that the process holds before and after each of two runs.
 SCRIPT = """
 import os, psutil
-from tpucheck_runner.process.heap import Heap
+from tpucheck_runner.process.heap import adjust_heap
 
 # As a runner is forked. This process has inherited the peak of pytest's.
 if os.fork():
     os._exit(os.wait()[1] != 0)
 held = lambda: psutil.Process().memory_info().rss
-heap, start = Heap(), held()
+start = held()
 for _ in range(2):
-    heap.adjust()
+    adjust_heap()
     print(held() - start)
     len(b"x" * (200 << 20))
     print(held() - start)

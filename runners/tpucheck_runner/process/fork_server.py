@@ -26,6 +26,7 @@ from tpucheck_runner.core.vocabulary import VERSION
 from tpucheck_runner.process import lifetime
 from tpucheck_runner.process.backend import Backend
 from tpucheck_runner.process.logs import cut_long_logs
+from tpucheck_runner.process.memory import MemoryWatch
 
 POLL_SECONDS = 0.1
 COMMAND: TypeAdapter[Command] = TypeAdapter(Command)
@@ -36,7 +37,7 @@ class ForkServer:
         self.backend = backend
         self.events = events
         self.runners: dict[int, Fork] = {}
-        self.memory = lifetime.MemoryWatch()
+        self.memory = MemoryWatch()
 
     def emit(self, event: str, **fields: object) -> None:
         line = json.dumps({"version": VERSION, "type": event, **fields})

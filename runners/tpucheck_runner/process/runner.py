@@ -22,7 +22,7 @@ from tpucheck_runner.operators.requests import OperatorRequest, OperatorRequests
 from tpucheck_runner.porting.survey import survey, survey_unported
 from tpucheck_runner.process.backend import Backend, short_path
 from tpucheck_runner.process.dependencies import Dependencies
-from tpucheck_runner.process.heap import Heap
+from tpucheck_runner.process.heap import adjust_heap
 from tpucheck_runner.process.machine_lock import MachineLock
 from tpucheck_runner.reference.writer import prepare_case, write_reference
 from tpucheck_runner.workloads.loaded import DRAWS_FILE, LoadedModel, load_request
@@ -36,7 +36,6 @@ class Runner:
         # Rank 0 holds the machine for its whole group.
         self.lock = None if command.rank else MachineLock(Path(os.environ["TPUCHECK_LOCKS"]))
         self.dependencies = Dependencies()
-        self.heap = Heap()
         self.model: LoadedModel | None = None
         self.device: DeviceRequests | None = None
         self.investigation: Investigation | None = None
@@ -64,7 +63,7 @@ class Runner:
 
     def begin_run(self) -> None:
         """Each run of a reference has the whole timeout."""
-        self.heap.adjust()
+        adjust_heap()
         self.send("started")
 
     def serve(self) -> None:
