@@ -13,15 +13,17 @@ function missingSystemPackages(): Prerequisite[] {
   return missing;
 }
 
-async function ensureSystemPackages(): Promise<void> {
-  const missing = missingSystemPackages();
+async function requireRightsToInstall(missing: Prerequisite[]): Promise<void> {
+  if (missing.length === 0 || process.getuid?.() === 0) return;
+  if ((await runCommand(["sudo", "-n", "true"])).code === 0) return;
+  throw new SetupError(
+    `The tests need ${missing.join(" and ")}. Install with: ${installCommand(missing)}`,
+  );
+}
+
+async function installSystemPackages(missing: Prerequisite[]): Promise<void> {
   if (missing.length === 0) return;
   const command = installCommand(missing);
-  const hasRights =
-    process.getuid?.() === 0 || (await runCommand(["sudo", "-n", "true"])).code === 0;
-  if (!hasRights) {
-    throw new SetupError(`The tests need ${missing.join(" and ")}. Install with: ${command}`);
-  }
   logToStderr(`Running: ${command}`);
   const env = { DEBIAN_FRONTEND: "noninteractive" };
   await runStep(`install ${missing.join(" and ")}`, ["sh", "-c", command], { env });
@@ -35,7 +37,12 @@ async function setUpRuntime(): Promise<string> {
   return python;
 }
 
-const vitest = (...args: string[]): Step => ["Vitest", npmTool("vitest"), "run", ...args];
+const vitest = (title: string, ...args: string[]): Step => [
+  title,
+  npmTool("vitest"),
+  "run",
+  ...args,
+];
 const pytest = (python: string, ...args: string[]): Step => [
   "pytest",
   python,
@@ -54,29 +61,27 @@ const playwright = (...args: string[]): Step => [
  * pip keeps to one core, so the tests that need no runtime start beside it. After the set-up, their
  * lane takes up the time in which the runtime's tests wait.
  */
-function runEverything(): Promise<number> {
-  const runtime = setUpRuntime();
-  const projects = (names: string[], ...flags: string[]): Step => {
-    const [title, ...command] = vitest(...names.map((name) => `--project=${name}`), ...flags);
-    return [`${title}: ${names.join(", ")}`, ...command];
-  };
+function runEverything(system: Promise<void>, ready: Promise<string>): Promise<number> {
   return runSteps(
-    [() => runtime.then(() => projects(["runtime"]))],
+    [() => ready.then(() => vitest("Vitest: runtime", "--project=runtime"))],
     [
-      projects(["unit", "service"], "--maxWorkers=1"),
-      () => runtime.then(() => playwright("--workers=1")),
-      () => runtime.then(pytest),
+      () => system.then(() => vitest("Vitest: the rest", "--project=!runtime", "--maxWorkers=1")),
+      () => ready.then(() => playwright("--workers=1")),
+      () => ready.then(pytest),
     ],
   );
 }
 
 /** `npm test`. Arguments go to the one tool whose folder they name, or else to Vitest. */
 export async function main(args: string[]): Promise<number> {
-  // First, so that a missing compiler stops everything.
-  await Promise.all([ensureSystemPackages(), ensureStatisticsAddon(logToStderr)]);
-  if (args.length === 0) return runEverything();
-  const python = await setUpRuntime();
+  const missing = missingSystemPackages();
+  // First, so that missing rights or a missing compiler stop everything.
+  await Promise.all([requireRightsToInstall(missing), ensureStatisticsAddon(logToStderr)]);
+  const system = installSystemPackages(missing);
+  const ready = Promise.all([setUpRuntime(), system]).then(([python]) => python);
+  if (args.length === 0) return runEverything(system, ready);
+  const python = await ready;
   const mentions = (folder: string): boolean => args.some((arg) => arg.includes(folder));
   if (mentions("tests/python")) return runSteps([pytest(python, ...args)]);
-  return runSteps([mentions("tests/browser") ? playwright(...args) : vitest(...args)]);
+  return runSteps([mentions("tests/browser") ? playwright(...args) : vitest("Vitest", ...args)]);
 }
