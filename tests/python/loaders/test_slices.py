@@ -7,6 +7,7 @@ import torch
 import transformers
 from tpucheck_runner.core.subject import LoadRequest, ProblemError
 from tpucheck_runner.loading import heads, plan_slice
+from transformers.core_model_loading import revert_weight_conversion
 
 LIMIT = 3e9
 
@@ -14,7 +15,8 @@ LIMIT = 3e9
 def shapes_of(config):
     with torch.device("meta"):
         module = heads.usual_heads(config.model_type)[0](config)
-    return {name: list(tensor.shape) for name, tensor in module.state_dict().items()}
+    as_saved = revert_weight_conversion(module, module.state_dict())
+    return {name: list(tensor.shape) for name, tensor in as_saved.items()}
 
 
 def planned(tmp_path, model_type, limit=LIMIT, **settings):
@@ -72,3 +74,51 @@ def test_both_towers_of_a_multimodal_model_are_sliced(tmp_path):
 def test_weights_that_depend_on_the_depth_are_refused(tmp_path):
     with pytest.raises(ProblemError, match="describes another model"):
         planned(tmp_path, "gemma3n_text", 2.4e10)
+
+
+def test_a_backbones_stage_that_is_as_long_as_a_stack_stays_whole(tmp_path):
+    stacks = {stack["stack"] for stack in planned(tmp_path, "detr", 1.4e8)["layers"]}
+    assert stacks == {"model.encoder.layers", "model.decoder.layers"}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "limit"),
+    [("bart", 3e8), ("whisper", 6e7), ("modernbert", 2e8), ("gemma4_text", 1.2e10)],
+)
+def test_whatever_has_a_row_for_each_token_is_cut_with_them(tmp_path, model_type, limit):
+    assert "tokens" in planned(tmp_path, model_type, limit)
+
+
+def test_a_routers_bias_of_one_row_is_cut_with_the_experts(tmp_path):
+    assert "experts" in planned(tmp_path, "ernie4_5_moe", num_hidden_layers=4)
+
+
+def test_a_layer_that_is_as_wide_as_the_vocabulary_by_chance_stays_whole(tmp_path):
+    sizes = {"hidden_size": 64, "intermediate_size": 4000, "vocab_size": 4000}
+    assert planned(tmp_path, "llama", 4e6, **sizes)["tokens"] == {"kept": 1000, "of": 4000}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings"),
+    [
+        pytest.param("longcat_flash", {"num_layers": 1}, id="a router with further rows"),
+        pytest.param("deepseek_v4", {"num_hidden_layers": 1}, id="a table of experts"),
+    ],
+)
+def test_experts_that_cannot_be_cut_are_not(tmp_path, model_type, settings):
+    with pytest.raises(ProblemError, match=r"smallest slice takes \d\d,\d{3}"):
+        planned(tmp_path, model_type, 1e10, **settings)
+
+
+def test_a_list_with_an_empty_place_is_a_stack(tmp_path):
+    sizes = {"encoder_layers": 4, "decoder_layers": 4, "prediction_length": 12}
+    assert kept(planned(tmp_path, "informer", 1e7, **sizes)) == [[0, 1, 2, 3]] * 2
+
+
+def test_a_slice_that_would_lose_a_trained_weight_is_refused(tmp_path):
+    config = transformers.AutoConfig.for_model("gemma3_text", architectures=["Gemma3ForCausalLM"])
+    config.save_pretrained(tmp_path)
+    shapes, apart = shapes_of(config), "layers.5.input_layernorm.weight"
+    shapes[apart] = shapes.pop(f"model.{apart}")
+    with pytest.raises(ProblemError, match=f"would not give model.{apart} its trained values"):
+        plan_slice(LoadRequest("config", str(tmp_path), "model"), shapes, LIMIT, tmp_path)

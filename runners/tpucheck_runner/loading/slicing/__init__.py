@@ -1,7 +1,6 @@
 """Choosing the part of a checkpoint that fits, from its config and the shapes of its tensors."""
 
 import copy
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +8,10 @@ import torch
 
 from tpucheck_runner.core.subject import LoadRequest, ProblemError
 from tpucheck_runner.loading.shrinking.settings import Settings
-from tpucheck_runner.loading.slicing.choice import Choice, Shapes
-from tpucheck_runner.loading.slicing.counts import counts_in
+from tpucheck_runner.loading.slicing.choice import Choice
+from tpucheck_runner.loading.slicing.counts import Outline, counts_in
 from tpucheck_runner.loading.slicing.stacks import find_stacks
+from tpucheck_runner.loading.slicing.supply import Shapes, Supply
 from tpucheck_runner.loading.synthetic import blueprint, construct
 from tpucheck_runner.loading.transformers_models import TOKENIZER_FILES
 
@@ -32,10 +32,13 @@ def plan_slice(request: LoadRequest, shapes: Shapes, limit: float, folder: Path)
     def config_of(changed: Settings) -> Any:
         return type(config).from_dict(copy.deepcopy(changed))
 
-    stacks = find_stacks(settings, outline(settings), shapes)
+    whole = outline(settings)
+    supply = Supply(whole, shapes)
+    stacks = find_stacks(settings, whole, supply)
+    counts = counts_in(settings, supply, outline)
     # Some configs tell a layer's kind by its number, and so can only lose their last layers.
     for leave_gaps in (True, False):
-        choice = Choice(shapes, stacks, counts_in(settings), leave_gaps)
+        choice = Choice(shapes, stacks, counts, leave_gaps)
         choice.fit_within(limit)
         if _is_faithful(choice, settings, outline):
             break
@@ -43,17 +46,18 @@ def plan_slice(request: LoadRequest, shapes: Shapes, limit: float, folder: Path)
         raise ProblemError("too-large", "with fewer layers, its config describes another model")
 
     reply = choice.describe()
+    cut = choice.with_layers_cut(choice.with_counts_cut(settings))
+    if weight := _wrongly_filled(choice, supply, outline(cut), reply["tensors"]):
+        raise ProblemError("too-large", f"a slice would not give {weight} its trained values")
     left_out = REPLACED_FILES + TOKEN_FILES * ("tokens" in reply["slice"])
     for file in Path(request.location).iterdir():
         if not any(map(file.match, left_out)):
             (folder / file.name).symlink_to(file)
-    config_of(choice.with_layers_cut(choice.with_counts_cut(settings))).save_pretrained(folder)
+    config_of(cut).save_pretrained(folder)
     return reply
 
 
-def _is_faithful(
-    choice: Choice, settings: Settings, outline: Callable[[Settings], torch.nn.Module]
-) -> bool:
+def _is_faithful(choice: Choice, settings: Settings, outline: Outline) -> bool:
     """Whether each layer that is kept, and all around the layers, is built as in the whole."""
     narrow = choice.with_counts_cut(settings)
     try:
@@ -68,3 +72,17 @@ def _is_faithful(
     return around(whole) == around(part) and all(
         stack.survives(whole, part, choice.kept[stack]) for stack in choice.stacks
     )
+
+
+def _wrongly_filled(
+    choice: Choice, whole: Supply, module: torch.nn.Module, tensors: list[dict[str, Any]]
+) -> str | None:
+    """Loading seeds whatever is missing, and the slice would be judged as if it were trained."""
+    part = Supply(module, {tensor["name"]: tensor["shape"] for tensor in tensors})
+    origins = {tensor["name"]: tensor["source"] for tensor in tensors}
+    for weight in part.weights:
+        same = choice.in_whole(weight)
+        sources = {origins[name] for name in part.sources[weight]}
+        if not sources.issubset(whole.sources[same]) or part.share(weight) != whole.share(same):
+            return same
+    return None

@@ -10,8 +10,8 @@ from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.loading.shrinking.settings import Settings, sections
 from tpucheck_runner.loading.slicing.counts import Count
 from tpucheck_runner.loading.slicing.stacks import Stack, depths_of, layer_of
+from tpucheck_runner.loading.slicing.supply import Shapes
 
-Shapes = dict[str, list[int]]
 # A layer of a stack. None stands for all that is in no stack.
 Place = tuple[Stack, int] | None
 FLOAT32_BYTES = 4
@@ -31,7 +31,7 @@ class Choice:
     def fit_within(self, limit: float) -> None:
         while (needed := self._total(self._sizes(self.first))) > limit:
             options = [self.first | {count: count.halved(n)} for count, n in self.first.items()]
-            best = min(options, key=lambda first: self._total(self._sizes(first)))
+            best = min(options, key=lambda n: self._total(self._sizes(n)), default=self.first)
             if self._total(self._sizes(best)) == needed:
                 raise ProblemError("too-large", f"its smallest slice takes {needed / 1e6:,.2f} MB")
             self.first = best
@@ -81,6 +81,12 @@ class Choice:
             for stack in (stack for stack in self.stacks if stack.depth in own):
                 stack.cut(section, self.kept[stack])
         return changed
+
+    def in_whole(self, weight: str) -> str:
+        """The name that a weight of the slice has in the whole module."""
+        path, number, rest = layer_of(weight) or ("", 0, "")
+        stack = next((stack for stack in self.stacks if path in stack.paths), None)
+        return f"{path}.{self.kept[stack][number]}.{rest}" if stack else weight
 
     def describe(self) -> dict[str, Any]:
         tensors = []

@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 
 from tpucheck_runner.loading.shrinking import depth as depths
 from tpucheck_runner.loading.shrinking.settings import Settings, lists, numbers, sections
+from tpucheck_runner.loading.slicing.supply import Supply
 
 DEPTHS = f"{depths.MAIN_DEPTH}|{depths.OTHER_DEPTHS}"
 _LAYER = re.compile(r"(.+?)\.(\d+)\.(.+)")
@@ -64,10 +64,14 @@ def depths_of(section: Settings) -> set[int]:
     return {*numbers(section, DEPTHS).values()}
 
 
-def find_stacks(settings: Settings, module: torch.nn.Module, names: Iterable[str]) -> list[Stack]:
+def find_stacks(settings: Settings, module: torch.nn.Module, supply: Supply) -> list[Stack]:
     stored: dict[str, set[int]] = defaultdict(set)
-    for prefix, number, _ in filter(None, map(layer_of, names)):
-        stored[prefix].add(number)
+    filled: dict[str, set[str]] = defaultdict(set)
+    for name in supply.shapes:
+        if layer := layer_of(name):
+            stored[layer[0]].add(layer[1])
+            if target := supply.targets.get(name):
+                filled[layer[0]].add((layer_of(target) or (target,))[0])
     lengths = {prefix: len(all_) for prefix, all_ in stored.items() if max(all_) < len(all_)}
     outermost = {
         path: layers
@@ -78,9 +82,11 @@ def find_stacks(settings: Settings, module: torch.nn.Module, names: Iterable[str
     declared = {depth for section in sections(settings) for depth in depths_of(section)}
     for depth in sorted(declared - {1}):
         spare = {*range(depth, depth + MOST_SPARE_LAYERS + 1)} - declared
-        prefixes = [p for p, n in lengths.items() if n == depth]
-        prefixes = prefixes or [p for p, n in lengths.items() if n in spare]
         paths = [path for path, layers in outermost.items() if len(layers) == depth]
+        # A backbone's stage may be as long by chance, and no setting would shorten it.
+        own = {p: n for p, n in lengths.items() if filled[p].issubset(paths)}
+        prefixes = [p for p, n in own.items() if n == depth]
+        prefixes = prefixes or [p for p, n in own.items() if n in spare]
         if prefixes and paths:
             views = [_kinds(f, _telling(f)) for f in (_features(outermost[p]) for p in paths)]
             for section in sections(settings):
@@ -96,7 +102,7 @@ def _tapped(section: Settings, depth: int) -> list[str]:
     return [str(layer) * (layer in taps) for layer in range(depth)]
 
 
-def _features(layers: torch.nn.Module) -> list[dict[str, Any]]:
+def _features(layers: Any) -> list[dict[str, Any]]:
     def of(layer: torch.nn.Module) -> dict[str, Any]:
         found: dict[str, Any] = {name: t.shape for name, t in layer.state_dict().items()}
         for path, part in layer.named_modules():
@@ -106,7 +112,8 @@ def _features(layers: torch.nn.Module) -> list[dict[str, Any]]:
                     found[f"{path}:{name}"] = value
         return found
 
-    return [*map(of, layers.children())]
+    # A list may hold one module several times, or None.
+    return [{} if layer is None else of(layer) for layer in layers]
 
 
 def _telling(layers: list[dict[str, Any]]) -> list[str]:
