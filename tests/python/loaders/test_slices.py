@@ -1,6 +1,7 @@
 """Plans for models of their real size, which are built with no weights."""
 
 import math
+import sys
 
 import pytest
 import torch
@@ -122,3 +123,13 @@ def test_a_slice_that_would_lose_a_trained_weight_is_refused(tmp_path):
     shapes[apart] = shapes.pop(f"model.{apart}")
     with pytest.raises(ProblemError, match=f"would not give model.{apart} its trained values"):
         plan_slice(LoadRequest("config", str(tmp_path), "model"), shapes, LIMIT, tmp_path)
+
+
+def test_a_transformers_with_no_rules_for_renaming_still_slices(tmp_path, monkeypatch):
+    config = transformers.AutoConfig.for_model("llama", architectures=["LlamaForCausalLM"])
+    config.save_pretrained(tmp_path)
+    shapes = shapes_of(config)
+    monkeypatch.delattr(transformers, "conversion_mapping")
+    monkeypatch.setitem(sys.modules, "transformers.conversion_mapping", None)
+    plan = plan_slice(LoadRequest("config", str(tmp_path), "model"), shapes, LIMIT, tmp_path)
+    assert kept(plan["slice"]) == [[0, 1]]

@@ -5,14 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from transformers.conversion_mapping import get_model_conversion_mapping
-from transformers.core_model_loading import (
-    WeightConverter,
-    WeightRenaming,
-    dot_natural_key,
-    rename_source_key,
-)
-
 Shapes = dict[str, list[int]]
 
 
@@ -32,13 +24,24 @@ class Supply:
 
 
 def _targets(module: Any, weights: dict[str, Any], names: Iterable[str]) -> dict[str, str]:
-    rules = get_model_conversion_mapping(module)
-    renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
-    converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
-    targets = {}
-    # Some rules hold only after another has matched, so the order is that of loading.
-    for name in sorted(names, key=dot_natural_key):
-        new, _ = rename_source_key(name, renamings, converters, module.base_model_prefix, weights)
-        if found := next((each for each in (new, name) if each in weights), None):
+    base, targets = f"{module.base_model_prefix}.", {}
+    for name, new in _renamed(module, names):
+        tries = (new.removeprefix(base), base + new, new, name)
+        if found := next((each for each in tries if each in weights), None):
             targets[name] = found
     return targets
+
+
+def _renamed(module: Any, names: Iterable[str]) -> list[tuple[str, str]]:
+    try:
+        from transformers import conversion_mapping
+        from transformers import core_model_loading as loading
+    except ImportError:
+        # Your own environment may bring transformers 4, which has no such rules.
+        return [(name, name) for name in names]
+    rules = conversion_mapping.get_model_conversion_mapping(module)
+    renamings = [rule for rule in rules if isinstance(rule, loading.WeightRenaming)]
+    converters = [rule for rule in rules if isinstance(rule, loading.WeightConverter)]
+    # Some rules hold only after another has matched, so the order is that of loading.
+    ordered = sorted(names, key=loading.dot_natural_key)
+    return [(name, loading.rename_source_key(name, renamings, converters)[0]) for name in ordered]
