@@ -57,7 +57,8 @@ def tasks_of(module: object) -> frozenset[str]:
 
 
 def head_for(model_type: str, task: str) -> Any:
-    names = _tables()[task].get(model_type)
+    # An older transformers has no table for some tasks.
+    names = _tables().get(task, {}).get(model_type)
     if not names:
         return None
     # A part of a larger model is listed in the tables, but not always exported.
