@@ -40,38 +40,38 @@ def plan_slice(request: LoadRequest, shapes: Shapes, limit: float, folder: Path)
     for leave_gaps in (True, False):
         choice = Choice(shapes, stacks, counts, leave_gaps)
         choice.fit_within(limit)
-        if _is_faithful(choice, settings, outline):
+        if (part := _faithful_part(choice, settings, outline)) is not None:
             break
     else:
         raise ProblemError("too-large", "with fewer layers, its config describes another model")
 
     reply = choice.describe()
-    cut = choice.with_layers_cut(choice.with_counts_cut(settings))
-    if weight := _wrongly_filled(choice, supply, outline(cut), reply["tensors"]):
+    if weight := _wrongly_filled(choice, supply, part, reply["tensors"]):
         raise ProblemError("too-large", f"a slice would not give {weight} its trained values")
     left_out = REPLACED_FILES + TOKEN_FILES * ("tokens" in reply["slice"])
     for file in Path(request.location).iterdir():
         if not any(map(file.match, left_out)):
             (folder / file.name).symlink_to(file)
-    config_of(cut).save_pretrained(folder)
+    config_of(choice.with_layers_cut(choice.with_counts_cut(settings))).save_pretrained(folder)
     return reply
 
 
-def _is_faithful(choice: Choice, settings: Settings, outline: Outline) -> bool:
-    """Whether each layer that is kept, and all around the layers, is built as in the whole."""
+def _faithful_part(choice: Choice, settings: Settings, outline: Outline) -> torch.nn.Module | None:
+    """The slice, if each layer that is kept, and all around them, is built as in the whole."""
     narrow = choice.with_counts_cut(settings)
     try:
         whole, part = outline(narrow), outline(choice.with_layers_cut(narrow))
     except Exception:
-        return False
+        return None
     inside = tuple(f"{path}." for stack in choice.stacks for path in stack.paths)
 
     def around(module: torch.nn.Module) -> dict[str, torch.Size]:
         return {n: t.shape for n, t in module.state_dict().items() if not n.startswith(inside)}
 
-    return around(whole) == around(part) and all(
+    is_faithful = around(whole) == around(part) and all(
         stack.survives(whole, part, choice.kept[stack]) for stack in choice.stacks
     )
+    return part if is_faithful else None
 
 
 def _wrongly_filled(
