@@ -71,7 +71,7 @@ def emulate_passes(product: ir.Operation) -> None:
         ).result
 
     with ir.InsertionPoint(product), product.location:
-        total = in_passes(one_pass, left, _apply_window_reversal(right, attributes), precision)
+        total = in_passes(one_pass, left, right, precision)
         if total.type != product.result.type:
             total = stablehlo.convert(product.result.type, total)
     product.result.replace_all_uses_with(total)
@@ -96,15 +96,6 @@ def in_passes(
         return total
     # An infinite operand leaves NaN in its smaller parts. The leading product carries it.
     return stablehlo.add(_by_component(_finite, reduce(stablehlo.add, corrections)), total)
-
-
-def _apply_window_reversal(kernel: ir.Value, attributes: dict[str, ir.Attribute]) -> ir.Value:
-    """The same convolution in a form for which XLA calls a library, some 50 times as fast."""
-    flags = list(attributes.pop("window_reversal", None) or [])
-    if not any(flags):
-        return kernel
-    axes = stablehlo.ConvDimensionNumbers(attributes["dimension_numbers"]).kernel_spatial_dimensions
-    return stablehlo.reverse(kernel, [axis for axis, flag in zip(axes, flags, strict=True) if flag])
 
 
 def _attribute_names(op: ir.Operation) -> list[str]:

@@ -12,6 +12,7 @@ from jaxlib.mlir.dialects import chlo, func, sdy, stablehlo
 
 from tpucheck_rewriter.bounds import pad_to_static, take_as_bytes
 from tpucheck_rewriter.collectives import COLLECTIVE_OPS, Collectives, is_ragged
+from tpucheck_rewriter.convolutions import CONVOLUTION_OPS, quicken
 from tpucheck_rewriter.listing import write_listing
 from tpucheck_rewriter.mosaic.grid import translate_kernel
 from tpucheck_rewriter.mosaic.kernel import is_kernel
@@ -66,8 +67,12 @@ def rewrite(code: bytes, ranks: Sequence[int] = (), listings: Path = Path()) -> 
         loops = [*map(_elements, types), *map(_convolution_steps, products)]
         for sort in sorts:
             require_strict_order(sort)
+        convolves = any(product.name in CONVOLUTION_OPS for product in products)
         for product in products:
             emulate_passes(product)
+        # Only now, since the passes that a TPU takes depend on the form that it is given.
+        for convolution in find(module, CONVOLUTION_OPS)[0] if convolves else ():
+            quicken(convolution)
         for reduction in reductions:
             rewrite_sums(reduction)
         for power in powers:
