@@ -1,26 +1,37 @@
 """Keeps the CPU plugin's own way of adding from being charged to TorchTPU.
 
-It adds a lone sum as a tree, but joint sums, as TorchTPU's layer norm has them, one value after
-another. Beside an outlier that loses ten times as much. It also rounds each partial sum of bfloat16
-values, where Mosaic, whose source is open, has a v5e add them in float32.
+It adds joint sums, as TorchTPU's layer norm has them, one value after another. Beside an outlier
+that loses ten times as much as a lone sum. A long sum is added so too, and loses up to a hundred
+times as much as PyTorch's. It also rounds each partial sum of bfloat16 values, where Mosaic, whose
+source is open, has a v5e add them in float32.
 """
+
+import math
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
+from tpucheck_rewriter.bounds import largest_shape
+
 REDUCE_OPS = frozenset({"stablehlo.reduce"})
+# In any order, float32 then stays under the verdict's floor.
+MOST_TERMS_IN_FLOAT32 = 2048
 
 
 def rewrite_sums(reduction: ir.Operation) -> None:
     count = len(reduction.results)
-    is_plain = count == 1 and not _is_narrow(reduction.result)
+    dimensions, shape = (
+        reduction.attributes["dimensions"],
+        largest_shape(reduction.operands[0].type),
+    )
+    terms = math.prod(shape[axis] for axis in dimensions)
+    elements = [_added_as(result.type.element_type, terms) for result in reduction.results]
+    is_plain = count == 1 and elements[0] == reduction.result.type.element_type
     if is_plain or not _only_sums(reduction.regions[0].blocks[0], count):
         return
     with ir.InsertionPoint(reduction), reduction.location:
-        for index, joint in enumerate(reduction.results):
-            element = ir.F32Type.get() if _is_narrow(joint) else joint.type.element_type
+        for index, (joint, element) in enumerate(zip(reduction.results, elements, strict=True)):
             values, start = (_as(reduction.operands[at], element) for at in (index, count + index))
-            dimensions = reduction.attributes["dimensions"]
             alone = stablehlo.ReduceOp([_of(joint, element)], [values], [start], dimensions)
             body = alone.regions[0].blocks.append(start.type, start.type)
             with ir.InsertionPoint(body):
@@ -29,8 +40,10 @@ def rewrite_sums(reduction: ir.Operation) -> None:
     reduction.erase()
 
 
-def _is_narrow(value: ir.Value) -> bool:
-    return isinstance(value.type.element_type, ir.BF16Type)
+def _added_as(element: ir.Type, terms: int) -> ir.Type:
+    if isinstance(element, ir.F32Type) and terms > MOST_TERMS_IN_FLOAT32:
+        return ir.F64Type.get()
+    return ir.F32Type.get() if isinstance(element, ir.BF16Type) else element
 
 
 def _of(value: ir.Value, element: ir.Type) -> ir.Type:
