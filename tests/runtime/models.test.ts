@@ -41,6 +41,18 @@ test.each(SEEDED)("arch:%s passes on seeded weights", async (type) => {
   });
 });
 
+test("a decoder with grouped heads fails once a prompt is padded, as its owner's would", async () => {
+  const heads = { num_attention_heads: 8, num_key_value_heads: 2 };
+  const config = { model_type: "llama", architectures: ["LlamaForCausalLM"], ...heads };
+  folder.write("grouped/config.json", JSON.stringify(config));
+  const settings = { ...HIGHEST, workloads: ["generate"] };
+  const result = await validateNamed(folder.path("grouped"), settings);
+  expect(result.cells).toMatchObject([
+    { reason: "mismatch", decidedBy: { output: expect.stringMatching(/^second:logits:step[12]/) } },
+  ]);
+  expect(result.blame.summary).toContain("passes with --attention math");
+});
+
 test("a decoder gets a verdict in every workload", async () => {
   const workloads = ["train", "generate", "shapes", "bfloat16"];
   const { cells } = await validateNamed("arch:llama", {

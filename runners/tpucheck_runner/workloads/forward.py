@@ -98,7 +98,7 @@ class Forward:
         if call % 2 and self.plan.variation is not None:
             given = other_values(given, self.plan.variation)
             given = [
-                self._other_side(tensor) if name == PADDING_MASK else tensor
+                self.other_padding(tensor) if name == PADDING_MASK else tensor
                 for name, tensor in zip(self.arguments.tensors, given, strict=True)
             ]
         return converted([*given, *self.further_inputs()], self._cast)
@@ -115,9 +115,9 @@ class Forward:
         """Those of the call that gave this output."""
         if call_of(output) % 2 == 0 or self.plan.variation is None:
             return self._masks
-        return [self._other_side(mask) for mask in other_values(self._masks, self.plan.variation)]
+        return [self.other_padding(mask) for mask in other_values(self._masks, self.plan.variation)]
 
-    def _other_side(self, mask: torch.Tensor) -> torch.Tensor:
+    def other_padding(self, mask: torch.Tensor) -> torch.Tensor:
         """The boldest second call is padded on the left where the first is on the right."""
         given = self.arguments.tensors.get(PADDING_MASK)
         is_padding = given is not None and mask.ndim == 2 and mask.shape == given.shape
