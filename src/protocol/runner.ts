@@ -206,6 +206,10 @@ export type OutputHeader = z.infer<typeof OutputHeader>;
 
 const Finding = z.object({ passed: z.boolean(), message: z.string() });
 const Samples = z.array(z.number()).min(1);
+const Culprit = Site.extend({
+  /** `wrong`: its result is. `extra`: the CPU does not run it. `skipped`: only the CPU does. */
+  finding: z.enum(["wrong", "ignores-precision", "extra", "skipped", "no-gradient", "module-only"]),
+});
 
 export const Replies = {
   load: z.object({ fingerprint: z.string(), info: ModelInfo }),
@@ -294,15 +298,9 @@ export const Replies = {
     collectives: CellTiming.shape.collectives,
   }),
   timeOnCpu: z.object({ samplesMs: Samples }),
-  tapModules: z.object({
-    layers: Blame.shape.layers.unwrap(),
-    culprit: Site.extend({
-      /** `wrong`: its result is. `extra`: the CPU does not run it. `skipped`: only the CPU does. */
-      finding: z.enum(["wrong", "ignores-precision", "extra", "skipped", "module-only"]),
-    }).optional(),
-  }),
+  tapModules: z.object({ layers: Blame.shape.layers.unwrap(), culprit: Culprit.optional() }),
   executeTapped: z.object({ outputs: z.array(OutputHeader) }),
-  trace: z.object({}),
+  trace: z.object({ culprit: Culprit.optional() }),
   reproduce: z.object({}),
   runReproducer: Finding,
   listModules: z.array(

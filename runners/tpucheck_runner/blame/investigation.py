@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
+from tpucheck_runner.blame.cuts import GradientWatch, first_cut
 from tpucheck_runner.blame.isolation import IsolatedCall
 from tpucheck_runner.blame.operators import (
     OpCall,
@@ -58,7 +59,7 @@ class Investigation:
             case messages.ExecuteTapped():
                 return self.execute_tapped(request)
             case messages.Trace():
-                self.trace(request)
+                return self.trace(request)
             case messages.Reproduce():
                 called = CallId(request.module, 0)
                 isolated = self._culprit or self.isolate(
@@ -123,7 +124,7 @@ class Investigation:
         device = Taps(self.record)
         self.read(device, self.device.placed(request.mode, request.precision, self._call))
         # A fused layer calls no children on the device, so neither may the yardstick force them.
-        honest = Taps(self.record, only=device.called)
+        honest = Taps(self.record, device.called, torch.Generator().manual_seed(0))
         arithmetic = Arithmetic(
             matrix_unit=MatrixUnit(request.precision, 0, request.rounds_vector_products),
             attention=self.device.attention,
@@ -147,10 +148,14 @@ class Investigation:
                 layers[name] = {"module": name, "error": error, "limit": limit}
 
         reply: dict[str, Any] = {"layers": list(layers.values())}
+        guilty = _first_guilty(measured)
+        is_forward_right = guilty is None or guilty.direction == "backward"
         if holder := self.wrong_holder(output, request):
             self._culprit = holder
             reply["culprit"] = self.find_op(holder, request)
-        elif (guilty := _first_guilty(measured)) is not None:
+        elif is_forward_right and (cut := self.find_cut(request.precision)):
+            reply["culprit"] = cut
+        elif guilty is not None:
             self._culprit = self.isolate(guilty.owner, guilty.direction == "backward")
             reply["culprit"] = self.find_op(self._culprit, request)
         elif request.mode in ("compile", "export") and (call := self.descend(None, request)):
@@ -169,6 +174,21 @@ class Investigation:
                 eager = request.model_copy(update={"mode": "strict"})
                 return self.isolate(self.descend(holder, eager) or holder)
         return None
+
+    def find_cut(self, precision: messages.Precision) -> dict[str, Any] | None:
+        if not self.case.training:
+            return None
+        watches = GradientWatch(), GradientWatch()
+        places = self.on_host(), self.device.placed("strict", precision, self._call)
+        # A model that cannot be watched is left to the other searches.
+        with suppress(Exception):
+            for watch, place in zip(watches, places, strict=True):
+                with place as inputs, wrapped_calls(self.case.module, watch.around), watch:
+                    self.case.step()(inputs)
+        if (cut := first_cut(*watches)) is None or cut.call not in self.record:
+            return None
+        self._culprit = self.isolate(cut.call, backward=True)
+        return {**cut.site(), "finding": "no-gradient"}
 
     def descend(self, parent: CallId | None, request: messages.TapModules) -> CallId | None:
         """Taps run eagerly, so a fault of compiling or exporting is sought module by module."""
@@ -194,7 +214,7 @@ class Investigation:
                 ):
                     isolated.results(inputs)
         except Exception:
-            # A call that used up a cache, for one, cannot be repeated alone.
+            # A call that relies on what its caller has set up cannot be repeated alone.
             traceback.print_exc()
             return _module_only(isolated)
         if on_tpu.wrong is not None:
@@ -224,7 +244,7 @@ class Investigation:
         tensors.save(outputs, Path(request.file))
         return {"outputs": tensors.describe(outputs)}
 
-    def trace(self, request: messages.Trace) -> None:
+    def trace(self, request: messages.Trace) -> dict[str, Any]:
         """Debug mode waits for each op, so an error surfaces at the op that caused it."""
         trail = Trail(Path(request.trail_file))
         self._culprit = self._op = None
@@ -235,8 +255,12 @@ class Investigation:
             if trail.raised is None:
                 frames = reversed(traceback.extract_tb(error.__traceback__))
                 trail.note(source_line((frame.filename, frame.lineno) for frame in frames))
+                # A loss with no gradient at all makes `backward` raise.
+                if not trail.modules and (cut := self.find_cut(request.precision)):
+                    return {"culprit": cut}
         else:
             Path(request.trail_file).unlink()
+        return {}
 
 
 def _first_guilty(measured: list[tuple[Reading, float, float]]) -> Reading | None:

@@ -8,6 +8,7 @@ import torch
 
 from tpucheck_runner.blame.taps import Call
 from tpucheck_runner.core import repro, torchtpu
+from tpucheck_runner.core.arguments import Arguments, Convert
 from tpucheck_runner.core.dispatch import OperatorWatch
 from tpucheck_runner.core.messages import Mode, Precision, Rule
 from tpucheck_runner.core.placement import HOST
@@ -24,7 +25,17 @@ class IsolatedCall:
         self.name = name
         self.module = device.case.module.get_submodule(name)
         self.inputs = call.inputs
+        self._arguments = Arguments(self.module, *call.inputs)
         self.gradients = call.gradients["out"] if backward else {}
+
+    def held(self) -> list[torch.Tensor]:
+        """The tensors inside objects such as a cache, which a reproducer could not find."""
+        found = set(map(id, repro.tensors_of(self.inputs).values()))
+        return [tensor for tensor in self._arguments.tensors.values() if id(tensor) not in found]
+
+    def _copied_inputs(self, convert: Convert) -> Any:
+        tensors = [convert(tensor.detach()) for tensor in self._arguments.tensors.values()]
+        return self._arguments.split(self._arguments.rebuilt(tensors))
 
     @contextmanager
     def on_host(self) -> Iterator[Any]:
@@ -32,14 +43,12 @@ class IsolatedCall:
             device_settings("strict", "highest", "math"),
             self.device.case.installed(HOST),
         ):
-            yield repro.map_tensors(self.inputs, lambda _, tensor: tensor.detach().clone())
+            yield self._copied_inputs(torch.clone)
 
     @contextmanager
     def on_device(self, mode: Mode, precision: Precision) -> Iterator[Any]:
         with self.device.placed(mode, precision):
-            yield repro.map_tensors(
-                self.inputs, lambda _, tensor: tensor.detach().to(torchtpu.DEVICE)
-            )
+            yield self._copied_inputs(lambda tensor: tensor.to(torchtpu.DEVICE))
 
     def results(self, inputs: Any, mode: Mode = "strict") -> Outputs:
         args, kwargs = inputs

@@ -15,7 +15,7 @@ from tpucheck_runner.blame.operators import OpCall
 from tpucheck_runner.core import messages, repro, torchtpu
 from tpucheck_runner.core.dispatch import tensors_in
 from tpucheck_runner.device.audit import on_device
-from tpucheck_runner.loading.script import import_roots, packages_of
+from tpucheck_runner.loading.script import import_roots, module_name, packages_of
 
 # A reproducer must stay small enough to attach to a bug report.
 LARGEST_BYTES = 48 * 1024**2
@@ -42,6 +42,7 @@ def write_reproducer(
         expected, module_limits = isolated.standard(request.precision, request.rule)
         saved = {"inputs": isolated.inputs, "gradients": isolated.gradients}
         saved |= {
+            "held": isolated.held(),
             "expected": expected,
             "limits": module_limits,
             "weights": isolated.module.state_dict(),
@@ -99,7 +100,8 @@ def _copy_model(model: messages.Load, sources: Sequence[str], folder: Path) -> d
     for target, source in copies.items():
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, target)
-    return {"script": name, "builder": model.builder or "build"}
+    pickled_as = model.module or module_name(script)
+    return {"script": name, "builder": model.builder or "build", "pickledAs": pickled_as}
 
 
 def _stablehlo(isolated: IsolatedCall, op: OpCall | None, request: messages.Reproduce) -> str:

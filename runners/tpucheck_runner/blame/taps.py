@@ -12,6 +12,8 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
+from tpucheck_runner.core.arguments import copy_around
+from tpucheck_runner.core.objects import tensors_within
 from tpucheck_runner.core.repro import (
     WHOLLY_WRONG,
     errors_between,
@@ -19,6 +21,10 @@ from tpucheck_runner.core.repro import (
     map_tensors,
     tensors_of,
 )
+from tpucheck_runner.reference.noise import uniform
+
+# A few of float32's roundings.
+JITTER = 2.0**-21
 
 Pass = Literal["forward", "backward"]
 
@@ -66,18 +72,27 @@ class _Tap(torch.autograd.Function):
 
 
 class Taps:
-    """Give `around` to `wrapped_calls`. With `only`, other calls pass through untouched."""
+    """Give `around` to `wrapped_calls`. With `only`, other calls pass through untouched.
+
+    `jitter` moves each gradient's last bits. A yardstick adds in the record's own order, and would
+    otherwise show no noise where the terms cancel, as they do in a key bias's gradient.
+    """
 
     def __init__(
-        self, record: Record | None = None, only: Collection[CallId] | None = None
+        self,
+        record: Record | None = None,
+        only: Collection[CallId] | None = None,
+        jitter: torch.Generator | None = None,
     ) -> None:
         self.recording = record is None
         self.record: Record = {} if record is None else record
         self.only = only
+        self.jitter = jitter
         self.called: set[CallId] = set()
         self.readings: dict[tuple[Any, ...], Reading] = {}
         self._counts: Counter[str] = Counter()
         self._stack: list[CallId] = []
+        self._copies: dict[tuple[int, int], tuple[torch.Tensor, torch.Tensor]] = {}
 
     def around(self, name: str, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         this = CallId(name, self._counts[name])
@@ -102,7 +117,7 @@ class Taps:
         if self.recording:
             call.values[side] = {path: tensor.detach().clone() for path, tensor in present.items()}
             if side == "in":
-                call.inputs = map_tensors(value, lambda path, t: call.values[side].get(path, t))
+                call.inputs = self._as_now(value, call.values[side])
         elif present.keys() != call.values[side].keys():
             # An argument or an output has gone missing, as a dropped mask does.
             self.readings[this, side] = Reading(maker, "forward", [WHOLLY_WRONG] * 2)
@@ -123,6 +138,9 @@ class Taps:
                     (this, side, path), user, "backward", gradient, known
                 ):
                     return gradient
+                if self.jitter is not None:
+                    shift = JITTER * (uniform(known.shape, self.jitter) - 0.5)
+                    return known * (1 + shift).to(known.dtype)
                 return known.to(gradient.device, copy=True)
 
             if self._read((this, side, path), maker, "forward", tensor, recorded):
@@ -130,6 +148,23 @@ class Taps:
             return tapped.get(id(tensor), tensor)
 
         return map_tensors(value, tap)
+
+    def _as_now(self, inputs: Any, copies: dict[str, torch.Tensor]) -> Any:
+        """A call may change the objects that it is given, as it does a cache."""
+        inputs = map_tensors(inputs, lambda path, tensor: copies.get(path, tensor))
+        kept = {id(tensor): tensor for tensor in copies.values()}
+        for tensor in tensors_within({"": inputs}).values():
+            if id(tensor) not in kept:
+                kept[id(tensor)] = self._copy_of(tensor)
+        return copy_around(inputs, kept)
+
+    def _copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Every layer is given every layer's cache, so a tensor is copied only once it changes."""
+        key = id(tensor), 0 if tensor.is_inference() else tensor._version
+        if key not in self._copies:
+            # The original is kept so that its id stays its own.
+            self._copies[key] = tensor, tensor.detach().clone()
+        return self._copies[key][1]
 
     def _read(
         self,

@@ -28,7 +28,7 @@ class Arguments:
     def rebuilt(self, tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
         """A copy by name, around these tensors, which shares nothing that a call could change."""
         replacements = dict(zip(map(id, self.tensors.values()), tensors, strict=False))
-        rebuilt: dict[str, Any] = _copy(self._given, replacements)
+        rebuilt: dict[str, Any] = copy_around(self._given, replacements)
         return rebuilt
 
     def split(self, named: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -47,7 +47,7 @@ def _parameter_names(module: torch.nn.Module) -> Iterator[str]:
     yield from map(str, range(len(names), 1 << 20))
 
 
-def _copy(value: Any, replacements: dict[int, torch.Tensor]) -> Any:
+def copy_around(value: Any, replacements: dict[int, torch.Tensor]) -> Any:
     memo: dict[int, Any] = {}
     for _, part in walk({"": value}):
         if isinstance(part, torch.Tensor):
@@ -64,7 +64,7 @@ def _left_behind(given: dict[str, Any]) -> Iterator[torch.Tensor]:
             continue
         # Where its `to` cannot be tried, everything in it is moved.
         with suppress(Exception):
-            twin = _copy(value, {})
+            twin = copy_around(value, {})
             moved = twin.to(torch.device("meta"))
             after = tensors_within({"": twin if moved is None else moved})
             before = tensors_within({"": value})

@@ -147,6 +147,9 @@ def results_of(
 def load(folder: Path) -> tuple[dict[str, Any], dict[str, Any], Any]:
     sys.path.insert(0, str(folder))
     case = json.loads((folder / "case.json").read_text())
+    if "script" in case:
+        # The inputs may be of the script's own classes.
+        sys.modules[case["pickledAs"]] = importlib.import_module(case["script"])
     saved = torch.load(folder / "case.pt", weights_only=False)
     return case, saved, load_subject(case, saved, folder)
 
@@ -224,6 +227,9 @@ def reproduce(
         "tpu", torch.bfloat16, case["dtype"] == "autocast" and "op" not in case
     )
     with attention, autocast, tpu.set_eager_mode(eager_mode):
+        # These lie inside objects among the inputs, such as a cache.
+        for tensor in saved.get("held", ()):
+            torch.utils.swap_tensors(tensor, copied_to(tensor, "tpu"))
         args, kwargs = map_tensors(saved["inputs"], lambda _, tensor: copied_to(tensor, "tpu"))
         call = subject
         if "op" not in case:

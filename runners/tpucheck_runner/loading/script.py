@@ -30,7 +30,7 @@ def load_script(request: LoadRequest) -> Subject:
     path = Path(request.location).absolute()
     if not request.module and not path.is_file():
         raise ProblemError("load", f"{path} is not a file")
-    earlier_modules = set(sys.modules) - {_module_name(path) if path.is_file() else ""}
+    earlier_modules = set(sys.modules) - {module_name(path) if path.is_file() else ""}
     path, built = (path, _exported(path)) if path.suffix == ".pt2" else _built(path, request)
     module, args, kwargs, targets, training = built
     _check_call(path, module, args, kwargs)
@@ -148,7 +148,7 @@ def packages_of(path: Path) -> list[Path]:
     return list(path.parents)[: max(len(list(regular)), *levels)][::-1]
 
 
-def _module_name(path: Path) -> str:
+def module_name(path: Path) -> str:
     # Dynamo finds a function's globals through sys.modules. The hash keeps a file called
     # `torch.py` or `model.py` from replacing another module there.
     own = "tpucheck_model_" + hashlib.sha256(bytes(path)).hexdigest()[:8]
@@ -156,7 +156,7 @@ def _module_name(path: Path) -> str:
 
 
 def _import(path: Path) -> ModuleType:
-    name = _module_name(path)
+    name = module_name(path)
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None:
         raise ProblemError("load", f"{path.name} is not a .py file")

@@ -39,6 +39,7 @@ const FINDINGS: Record<Culprit["finding"], (op?: string) => string> = {
       ? `the device runs ${op} where the CPU does not`
       : `${op} gives other values than the model's branch for the CPU`,
   skipped: (op) => `the device skips ${op}, which the CPU runs`,
+  "no-gradient": (op) => `${op} passes a gradient on the CPU, and none on the device`,
   "module-only": () => "its result is wrong even when it is fed the reference's inputs",
 };
 
@@ -93,7 +94,7 @@ async function blameCell(
   const started = performance.now();
   const finding: Finding = cell.parallel
     ? { kind: "unknown", summary: `With ${describeSpread(cell)}: ${cell.message}` }
-    : await withAttentionTried(executor, cell, await findCause(executor, cell, rule));
+    : await withAttentionTried(executor, cell, rule);
   const durationMs = Math.round(performance.now() - started);
   const onlyModes = modesThatFail(cell, results);
   const summary = onlyModes
@@ -107,13 +108,18 @@ async function blameCell(
 /** A failure that math attention cures lies in TorchTPU's attention kernel. */
 async function withAttentionTried(
   executor: CellExecutor,
-  { mode, precision }: CellResult,
-  found: Finding,
+  cell: CellResult,
+  rule: Rule,
 ): Promise<Finding> {
   const { manifest, forRunner } = executor.oracle;
-  if (!manifest.attends || forRunner.attention === "math" || found.kind === "vanished")
-    return found;
-  if (!(await passesWithMath(executor, { mode, precision }))) return found;
+  const { mode, precision } = cell;
+  // This comes first, since the runner forgets what it found for the reproducer once it runs another case.
+  const isCured =
+    manifest.attends &&
+    forRunner.attention !== "math" &&
+    (await passesWithMath(executor, { mode, precision }));
+  const found = await findCause(executor, cell, rule);
+  if (!isCured || found.kind === "vanished") return found;
   const { module = "", pass = "forward", layers } = found;
   const source = found.op?.includes("attention") ? found.source : undefined;
   const site = { module, pass, source, op: "aten::scaled_dot_product_attention" };
@@ -150,6 +156,12 @@ function describe({ module, pass, source }: Site, what: string): string {
   return `In ${place}${pass === "backward" ? ", in the backward pass" : ""}, ${what}${source ? ` (${source})` : ""}.`;
 }
 
+function explain({ finding, ...site }: Culprit): Finding {
+  const ignoresPrecision = finding === "ignores-precision" || undefined;
+  const summary = describe(site, FINDINGS[finding](site.op));
+  return { kind: "op", ...site, ignoresPrecision, summary };
+}
+
 async function findCause(executor: CellExecutor, cell: CellResult, rule: Rule): Promise<Finding> {
   if (cell.reason === "cpu-fallback") return { kind: "unknown", summary: cell.message ?? "" };
   if (cell.reason !== "mismatch") return traceFailure(executor, cell);
@@ -167,17 +179,7 @@ async function findCause(executor: CellExecutor, cell: CellResult, rule: Rule): 
   );
   if (!tapped) return { kind: "unknown", summary: "This model cannot be tapped; see its log." };
   const { layers, culprit } = tapped;
-  if (culprit) {
-    const { finding, ...site } = culprit;
-    const ignoresPrecision = finding === "ignores-precision" || undefined;
-    return {
-      kind: "op",
-      ...site,
-      ignoresPrecision,
-      layers,
-      summary: describe(site, FINDINGS[finding](site.op)),
-    };
-  }
+  if (culprit) return { ...explain(culprit), layers };
   if (await passesWhenTapped(executor, cell)) {
     return {
       kind: "vanished",
@@ -212,6 +214,7 @@ async function traceFailure(executor: CellExecutor, cell: CellResult): Promise<F
   const finished = await unlessFailed(
     executor.ask("trace", { ...executor.request(cell), trailFile }),
   );
+  if (finished?.culprit) return explain(finished.culprit);
   const site = await readFile(trailFile, "utf8")
     .then((text) => Site.parse(JSON.parse(text)))
     .catch(() => undefined);
