@@ -4,6 +4,9 @@ import copy
 import difflib
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,23 +24,30 @@ from tpucheck_runner.loading.overrides import Override, override_for, patch
 from tpucheck_runner.loading.repeatable import as_float32_eval
 from tpucheck_runner.loading.seeding import level_convolutions, seed_weights
 from tpucheck_runner.loading.shrinking import require_small, shrink
+from tpucheck_runner.loading.shrinking.depth import FEWEST_LAYERS
+from tpucheck_runner.loading.shrinking.kinds import Kinds
 from tpucheck_runner.loading.transformers_models import choose_head, read_transformers_config
 
 
 def load_synthetic(request: LoadRequest) -> Subject:
     config, classes, override = blueprint(request)
     settings = config.to_dict()
+    shrunken = partial(_shrunken, settings, override)
     partial_feed: Feed | None = None
     errors: list[Exception] = []
     for head in classes:
-        for small in _shrunken(settings, override):
+        outline = partial(outline_of, head, type(config), request)
+        kinds = Kinds(settings, outline)
+        depths = dict.fromkeys([kinds.enough_layers(shrunken), FEWEST_LAYERS])
+        for small in chain.from_iterable(map(shrunken, depths)):
             with tried(errors):
+                require_small(outline(small))
                 feed = _build(head, type(config).from_dict(small), override, request)
                 if not feed.unfed:
-                    return _finished(feed)
+                    return _finished(feed, kinds)
                 partial_feed = partial_feed or feed
         if partial_feed:
-            return _finished(partial_feed)
+            return _finished(partial_feed, kinds)
     raise errors[0]
 
 
@@ -51,9 +61,10 @@ def load_on_meta(request: LoadRequest) -> Subject:
     )
 
 
-def _finished(feed: Feed) -> Subject:
+def _finished(feed: Feed, kinds: Kinds) -> Subject:
     level_convolutions(feed.traits.module, feed.make_batch(InputRequest()))
-    return subject_of(feed)
+    subject = subject_of(feed)
+    return replace(subject, notes=subject.notes + kinds.notes(subject.module))
 
 
 def blueprint(request: LoadRequest) -> tuple[Any, list[Any], Override]:
@@ -96,11 +107,11 @@ def _default_config(model_type: str, override: Override) -> Any:
     return config
 
 
-def _shrunken(settings: dict[str, Any], override: Override) -> Iterator[dict[str, Any]]:
+def _shrunken(settings: dict[str, Any], override: Override, depth: int) -> Iterator[dict[str, Any]]:
     """Smallest first. Some models tie their widths or picture size to what no rule can see."""
     seen: list[dict[str, Any]] = []
     for narrow, small_pictures in ((True, True), (True, False), (False, True), (False, False)):
-        small = shrink(settings, narrow, small_pictures)
+        small = shrink(settings, narrow, small_pictures, depth)
         patch(small, override.shrunk)
         if small not in seen:
             seen.append(small)
@@ -118,9 +129,17 @@ def construct(head: Any, config: Any, request: LoadRequest) -> Any:
     return module
 
 
-def _build(head: Any, config: Any, override: Override, request: LoadRequest) -> Feed:
+def outline_of(
+    head: Any, config_class: Any, request: LoadRequest, settings: dict[str, Any]
+) -> torch.nn.Module:
+    """The model without memory."""
+    config = config_class.from_dict(copy.deepcopy(settings))
     with torch.device("meta"):
-        require_small(construct(head, copy.deepcopy(config), request))
+        module: torch.nn.Module = construct(head, config, request)
+    return module
+
+
+def _build(head: Any, config: Any, override: Override, request: LoadRequest) -> Feed:
     module = construct(head, config, request)
     as_float32_eval(module)
     seed_weights(module, request.seed)

@@ -110,6 +110,33 @@ def test_each_kind_of_layer_survives():
     assert config.num_key_value_heads < config.num_attention_heads
 
 
+@pytest.mark.parametrize(
+    ("model_type", "kind"),
+    [
+        ("recurrent_gemma", "RecurrentGemmaAttention"),
+        ("nllb-moe", "NllbMoeSparseMLP"),
+        ("granite_speech5_encoder", "GraniteSpeech5EncoderBlock"),
+        ("sam3_lite_text_text_model", "Sam3LiteTextTextAttention"),
+    ],
+)
+def test_a_kind_that_goes_by_the_number_of_its_layer_survives(model_type, kind):
+    subject = load_arch(model_type)
+    assert kind in {type(part).__name__ for part in subject.module.modules()}
+    assert subject.notes == []
+
+
+def test_a_kind_that_lies_too_deep_to_keep_is_named(tmp_path):
+    config = transformers.RecurrentGemmaConfig(
+        architectures=["RecurrentGemmaForCausalLM"], block_types=["recurrent"] * 20 + ["attention"]
+    )
+    config.save_pretrained(tmp_path)
+    subject = load_path(tmp_path, "config")
+    assert subject.module.config.num_hidden_layers == 2
+    assert subject.notes == [
+        "shrinking left out RecurrentGemmaAttention, so that code is unchecked"
+    ]
+
+
 def test_a_picture_changes_what_the_language_model_says():
     subject = load_arch("llava")
     kwargs = subject.make_batch(InputRequest()).kwargs

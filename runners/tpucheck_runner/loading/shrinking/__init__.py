@@ -10,7 +10,7 @@ import torch
 
 from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.loading.shrinking.counts import cap_counts, shrink_pictures
-from tpucheck_runner.loading.shrinking.depth import shrink_depth
+from tpucheck_runner.loading.shrinking.depth import FEWEST_LAYERS, shrink_depth
 from tpucheck_runner.loading.shrinking.vocabulary import shrink_vocabulary
 from tpucheck_runner.loading.shrinking.width import match_towers_to_text, shrink_width
 
@@ -23,9 +23,11 @@ def require_small(outline: torch.nn.Module) -> None:
         raise ProblemError("too-large", f"even when shrunk, the model holds {values:,} values")
 
 
-def shrink(settings: dict[str, Any], narrow: bool, small_pictures: bool) -> dict[str, Any]:
+def shrink(
+    settings: dict[str, Any], narrow: bool, small_pictures: bool, depth: int = FEWEST_LAYERS
+) -> dict[str, Any]:
     small = copy.deepcopy(settings)
-    shrink_depth(small)
+    shrink_depth(small, depth)
     shrink_vocabulary(small)
     if narrow:
         shrink_width(small)

@@ -45,6 +45,8 @@ THRESHOLDS = (
     r"first_k_dense_replace|num_dense_layers|n_dense_first_layers|(attn|expert)_layer_offset"
     r"|moe_layer_(start|end)_index|max_window_layers|insert_layer_id|dense_mlp_idx|word_\w+_layer"
 )
+# The layer after the last of a range, which must not lie past the stack.
+RANGE_ENDS = r"\w*layer_index_end"
 
 
 def shrink_depth(section: Settings, fewest: int = FEWEST_LAYERS) -> None:
@@ -59,6 +61,7 @@ def shrink_depth(section: Settings, fewest: int = FEWEST_LAYERS) -> None:
     if depths and not staged:
         kept = _keep_each_kind(section, max(depths.values()), fewest)
         section |= {name: min(depth, kept) for name, depth in depths.items()}
+        cap(section, RANGE_ENDS, kept)
     _move_taps(section, taps, fewest)
     for name, depth in numbers(section, OTHER_DEPTHS).items():
         section[name] = min(

@@ -1,6 +1,6 @@
 """Choosing the part of a checkpoint that fits, from its config and the shapes of its tensors."""
 
-import copy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from tpucheck_runner.loading.slicing.choice import Choice
 from tpucheck_runner.loading.slicing.counts import Outline, counts_in
 from tpucheck_runner.loading.slicing.stacks import find_stacks
 from tpucheck_runner.loading.slicing.supply import Shapes, Supply
-from tpucheck_runner.loading.synthetic import blueprint, construct
+from tpucheck_runner.loading.synthetic import blueprint, outline_of
 from tpucheck_runner.loading.transformers_models import TOKENIZER_FILES
 
 REPLACED_FILES = ("config.json", "*.safetensors*", "*.bin*", ".*")
@@ -23,15 +23,7 @@ TOKEN_FILES = (*TOKENIZER_FILES, "generation_config.json")
 def plan_slice(request: LoadRequest, shapes: Shapes, limit: float, folder: Path) -> dict[str, Any]:
     config, (head,), _ = blueprint(request)
     settings = config.to_dict()
-
-    def outline(changed: Settings) -> torch.nn.Module:
-        with torch.device("meta"):
-            module: torch.nn.Module = construct(head, config_of(changed), request)
-        return module
-
-    def config_of(changed: Settings) -> Any:
-        return type(config).from_dict(copy.deepcopy(changed))
-
+    outline = partial(outline_of, head, type(config), request)
     whole = outline(settings)
     supply = Supply(whole, shapes)
     stacks = find_stacks(settings, whole, supply)
@@ -52,7 +44,8 @@ def plan_slice(request: LoadRequest, shapes: Shapes, limit: float, folder: Path)
     for file in Path(request.location).iterdir():
         if not any(map(file.match, left_out)):
             (folder / file.name).symlink_to(file)
-    config_of(choice.with_layers_cut(choice.with_counts_cut(settings))).save_pretrained(folder)
+    cut = choice.with_layers_cut(choice.with_counts_cut(settings))
+    type(config).from_dict(cut).save_pretrained(folder)
     return reply
 
 
