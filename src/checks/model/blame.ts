@@ -98,7 +98,7 @@ async function blameCell(
   const durationMs = Math.round(performance.now() - started);
   const onlyModes = modesThatFail(cell, results);
   const summary = onlyModes
-    ? `${finding.summary} Only ${onlyModes.join(", ")} fail.`
+    ? `${finding.summary} It fails only in ${onlyModes.join(", ")}.`
     : finding.summary;
   const blame = { ...finding, summary, onlyModes, cell: cellId(cell), durationMs };
   if (withReproducer) await keepReproducer(executor, cell, blame, rule);
