@@ -37,6 +37,8 @@ class Plan:
     changing: list[str] = field(default_factory=list)
     # The positions of the inputs whose gradients are taken.
     differentiated: list[int] = field(default_factory=list)
+    # Whether a decoder is handed its cache or its encoder's outputs, since it gives none back.
+    hands_over: bool = False
 
 
 class Forward:

@@ -1,11 +1,13 @@
 """Decoding with the KV cache. Every run is fed the reference's tokens, so steps stay comparable."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import torch
+from transformers import DynamicCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from tpucheck_runner.core.placement import HOST
@@ -17,6 +19,8 @@ STEPS = 3
 SEQ2SEQ_PROMPT_TOKENS = 4
 # What `prepare` chooses. The mask is the second call's, and absent where the model refuses it.
 TOKENS, PADDED_MASK = "tokens", "padded-mask"
+# transformers has renamed it, and not in every model.
+CACHES = ("cache", "past_key_values")
 
 
 class Generate(Forward):
@@ -26,6 +30,7 @@ class Generate(Forward):
         if self.subject.decoding is None:
             raise ProblemError("not-applicable", "This model does not decode with a KV cache.")
         self._causal = self.subject.decoding == "causal"
+        self._parameters = inspect.signature(self.module.forward).parameters
         return replace(batch, kwargs=self._prompt(batch), padding_masks=[])
 
     def _prompt(self, batch: Batch) -> dict[str, Any]:
@@ -60,6 +65,19 @@ class Generate(Forward):
         return [self.prepared[TOKENS]] if self.prepared else []
 
     def prepare(self) -> None:
+        try:
+            tokens = self._greedy_tokens()
+        except Exception as error:
+            self.plan.hands_over = True
+            try:
+                tokens = self._greedy_tokens()
+            except Exception:
+                raise error from None
+        self.prepared = {TOKENS: tokens}
+        if not self._prepared_with_padding():
+            super().prepare()
+
+    def _greedy_tokens(self) -> torch.Tensor:
         chosen: list[torch.Tensor] = []
 
         def greedy(step: int, logits: torch.Tensor) -> torch.Tensor:
@@ -68,9 +86,7 @@ class Generate(Forward):
 
         with self.placed(HOST) as tensors:
             self._decode(self.module, tensors, greedy)
-        self.prepared = {TOKENS: torch.cat(chosen, dim=1)}
-        if not self._prepared_with_padding():
-            super().prepare()
+        return torch.cat(chosen, dim=1)
 
     def _prepared_with_padding(self) -> bool:
         """Prompts of unlike lengths are padded on the left, and each step then needs the mask."""
@@ -95,24 +111,44 @@ class Generate(Forward):
         next_token: Callable[[int, torch.Tensor], torch.Tensor],
     ) -> dict[str, Any]:
         args, prompt = self.arguments.split(self.arguments.rebuilt(tensors))
-        output = model(*args, **{**prompt, "use_cache": True})
-        # transformers has renamed it, and not in every model.
-        cache = next((name for name in ("cache", "past_key_values") if name in output), None)
-        if cache is None:
+        handed = self._handed_over(prompt) if self.plan.hands_over else {}
+        output = model(*args, **{**prompt, **handed, "use_cache": True})
+        context = handed | _cache_in(output)
+        if not _cache_in(context):
             raise ProblemError("not-applicable", "This model returns no KV cache.")
-        context: dict[str, Any] = {}
-        if not self._causal:
+        if not self._causal and not handed:
             context["encoder_outputs"] = BaseModelOutput(output.encoder_last_hidden_state)
         if PADDED_MASK in self.prepared or (not self._causal and PADDING_MASK in prompt):
             context[PADDING_MASK] = prompt[PADDING_MASK]
         logits = [output.logits[:, -1]]
         for step in range(STEPS - 1):
-            token = {
-                "input_ids" if self._causal else "decoder_input_ids": next_token(step, logits[-1])
-            }
+            token = next_token(step, logits[-1])
+            context["input_ids" if self._causal else "decoder_input_ids"] = token
             if PADDED_MASK in self.prepared:
-                mask = context[PADDING_MASK]
-                context[PADDING_MASK] = torch.cat([mask, mask.new_ones(len(mask), 1)], dim=1)
-            output = model(**token, **context, **{cache: output[cache]}, use_cache=True)
+                context |= self._one_further(context[PADDING_MASK], token)
+            output = model(**context, use_cache=True)
+            context |= _cache_in(output)
             logits.append(output.logits[:, -1])
+        if self._causal and handed and not any(c.get_seq_length() for c in handed.values()):
+            raise ProblemError("not-applicable", "This model fills no KV cache.")
         return {f"logits:step{step}": value for step, value in enumerate(logits)}
+
+    def _handed_over(self, prompt: dict[str, Any]) -> dict[str, Any]:
+        """As transformers' `generate` makes them before its first step."""
+        module: Any = self.module
+        if self._causal:
+            name = next(name for name in CACHES if name in self._parameters)
+            return {name: DynamicCache(config=module.config)}
+        given = {name: value for name, value in prompt.items() if not name.startswith("decoder_")}
+        return {"encoder_outputs": module.get_encoder()(**given)}
+
+    def _one_further(self, mask: torch.Tensor, token: torch.Tensor) -> dict[str, torch.Tensor]:
+        further = {PADDING_MASK: torch.cat([mask, mask.new_ones(len(mask), 1)], dim=1)}
+        # Left to themselves, vision-language models would count a position for each column.
+        if "position_ids" in self._parameters:
+            further["position_ids"] = torch.full_like(token, mask.shape[1])
+        return further
+
+
+def _cache_in(values: Mapping[str, Any]) -> dict[str, Any]:
+    return next(({name: values[name]} for name in CACHES if name in values), {})

@@ -67,6 +67,8 @@ def shrink_depth(section: Settings, fewest: int = FEWEST_LAYERS) -> None:
         section[name] = min(
             depth, max(fewest, section.get("num_layers") or 0) if depths else fewest
         )
+    # It is derived again, and with it a total that counts each repeat of the stack.
+    section.pop("num_layers_per_stack", None)
     for name in lists(section, STAGE_DEPTHS):
         cap(section, name, FEWEST_LAYERS)
     if section.get("depth_coefficient"):
