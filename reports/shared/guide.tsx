@@ -44,7 +44,7 @@ const SECTIONS = {
     drift: "Error that has at least tripled since the earlier run, while the cell still passes.",
   },
   Statuses: {
-    pass: "It ran on the device, and every tensor that two calls return or change is within its limit.",
+    pass: "It ran on the device, and every tensor that its calls return or change is within its limit.",
     fail: "The backend is at fault.",
     error:
       "It could not be judged, for example because the model would not load, or needs porting.",

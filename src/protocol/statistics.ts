@@ -42,7 +42,10 @@ export const DEFECTS = [
 ] as const;
 
 /** What the names of tensors start with, after those of the first call. */
-export const LATER_CALL = /^(second|step\d+):/;
+export const LATER_CALL = /^(second|third|step\d+):/;
+
+/** The names of gradients, and of the plain steps that `train` takes along them. */
+export const FROM_BACKWARD = /^(\w+:)?(gradient|update):/;
 
 /** The names of weights after an optimiser's last step. */
 export const UPDATED = /^(step\d+:)?updated:/;

@@ -141,6 +141,27 @@ describe("train", () => {
     });
   });
 
+  test("also trains on inputs that take none, where TorchTPU's grid_sample gives zeros", async () => {
+    const forward = `grid = self.linear(x.flatten(1)).tanh().view(-1, 4, 4, 2)
+return F.grid_sample(x, grid, align_corners=False)`;
+    const source = script({ forward, inputs: "(torch.randn(4, 1, 4, 8),)" });
+    const result = await validate(source, { ...TRAIN, precisions: ["highest"] });
+    expect(result.message).toMatch(/^third:gradient:linear.weight: it is all zeros/);
+    expect(result.blame.op).toMatch(/grid_sampler_2d_backward/);
+    expect(artifact(result, "reproducer/case.json")).toContain("grid_sampler_2d_backward");
+  });
+
+  test.each([
+    ["integers", { init: "self.linear = nn.Embedding(9, 32)", inputs: "(torch.arange(9),)" }],
+    ["marked", { inputs: "(torch.randn(16, 32, requires_grad=True),)" }],
+    ["all that takes a gradient", { init: `${LINEAR}.requires_grad_(False)` }],
+  ])("makes no third call where the inputs are %s", async (_, parts) => {
+    const [cell] = (await validate(script(parts), TRAIN)).cells;
+    expect(cell.status).toBe("pass");
+    const losses = cell.outputs.map(({ name }) => name).filter((name) => name.endsWith("loss"));
+    expect(losses).toEqual(["loss", "second:loss"]);
+  });
+
   test("takes a model that writes into one input, ties its weights and gives complex numbers", async () => {
     const init = `${LINEAR}\nself.again = nn.Linear(32, 32)\nself.again.weight = self.linear.weight`;
     const forward =

@@ -27,6 +27,7 @@ class IsolatedCall:
         self.inputs = call.inputs
         self._arguments = Arguments(self.module, *call.inputs)
         self.gradients = call.gradients["out"] if backward else {}
+        self.constants = call.constants
 
     def held(self) -> list[torch.Tensor]:
         """The tensors inside objects such as a cache, which a reproducer could not find."""
@@ -53,7 +54,9 @@ class IsolatedCall:
     def results(self, inputs: Any, mode: Mode = "strict") -> Outputs:
         args, kwargs = inputs
         call = repro.in_mode(self.module, mode, args, kwargs)
-        results: Outputs = repro.results_of(self.module, call, args, kwargs, self.gradients)
+        results: Outputs = repro.results_of(
+            self.module, call, args, kwargs, self.gradients, self.constants
+        )
         # Copies, since buffers are put back when their placement ends.
         return {path: tensor.detach().clone() for path, tensor in results.items()}
 

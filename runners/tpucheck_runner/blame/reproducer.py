@@ -42,6 +42,7 @@ def write_reproducer(
         expected, module_limits = isolated.standard(request.precision, request.rule)
         saved = {"inputs": isolated.inputs, "gradients": isolated.gradients}
         saved |= {
+            "constants": isolated.constants,
             "held": isolated.held(),
             "expected": expected,
             "limits": module_limits,

@@ -39,6 +39,8 @@ class CallId(NamedTuple):
 class Call:
     parent: CallId | None
     inputs: Any = None
+    # The paths of the inputs that take no gradient, which changes the backward pass of their users.
+    constants: list[str] = field(default_factory=list)
     # By side, `in` or `out`, and then by path.
     values: dict[str, dict[str, torch.Tensor]] = field(default_factory=dict)
     gradients: dict[str, dict[str, torch.Tensor]] = field(
@@ -118,6 +120,7 @@ class Taps:
             call.values[side] = {path: tensor.detach().clone() for path, tensor in present.items()}
             if side == "in":
                 call.inputs = self._as_now(value, call.values[side])
+                call.constants = [path for path, t in present.items() if not t.requires_grad]
         elif present.keys() != call.values[side].keys():
             # An argument or an output has gone missing, as a dropped mask does.
             self.readings[this, side] = Reading(maker, "forward", [WHOLLY_WRONG] * 2)

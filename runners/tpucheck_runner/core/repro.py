@@ -11,7 +11,7 @@ import importlib
 import json
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -120,12 +120,13 @@ def results_of(
     args: Any,
     kwargs: Any,
     gradients: dict[str, torch.Tensor],
+    constants: Collection[str] = (),
     whole: Callable[[torch.Tensor], Any] = lambda tensor: tensor,
 ) -> Any:
     """What the call leaves or, given its outputs' gradients, those of the inputs and weights."""
     with torch.set_grad_enabled(bool(gradients)):
         inputs = {
-            path: tensor.requires_grad_(bool(gradients))
+            path: tensor.requires_grad_(bool(gradients) and path not in constants)
             for path, tensor in tensors_of((args, kwargs)).items()
             if is_inexact(tensor)
         }
@@ -235,7 +236,8 @@ def reproduce(
         if "op" not in case:
             with torch.set_grad_enabled(bool(saved["gradients"])):
                 call = in_mode(spread(moved(subject)), case["mode"], args, kwargs)
-        results = results_of(subject, call, args, kwargs, saved["gradients"], whole)
+        constants = saved.get("constants", ())
+        results = results_of(subject, call, args, kwargs, saved["gradients"], constants, whole)
         actual = {path: tensor.cpu() for path, tensor in results.items()}
     mismatch = mismatch_in(actual, saved["expected"], saved["limits"])
     return mismatch is not None, mismatch or "The device agrees with PyTorch's CPU."

@@ -104,7 +104,8 @@ class OnRanks(Forward):
         if self.training and self._spread is not None and share != 1:
             results["loss"].register_hook(lambda gradient: gradient * share)
             for position in self.plan.differentiated:
-                tensors[position].register_hook(lambda gradient: gradient / share)
+                if tensors[position].requires_grad:
+                    tensors[position].register_hook(lambda gradient: gradient / share)
         # One optimiser may hold sharded weights beside plain ones.
         with implicit_replication():
             results = super().finish(results, tensors, call)

@@ -39,7 +39,7 @@ COSTLY_ELEMENTS, COSTLY_WHERE_ERRATIC, HANDFUL = 1 << 26, 1 << 30, 64
 # With the first turn, these reach every candidate of a tie among up to seven.
 FURTHER_TURNS = (-1, 2, -2, 3, -3)
 MIXTURES = 8
-# Over both calls. Training a model of ten thousand weights stays within it.
+# Over all calls. Training a model of ten thousand weights stays within it.
 MOST_OUTPUTS = 50_000
 
 

@@ -2,8 +2,8 @@
 
 import re
 
-SECOND = "second:"
-_PREFIX = re.compile(r"second:|step(\d+):")
+PREFIXES = ("", "second:", "third:")
+_PREFIX = re.compile(r"second:|third:|step(\d+):")
 
 
 def step_prefix(call: int) -> str:
@@ -12,7 +12,9 @@ def step_prefix(call: int) -> str:
 
 def call_of(name: str) -> int:
     found = _PREFIX.match(name)
-    return int(found[1] or 2) - 1 if found else 0
+    if not found:
+        return 0
+    return int(found[1]) - 1 if found[1] else PREFIXES.index(found[0])
 
 
 def without_call(name: str) -> str:

@@ -12,7 +12,7 @@ from tpucheck_runner.core.placement import HOST, Placement, installed, state_of
 from tpucheck_runner.core.subject import Batch, Subject
 from tpucheck_runner.core.tensors import Outputs, flatten, to_host
 from tpucheck_runner.workloads import changes
-from tpucheck_runner.workloads.calls import SECOND, call_of
+from tpucheck_runner.workloads.calls import PREFIXES, call_of
 from tpucheck_runner.workloads.other_values import VARIATIONS, other_values
 
 Model = Callable[..., Any]
@@ -37,6 +37,8 @@ class Plan:
     changing: list[str] = field(default_factory=list)
     # The positions of the inputs whose gradients are taken.
     differentiated: list[int] = field(default_factory=list)
+    # Whether a third call leaves those inputs without, as training does with its data.
+    third_call: bool = False
     # Whether a decoder is handed its cache or its encoder's outputs, since it gives none back.
     hands_over: bool = False
 
@@ -70,7 +72,7 @@ class Forward:
 
     @property
     def calls(self) -> int:
-        return 1 if self.plan.variation is None else 2
+        return 1 if self.plan.variation is None else 2 + self.plan.third_call
 
     @property
     def entry(self) -> Model:
@@ -88,7 +90,7 @@ class Forward:
         """The weights are on their device, and no optimiser has seen them yet."""
 
     def prefix(self, call: int) -> str:
-        return SECOND if call else ""
+        return PREFIXES[call]
 
     def state(self) -> dict[str, torch.Tensor]:
         """The tensors in which a call's changes are sought."""
@@ -174,7 +176,7 @@ class Forward:
 
     def placed_inputs(self, placement: Placement, call: int = 0) -> list[torch.Tensor]:
         tensors = converted(self.inputs(call), placement.copy_of)
-        for position in self.plan.differentiated:
+        for position in self.plan.differentiated if call < 2 else ():
             tensors[position].requires_grad_()
         return tensors
 

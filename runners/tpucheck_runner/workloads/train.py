@@ -47,7 +47,18 @@ class Train(Forward):
             # An input that the model gives to NumPy, for one, can take no gradient.
             self.plan.differentiated = []
             self._choose_loss_and_rates()
+        self.plan.third_call = self._trains_on_plain_data()
         super().prepare()
+
+    def _trains_on_plain_data(self) -> bool:
+        """Where inputs take no gradient, operators have other backward passes and faults."""
+        given = self.inputs()
+        if all(given[position].requires_grad for position in self.plan.differentiated):
+            return False
+        with suppress(RuntimeError), self.installed(HOST):
+            backward(self.compute(self.module, given)["loss"])
+            return True
+        return False
 
     def _floating_inputs(self) -> list[int]:
         """Not masks and targets, whose gradient nobody uses, nor inputs that the model writes."""
