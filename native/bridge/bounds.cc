@@ -1,5 +1,6 @@
 #include "bounds.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <map>
@@ -10,6 +11,7 @@
 
 #include "calls.h"
 #include "errors.h"
+#include "journal.h"
 
 namespace tpucheck {
 namespace {
@@ -19,6 +21,11 @@ std::mutex mutex;
 // Never destroyed: TorchTPU's threads may still free executables while the process exits.
 auto* bounds_of = new std::map<PJRT_LoadedExecutable*, std::vector<int64_t>>;
 
+bool IsBounded(PJRT_Buffer* buffer) {
+  const auto dynamic = Call(plugin_api->PJRT_Buffer_DynamicDimensionIndices, {0, nullptr, buffer});
+  return dynamic.num_dynamic_dims > 0;
+}
+
 // Null for a buffer that needs no copy: the result of another bounded program, or an empty one.
 PJRT_Buffer* Padded(PJRT_Client* client, PJRT_Buffer* buffer, int64_t bound) {
   const auto shape = Call(plugin_api->PJRT_Buffer_Dimensions, {0, nullptr, buffer});
@@ -27,8 +34,7 @@ PJRT_Buffer* Padded(PJRT_Client* client, PJRT_Buffer* buffer, int64_t bound) {
   const std::vector<int32_t> sizes(shape.dims, shape.dims + shape.num_dims);
   int64_t count = 1;
   for (const int32_t size : sizes) count *= size;
-  const auto dynamic = Call(plugin_api->PJRT_Buffer_DynamicDimensionIndices, {0, nullptr, buffer});
-  if (dynamic.num_dynamic_dims > 0 || count == 0 || count > bound) return nullptr;
+  if (IsBounded(buffer) || count == 0 || count > bound) return nullptr;
 
   const size_t data_bytes = bytes / count * bound;
   // The padding reads as NaN, so that a program which uses it shows.
@@ -56,12 +62,15 @@ PJRT_Error* Execute(PJRT_LoadedExecutable_Execute_Args* args) {
   const std::vector<int64_t> bounds =
       found == bounds_of->end() ? std::vector<int64_t>() : found->second;
   lock.unlock();
-  if (bounds.empty()) return plugin_api->PJRT_LoadedExecutable_Execute(args);
 
   const auto given = args->argument_lists;
   std::vector<PJRT_Buffer*> arguments(given[0], given[0] + args->num_args), copies;
   PJRT_Error* error = nullptr;
   try {
+    if (!bounds.empty() || std::any_of(arguments.begin(), arguments.end(), IsBounded)) {
+      Note("bounded");
+    }
+    if (bounds.empty()) return plugin_api->PJRT_LoadedExecutable_Execute(args);
     for (size_t i = 0; i < arguments.size(); i++) {
       PJRT_Buffer* copy = bounds.at(i) ? Padded(the_client, arguments[i], bounds[i]) : nullptr;
       if (copy != nullptr) copies.push_back(arguments[i] = copy);

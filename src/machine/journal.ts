@@ -39,6 +39,7 @@ export class Journal {
         untranslatable: details.get("untranslatable"),
         pluginRefused: details.get("plugin-refused"),
         pluginCrashed: details.has("plugin-crashed"),
+        bounded: details.has("bounded"),
         signalled: details.has("signalled"),
       },
       rewriterMs: rewriterMs + (waiting > 0 ? Date.now() - since : 0),

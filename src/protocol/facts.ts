@@ -77,6 +77,8 @@ export interface BridgeFacts {
   untranslatable?: string;
   pluginRefused?: string;
   pluginCrashed?: boolean;
+  /** A program took a value of bounded size, which the bridge lays out in its own way. */
+  bounded?: boolean;
   /** Another process sent the fatal signal. */
   signalled?: boolean;
 }

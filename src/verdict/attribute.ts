@@ -28,8 +28,10 @@ const CHIP_UNAVAILABLE =
 const DEVICE_EXHAUSTED = /RESOURCE_EXHAUSTED|OutOfMemoryError|[Oo]ut of memory/;
 const MISSING_OPERATOR = /not implemented for TPU|Could not run '\S+' with arguments from the/;
 const NOT_COMPILED = /failed to compile|BackendCompilerFailed/;
-/** XLA's words for a question that the plugin has no entry for, or a bounded result that it cannot pass on. */
-const NOT_IN_PLUGIN = /not supported by the PJRT C API|got buffer with incompatible size/;
+/** XLA's words for a question that the plugin has no entry for. */
+const NOT_IN_PLUGIN = /not supported by the PJRT C API/;
+/** Unless its size is bounded, such an argument is as TorchTPU gave it, to a program of its own making. */
+const UNFIT_ARGUMENT = /got buffer with incompatible size/;
 const UNREADABLE = /Failed to parse using StableHLO|Failed to deserialize StableHLO/i;
 /** Running out of VMEM is a failure to compile, which a chip with more HBM would not cure. */
 const OUT_OF_HBM = /HbmOom|memory space hbm|would exceed memory.*space=hbm/is;
@@ -133,7 +135,8 @@ function ofBridge(facts: Breakdown): Attribution | undefined {
   }
   const exception =
     backend === "cpu" && incident.kind === "raised" ? incident.exception : undefined;
-  const pluginRefused = bridge.pluginRefused ?? link(exception, NOT_IN_PLUGIN);
+  const unfit = bridge.bounded ? link(exception, UNFIT_ARGUMENT) : undefined;
+  const pluginRefused = bridge.pluginRefused ?? link(exception, NOT_IN_PLUGIN) ?? unfit;
   const { kernel, limit, crash, refusal } = describeBridgeTrouble({ ...bridge, pluginRefused });
   const lack = kernel || limit;
   if (lack) return because("backend-limit", "compile", lack);

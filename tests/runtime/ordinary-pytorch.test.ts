@@ -207,3 +207,26 @@ describe("code that no accelerator would run needs porting, at its line", () => 
     expect(verdicts(result)).toEqual(["needs-porting", "needs-porting"]);
   });
 });
+
+test("a compiled EmbeddingBag's backward pass, which gets an argument of the wrong size, fails", async () => {
+  const source = script({
+    init: "self.linear = nn.EmbeddingBag(50, 16)",
+    inputs: "(torch.arange(24).view(8, 3),)",
+  });
+  const result = await validate(source, {
+    ...HIGH,
+    workloads: ["train"],
+    modes: ["strict", "compile"],
+  });
+  expect(verdicts(result)).toEqual(["pass", "runtime-error"]);
+  expect(result.message).toContain("incompatible size");
+});
+
+test("a threshold passes where float32's own rounding, before any product, can tip it", async () => {
+  // Both forms are honest, and the high frequencies magnify the last bit in which they differ.
+  const forward = `
+    angle = (x / 3 if on_tpu(x) else x * (1 / 3)) * 4096
+    return self.linear(angle.sin()) > 0`;
+  const source = script({ forward, inputs: "(torch.randn(1024, 32),)" });
+  expect(verdicts(await validate(source, { precisions: ["highest"] }))).toEqual(["pass"]);
+});

@@ -32,18 +32,24 @@ class Choice:
     outcome: torch.Tensor | None
     # Each element's largest distance from `operand` over the yardsticks of one precision.
     noise: torch.Tensor | None = None
+    # Its distance in float64. Yardsticks round alike between their products, and a device need not.
+    rounding: torch.Tensor | None = None
 
     def reach(self) -> torch.Tensor:
         """Zero where no product feeds an element, as in position tables, which must not tip."""
         if self.noise is None:
             return torch.zeros_like(self.operand)
-        typical = self.noise.square().mean().sqrt()
-        return NEAR_TIE_SIGMAS * torch.maximum(self.noise / 2, typical) * (self.noise > 0)
+        noise, is_fed = self.noise, self.noise > 0
+        if self.rounding is not None:
+            noise = torch.where(is_fed, torch.maximum(noise, self.rounding), 0)
+        typical = noise.square().mean().sqrt()
+        return NEAR_TIE_SIGMAS * torch.maximum(noise / 2, typical) * is_fed
 
 
 Choices = dict[tuple[str, int], Choice]
 # `measure` holds the choices and notes their noise. `widen` adds to noise already noted.
-Policy = Literal["record", "hold", "measure", "widen"]
+# `exact` holds them in float64, and notes how far float32 was off.
+Policy = Literal["record", "hold", "exact", "measure", "widen"]
 
 
 @dataclass(frozen=True)
@@ -101,10 +107,12 @@ class Decider:
         return name == "topk" or bool(args[0].is_floating_point())
 
     def _note_noise(self, choice: Choice, operand: torch.Tensor) -> None:
-        if self._policy not in ("measure", "widen"):
+        if self._policy not in ("exact", "measure", "widen"):
             return
         distance = (operand - choice.operand).abs().nan_to_num(0, 0, 0)
-        if self._policy == "measure":
+        if self._policy == "exact":
+            choice.rounding = distance.bfloat16().nan_to_num(0, 0, 0)
+        elif self._policy == "measure":
             choice.noise = distance if distance.any() else None
         elif choice.noise is not None:
             choice.noise = torch.maximum(choice.noise, distance)

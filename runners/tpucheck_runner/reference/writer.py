@@ -137,7 +137,7 @@ class ReferenceWriter:
     def best_reference(self) -> tuple[Outputs, str]:
         plain = self.plain
         for override_casts in (True, False):
-            arithmetic = Arithmetic(self.decider("hold"), widen=override_casts)
+            arithmetic = Arithmetic(self.decider("exact"), widen=override_casts)
             try:
                 with float64_by_default(), _eager_experts(self.case.module):
                     wide = _aligned(self.run(arithmetic, Placement(bits=64)), plain)

@@ -14,6 +14,7 @@ const diagnosis = (rest) => ({
 const MISSING = "RuntimeError: operator 'aten::mish.out' is not implemented for TPU.";
 const BROKE = raised("RuntimeError: no");
 const NOT_COMPILED = raised(["BackendCompilerFailed: it raised", "RuntimeError: no"]);
+const UNFIT = raised("expected parameter 5 of size 0 but got buffer with incompatible size 64");
 const LU = "no FFI handler registered for LuDecomposition";
 
 function verdict(facts) {
@@ -26,6 +27,7 @@ test.each([
   ["it lacks an operator", raised(["Wrapped: by Dynamo", MISSING]), "fail unsupported-op"],
   ["it cannot compile", NOT_COMPILED, "fail compile-error"],
   ["it raises while exporting", { ...BROKE, stage: "export" }, "fail compile-error"],
+  ["it gives a program an argument of another size", UNFIT, "fail runtime-error"],
   ["it crashes", died("SIGSEGV"), "fail crash"],
   ["it exits", died(null), "fail crash"],
   ["it hangs", overdue("itself"), "fail timeout"],
@@ -158,6 +160,11 @@ test.each([
   [
     "it cannot answer another question",
     raised("Foo is not supported by the PJRT C API."),
+    "error inconclusive",
+  ],
+  [
+    "it cannot pass on a bounded value",
+    { ...UNFIT, bridge: { bounded: true } },
     "error inconclusive",
   ],
   ["it is slow", overdue("plugin"), "error inconclusive"],
