@@ -49,6 +49,15 @@ export const Rehearsal = z.object({
 });
 export type Rehearsal = z.infer<typeof Rehearsal>;
 
+/** Random numbers that PyTorch's CPU draws a second time, where the device drew others. */
+export const UnrepeatedDraw = z.object({
+  op: z.string(),
+  /** Whose generators were put back. `by-checkpoint`: the CPU's alone, by torch.utils.checkpoint. */
+  rewound: z.enum(["both", "by-checkpoint", "cpu-only"]),
+  site: Line.optional(),
+});
+export type UnrepeatedDraw = z.infer<typeof UnrepeatedDraw>;
+
 /** The ranks of a group cannot go on together. */
 export interface Discord {
   kind: "rank-divergence" | "deadlock";
@@ -128,12 +137,15 @@ export interface Completion {
   computesNothing?: boolean;
   /** Whose random numbers the reference had, where the model draws any. */
   draws?: "device" | "own";
+  unrepeatedDraw?: UnrepeatedDraw | null;
   /** Of a traced cell: the eager run, whose random numbers the reference had, mismatches too. */
   mismatchesEagerly?: boolean;
   /** Operators that the host computed on the device's activations. */
   hostOps?: string[];
   /** Operators with products that the yardstick cannot see, whose rounding covers the excess. */
   unseenProducts?: string[];
+  /** In bfloat16, the mismatch is of a kind and a size that honest rounding gives now and then. */
+  withinLuck?: boolean;
   /** PyTorch's own tracing, on its CPU, changes the mismatched tensor as much. */
   tracingChangesIt?: boolean;
 }

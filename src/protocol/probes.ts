@@ -10,6 +10,7 @@ const TITLES = {
   "precision-backward": "Precision takes effect in the backward pass",
   "cache-reuse": "A repeated shape is not compiled again",
   "seeded-random": "Seeded random numbers repeat",
+  "checkpoint-random": "Activation checkpointing computes dropout again with the same mask",
   autocast: "Autocast computes in bfloat16",
   profiler: "torch.profiler records device ops",
   attention: "Attention is right with causal and additive masks, grouped heads and odd lengths",

@@ -1,7 +1,7 @@
 // Messages to and from Python. `npm run lint -- --fix` generates Python's core/messages.py from them.
 import { z } from "zod";
 import { Canary } from "./conditions.js";
-import { Diagnosis, Kernel, RaisedException, Rehearsal } from "./facts.js";
+import { Diagnosis, Kernel, RaisedException, Rehearsal, UnrepeatedDraw } from "./facts.js";
 import { NamedLibrary } from "./job.js";
 import { CellTiming } from "./performance.js";
 import { Survey } from "./porting.js";
@@ -247,6 +247,7 @@ export const Replies = {
     tpuFunctions: z.string().nullable(),
     /** Operators whose draws on the device do not follow their distribution. */
     implausibleDraws: z.array(z.string()),
+    unrepeatedDraw: UnrepeatedDraw.nullable(),
     yardsticks: z.partialRecord(
       Precision,
       z.object({

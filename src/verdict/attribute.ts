@@ -12,8 +12,9 @@ import type { CellResult } from "../protocol/results.js";
 import { isTraced, type Reason, type Stage, statusOf } from "../protocol/vocabulary.js";
 import { describeLimit, limitNamedBy } from "./backend-limits.js";
 import { describeBridgeTrouble } from "./bridge-trouble.js";
+import { drawBehind, UNREPEATED } from "./draws.js";
 import { coarseKernel, inPlainWords } from "./kernels.js";
-import { portingEvidence } from "./porting.js";
+import { type PortingEvidence, portingEvidence } from "./porting.js";
 import { failsWithGloo, ownDiscord } from "./ranks.js";
 
 export type Attribution = Pick<CellResult, "status" | "reason" | "stage" | "message" | "porting">;
@@ -120,11 +121,13 @@ function ofUnportedCode(exception: RaisedException, facts: Breakdown): Attributi
   const found = portingEvidence(exception, facts.diagnosis);
   // An operator that TorchTPU lacks stays its failure, whatever the model would meet after it.
   const isMissing = link(exception, MISSING_OPERATOR) && facts.diagnosis?.missingOperators.length;
-  if (!found || isMissing) return undefined;
-  const { site, kind, message } = found;
+  return found && !isMissing ? needsPorting(found, facts.stage) : undefined;
+}
+
+function needsPorting({ site, kind, message }: PortingEvidence, stage: Stage): Attribution {
   const where = site ? `${site.file}:${site.line}: ` : "";
   const porting = site && { file: site.file, line: site.line, kind, message };
-  return { ...because("needs-porting", facts.stage, where + message), porting };
+  return { ...because("needs-porting", stage, where + message), porting };
 }
 
 function ofBridge(facts: Breakdown): Attribution | undefined {
@@ -204,6 +207,11 @@ function doubtAboutMismatch(facts: Completion): Attribution | undefined {
     const message = `torch.${mode} changes ${judgement.decidedBy?.output} on PyTorch's own CPU too.`;
     return because(mode === "export" ? "not-exportable" : "not-compiled", "compile", message);
   }
+  const draw = drawBehind(judgement, facts.unrepeatedDraw);
+  if (draw?.rewound === "cpu-only") {
+    const message = `${draw.op} ${UNREPEATED[draw.rewound]}.`;
+    return needsPorting({ kind: "cpu-only", site: draw.site, message }, "compare");
+  }
   // Only an eager run's draws can be recorded. No draw explains a NaN, or another dtype.
   const byValues = !["non-finite", "dtype", "draws"].includes(judgement.decidedBy?.measure ?? "");
   const mayDiffer = draws === "device" && isTraced(mode) && !facts.mismatchesEagerly;
@@ -213,6 +221,10 @@ function doubtAboutMismatch(facts: Completion): Attribution | undefined {
   }
   const coarse = coarseKernel(facts);
   if (coarse) return because("needs-porting", "compare", coarse);
+  if (facts.withinLuck) {
+    const lead = "In bfloat16 honest rounding misses by this much now and then; try another --seed";
+    return because("inconclusive", "compare", `${lead}: ${judgement.message}`);
+  }
   if (unseenProducts.length === 0) return undefined;
   const cause = `The yardstick cannot see the products in ${unseenProducts.join(", ")}`;
   return because(

@@ -1,7 +1,12 @@
 import { formatError } from "../lib/text.js";
 import type { Judgement } from "../protocol/facts.js";
 import type { CellResult } from "../protocol/results.js";
-import { LATER_CALL, type Measurement, type OutputStatistics } from "../protocol/statistics.js";
+import {
+  FROM_BACKWARD,
+  LATER_CALL,
+  type Measurement,
+  type OutputStatistics,
+} from "../protocol/statistics.js";
 import type { Backend, Precision } from "../protocol/vocabulary.js";
 import { limitFor } from "./limit.js";
 
@@ -31,6 +36,10 @@ const BROAD_MEASURES: Measurement["measure"][] = [
 ];
 /** A hundred times the ratio of each level's rounding to float32's, which every limit covers. */
 const MOST_HIDDEN_EXCESS = { medium: 100 * 2 ** 16, high: 100 * 2 ** 8, highest: 100 };
+/** Of a part of a tensor, whose error may come from a single rounding. */
+const PART_MEASURES = ["max", "rows", "channels"];
+/** Honest bfloat16 runs of MiniLM have been seen at 1.4 times such a limit. */
+const MOST_ERRATIC_EXCESS = 2;
 
 /** How far along to its limit a value is. Anything that is not a number is past it. */
 export function excess({ value, limit }: Pick<Check, "value" | "limit">): number {
@@ -41,6 +50,22 @@ export function excess({ value, limit }: Pick<Check, "value" | "limit">): number
 /** Whether products that the yardstick missed could, by their rounding, explain a mismatch. */
 export function isWithinRounding({ decidedBy }: Judgement, precision: Precision): boolean {
   return decidedBy !== undefined && excess(decidedBy) <= MOST_HIDDEN_EXCESS[precision];
+}
+
+/**
+ * Whether all that is over its limit is a part of a gradient, and only slightly. A few large
+ * activations carry a gradient, so in bfloat16 a few roundings decide that, and luck may.
+ */
+export function isWithinLuck(outputs: OutputStatistics[], backend: Backend): boolean {
+  const isErratic = (check: Check): boolean =>
+    FROM_BACKWARD.test(check.output) &&
+    PART_MEASURES.includes(check.measure) &&
+    excess(check) <= MOST_ERRATIC_EXCESS;
+  return outputs.every(
+    (output) =>
+      !output.defect &&
+      checks(output, backend).every((check) => excess(check) <= 1 || isErratic(check)),
+  );
 }
 
 function worst<T>(items: T[], size: (item: T) => number): T | undefined {

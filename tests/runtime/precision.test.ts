@@ -182,6 +182,7 @@ test("the probes expose the faults in torch.compile, in attention and among rank
   );
   expect(notPassing).toEqual({
     "compile-cache": failure("serves the program of another precision"),
+    "checkpoint-random": failure("another mask"),
     "attention-key-padding": failure("with that mask"),
     "attention-masked-row": failure("padded on the left"),
     "attention-shared-keys": failure(""),
@@ -191,7 +192,7 @@ test("the probes expose the faults in torch.compile, in attention and among rank
     "spmd-safe-broadcast": failure("with different programs"),
     "compile-collectives": failure("2 of 2 results are wrong"),
   });
-  expect(results).toHaveLength(28);
+  expect(results).toHaveLength(29);
 });
 
 function failure(words) {

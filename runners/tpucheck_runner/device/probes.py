@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from tpucheck_runner.core import torchtpu
 from tpucheck_runner.core.messages import Mode
@@ -171,6 +172,15 @@ def seeded_random() -> Finding:
     return not broken, f"{'Not true' if broken else 'True'}: {'; '.join(broken or facts)}."
 
 
+def checkpoint_random() -> Finding:
+    x = torch.ones(4096, device=DEVICE, requires_grad=True)
+    with device_settings("strict", "highest"):
+        dropped = checkpoint(functional.dropout, x, 0.5, use_reentrant=False)
+        (gradient,) = torch.autograd.grad(dropped.sum(), x)
+        others = int((dropped.detach().cpu() != gradient.cpu()).sum())
+    return others == 0, f"The backward pass has another mask at {others} of {len(x)} values."
+
+
 def autocast() -> Finding:
     x, w = _seeded(64, 64), _seeded(64, 64, seed=1)
     with (
@@ -207,6 +217,7 @@ PROBES: dict[str, Callable[[], Finding]] = {
     "compile-cache": compile_cache,
     "cache-reuse": cache_reuse,
     "seeded-random": seeded_random,
+    "checkpoint-random": checkpoint_random,
     "autocast": autocast,
     "profiler": profiler,
     **ATTENTION_PROBES,

@@ -7,7 +7,7 @@ import torch
 
 from tpucheck_runner.operators.calls import Results
 from tpucheck_runner.operators.measures import Reading, defective, header_of, unlike
-from tpucheck_runner.reference.draws import FALSE_ALARM_CHANCE
+from tpucheck_runner.reference.draw_audit import FALSE_ALARM_CHANCE
 
 DRAWS = 64
 # Rounding, down to bfloat16's, moves a figure by less than this share of the values' size.

@@ -1,8 +1,6 @@
 """Random numbers. Every device has its own generator, so the CPU is given the device's draws."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import torch
@@ -11,6 +9,13 @@ from tpucheck_runner.core.dispatch import OperatorWatch, tensors_in
 from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.core.tensors import Outputs, as_host_tensor
 from tpucheck_runner.reference.attention_dropout import arguments_with_dropout, dropout_mask
+from tpucheck_runner.reference.draw_audit import DrawAudit, digest
+from tpucheck_runner.reference.generators import (
+    describe_repeat,
+    generator_state,
+    is_backward,
+    request_of,
+)
 
 _INDEPENDENT = frozenset(
     {"rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like"}
@@ -21,9 +26,6 @@ _CONDITIONAL = frozenset(
     {"normal", "bernoulli", "multinomial", "poisson", "binomial"}
     | {"_standard_gamma", "_sample_dirichlet"}
 )
-# The chance that two samples of one distribution are told apart, and a gap that narrow floats give.
-FALSE_ALARM_CHANCE, SMALLEST_GAP = 1e-9, 0.02
-SMALLEST_RATE_GAP = 2**-7
 
 
 def _name(op: Any) -> str:
@@ -37,25 +39,35 @@ def _conditions(op: Any, args: tuple[Any, ...]) -> list[torch.Tensor]:
 
 
 class Recorder(OperatorWatch):
-    """Keeps each draw by its number, and what it was conditioned on as `number.position`."""
+    """Keeps each draw by its number, and what it was conditioned on as `number.position`.
+
+    `number.origin` is the first draw that began from the same state of its generator.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.draws: Outputs = {}
         self.count = 0
+        self._origins: dict[int, int] = {}
 
     def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if given := arguments_with_dropout(op, args, kwargs):
-            if (mask := dropout_mask(op, given)) is not None:
-                self.draws[str(self.count)] = mask
-            self.count += 1
-        if _name(op) not in _INDEPENDENT | _CONDITIONAL:
+        attention = arguments_with_dropout(op, args, kwargs)
+        if not attention and _name(op) not in _INDEPENDENT | _CONDITIONAL:
             return op(*args, **kwargs)
-        self.draws |= {f"{self.count}.{i}": t for i, t in enumerate(_conditions(op, args))}
+        number, self.count = self.count, self.count + 1
+        state = generator_state(args, kwargs)
+        if not attention:
+            self.draws |= {f"{number}.{i}": t for i, t in enumerate(_conditions(op, args))}
+        elif (mask := dropout_mask(op, attention)) is not None:
+            self.draws[str(number)] = mask
         result = op(*args, **kwargs)
-        # The CPU's dropout draws only the mask.
-        self.draws[str(self.count)] = as_host_tensor(tensors_in(result)[-1])
-        self.count += 1
+        if not attention:
+            # The CPU's dropout draws only the mask.
+            self.draws[str(number)] = as_host_tensor(tensors_in(result)[-1])
+        # A generator that an operator fails to move was put back by nobody.
+        moved = generator_state(args, kwargs) != state
+        origin = self._origins.setdefault(state, number) if moved else number
+        self.draws[f"{number}.origin"] = torch.tensor(origin)
         return result
 
 
@@ -78,27 +90,23 @@ def draws_any(run: Callable[[OperatorWatch], object]) -> bool:
 
 
 class Replay(OperatorWatch):
-    def __init__(self, draws: Mapping[str, torch.Tensor]) -> None:
+    """Where a draw must repeat an earlier one it does, whatever the device drew the second time."""
+
+    def __init__(self, draws: Mapping[str, torch.Tensor], audit: DrawAudit | None = None) -> None:
         super().__init__()
         self._draws = draws
+        self._audit = audit
         self._count = 0
-        self._skewed: list[str] = []
-        # By the chance of a one, as of keeping a value in dropout: the ones drawn, and all draws.
-        self._ones: defaultdict[float, float] = defaultdict(float)
-        self._coins: Counter[float] = Counter()
-
-    def implausible(self) -> list[str]:
-        """Operators whose draws on the device cannot come from the right distribution."""
-        are_fair = all(_is_fair(p, self._ones[p], count) for p, count in self._coins.items())
-        return self._skewed if are_fair else [*self._skewed, "aten::bernoulli_"]
+        self._firsts: dict[Hashable, int] = {}
 
     def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if torch.Tag.nondeterministic_seeded not in op.tags:
             return op(*args, **kwargs)
-        generator, conditions = torch.get_rng_state(), _conditions(op, args)
+        state, conditions = generator_state(args, kwargs), _conditions(op, args)
         result = op(*args, **kwargs)
+        moved = generator_state(args, kwargs) != state
         if _name(op) not in _INDEPENDENT | _CONDITIONAL:
-            if not torch.equal(generator, torch.get_rng_state()):
+            if moved:
                 raise _impossible(op, "it draws inside a larger operator")
             return result
         number, self._count = self._count, self._count + 1
@@ -109,12 +117,17 @@ class Replay(OperatorWatch):
             there = self._draws.get(f"{number}.{position}")
             if there is None or not _alike(given, there):
                 raise _impossible(op, "what it draws depends on rounded values")
-        if not _could_be(op, drawn, result):
-            self._skewed.append(op._schema.name)
-        if _name(op) == "bernoulli" and isinstance(args[-1], float) and drawn.numel():
-            self._ones[args[-1]] += float(drawn.count_nonzero())
-            self._coins[args[-1]] += drawn.numel()
-        return result.copy_(drawn)
+        key = (state, request_of(op, args, kwargs), *map(digest, conditions))
+        first = self._firsts.setdefault(key, number) if moved else number
+        origin, first_origin = (int(self._draws[f"{n}.origin"]) for n in (number, first))
+        # In a forward pass, a model that puts back only the CPU's generator gets new numbers.
+        due = self._draws[str(first)] if origin == first_origin or is_backward() else drawn
+        if self._audit is not None:
+            if not torch.equal(drawn, due):
+                self._audit.unrepeated.append(describe_repeat(op, origin == first_origin))
+            elif first == number or origin != first_origin:
+                self._audit.note(op, args, origin, drawn, result)
+        return result.copy_(due)
 
 
 def _impossible(op: Any, cause: str) -> ProblemError:
@@ -124,27 +137,3 @@ def _impossible(op: Any, cause: str) -> ProblemError:
 
 def _alike(a: torch.Tensor, b: torch.Tensor) -> bool:
     return a.shape == b.shape and a.double().allclose(b.double(), rtol=1e-5, atol=0)
-
-
-def _is_fair(chance: float, ones: float, count: int) -> bool:
-    """Bernstein's bound, over every mask of one rate, where each alone may be too small to tell."""
-    odds = -math.log(FALSE_ALARM_CHANCE / 2) / count
-    allowed = math.sqrt(2 * chance * (1 - chance) * odds) + 2 * odds / 3
-    return abs(ones / count - chance) <= max(allowed, SMALLEST_RATE_GAP)
-
-
-def _could_be(op: Any, drawn: torch.Tensor, honest: torch.Tensor) -> bool:
-    """Kolmogorov and Smirnov's test, between the device's draw and the CPU's own."""
-    if not drawn.numel():
-        return True
-    a, b = (
-        (torch.view_as_real(t) if t.is_complex() else t).double().flatten().sort().values
-        for t in (drawn, honest)
-    )
-    if _name(op) == "randperm":
-        return torch.equal(a, b)
-    points = torch.cat([a, b])
-    below = [torch.searchsorted(sample, points, right=True) for sample in (a, b)]
-    gap = float((below[0] - below[1]).abs().max()) / len(a)
-    allowed = max(SMALLEST_GAP, math.sqrt(-math.log(FALSE_ALARM_CHANCE / 2) / len(a)))
-    return gap <= allowed and bool(a.isfinite().all() or not b.isfinite().all())

@@ -23,6 +23,7 @@ from tpucheck_runner.reference.decisions import (
     any_may_tip,
     has_kinks,
 )
+from tpucheck_runner.reference.draw_audit import DrawAudit
 from tpucheck_runner.reference.draws import Replay, draws_any
 from tpucheck_runner.reference.functions import InexactFunctions
 from tpucheck_runner.reference.products import MatrixUnit
@@ -71,12 +72,12 @@ class ReferenceWriter:
         self.opaque_ops: set[str] = set()
         folder = Path(request.case.folder)
         self.draws = load_file(folder / DRAWS_FILE) if request.device_draws else None
-        self.implausible_draws: list[str] = []
+        self.audit = DrawAudit(self.draws or {})
         recording = Arithmetic(self.decider("record"))
-        self.plain, self.attends = self.run(recording), recording.attends
+        self.plain, self.attends = self.run(recording, audit=self.audit), recording.attends
 
     def write(self) -> dict[str, Any]:
-        plain, implausible_draws = self.plain, sorted(set(self.implausible_draws))
+        plain = self.plain
         if len(plain) > MOST_OUTPUTS:
             message = f"Its calls give {len(plain):,} tensors, and the limit is {MOST_OUTPUTS:,}."
             raise ProblemError("too-large", message)
@@ -99,7 +100,8 @@ class ReferenceWriter:
             "kinked": has_kinks(self.choices),
             "opaqueOps": sorted(self.opaque_ops),
             "attends": self.attends,
-            "implausibleDraws": implausible_draws,
+            "implausibleDraws": self.audit.implausible(),
+            "unrepeatedDraw": next(iter(self.audit.unrepeated), None),
         }
 
     def decider(self, policy: Policy | Tip) -> Decider:
@@ -114,19 +116,22 @@ class ReferenceWriter:
         functions = InexactFunctions(request.function_errors, seed) if seed else None
         return Arithmetic(self.decider(policy), unit, functions, attention=request.case.attention)
 
-    def run(self, arithmetic: Arithmetic | None, placement: Placement = HOST) -> Outputs:
+    def run(
+        self,
+        arithmetic: Arithmetic | None,
+        placement: Placement = HOST,
+        audit: DrawAudit | None = None,
+    ) -> Outputs:
         """With no arithmetic, PyTorch runs as it does for anyone, with its fused kernels."""
         self.restart_clock()
-        replay = None if self.draws is None else Replay(self.draws)
+        replay = None if self.draws is None else Replay(self.draws, audit)
 
         @contextmanager
         def watch(call: int) -> Iterator[None]:
             with replay or nullcontext(), arithmetic.applied() if arithmetic else nullcontext():
                 yield
 
-        outputs = self.case.observe(placement, watch=watch)
-        self.implausible_draws = replay.implausible() if replay else []
-        return outputs
+        return self.case.observe(placement, watch=watch)
 
     def save(self, outputs: Outputs, stem: str, only: Collection[str] | None = None) -> str:
         kept = outputs if only is None else {name: outputs[name] for name in only}

@@ -8,6 +8,7 @@ import { type Blame, type CellResult, Site } from "../../protocol/results.js";
 import type { Reply, Rule } from "../../protocol/runner.js";
 import { UPDATED } from "../../protocol/statistics.js";
 import { cellId, MODES, type Mode, PRECISIONS } from "../../protocol/vocabulary.js";
+import { drawBehind, UNREPEATED } from "../../verdict/draws.js";
 import { excess, judge } from "../../verdict/judge.js";
 import { PROFILES } from "../../verdict/limit.js";
 import { type Cell, CellExecutor } from "./cell-executor.js";
@@ -170,6 +171,12 @@ async function findCause(executor: CellExecutor, cell: CellResult, rule: Rule): 
   if (UPDATED.test(output)) {
     const summary = `The optimiser's step is wrong: ${output} differs, though it was given the reference's gradients.`;
     return { kind: "op", summary };
+  }
+  const draw = drawBehind(cell, executor.oracle.manifest.unrepeatedDraw);
+  if (draw) {
+    const source = draw.site && `${draw.site.file}:${draw.site.line}`;
+    const summary = `${draw.op} ${UNREPEATED[draw.rewound]}${source ? ` (${source})` : ""}.`;
+    return { kind: "op", op: draw.op, source, summary };
   }
   const roundsVectorProducts =
     executor.workspace.machine.conditions.canary.roundsVectorProducts ?? false;

@@ -6,7 +6,7 @@ import type { OutputStatistics } from "../../protocol/statistics.js";
 import { type Attention, isTraced, type Mode, type Precision } from "../../protocol/vocabulary.js";
 import { InvalidReference } from "../../tensors/output-meter.js";
 import { attribute } from "../../verdict/attribute.js";
-import { isWithinRounding } from "../../verdict/judge.js";
+import { isWithinLuck, isWithinRounding } from "../../verdict/judge.js";
 import { type CellOutcome, outcomeOf } from "../shared/outcome.js";
 import { type Measured, outputsFile, worstRank } from "./measured.js";
 import type { Oracle } from "./oracle.js";
@@ -163,6 +163,10 @@ export class CellExecutor {
       proof,
       fallbackEnabled,
       draws,
+      unrepeatedDraw: manifest.unrepeatedDraw,
+      withinLuck:
+        this.oracle.case.dtype !== "float32" &&
+        isWithinLuck(outputs, this.workspace.settings.backend),
     };
     const audit = await orFailure(this.audit(facts, cell, outputs));
     const verdict =

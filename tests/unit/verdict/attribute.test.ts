@@ -272,6 +272,7 @@ test.each([
     { ...mismatch(), mode: "compile", draws: "device", mismatchesEagerly: true },
     "fail mismatch",
   ],
+  ["misses by what luck can give", { ...mismatch(), withinLuck: true }, "error inconclusive"],
   ["gives NaN, whatever it drew", { ...mismatch("non-finite"), draws: "own" }, "fail mismatch"],
 ])("a finished cell that %s", (_, facts, expected) => {
   const usual = {

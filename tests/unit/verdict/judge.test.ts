@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { canaryFault } from "../../../src/verdict/canary.js";
 import { fillThreshold } from "../../../src/verdict/fill.js";
-import { judge } from "../../../src/verdict/judge.js";
+import { isWithinLuck, judge } from "../../../src/verdict/judge.js";
 import { injectedFunctionErrors } from "../../../src/verdict/limit.js";
 import { layoutOf } from "../../../src/verdict/rows.js";
 
@@ -119,4 +119,18 @@ test("a fault of both calls is named in the first, and one of the second alone s
     status: "fail",
     decidedBy: { output: "second:y" },
   });
+});
+
+test.each([
+  ["one value of a gradient", { measure: "max", value: 7e-3 }, "step2:gradient:w", true],
+  ["a group of its channels", { measure: "channels", value: 5e-3 }, "gradient:w", true],
+  ["that value, far off", { measure: "max", value: 9e-3 }, "gradient:w", false],
+  ["the whole gradient", { measure: "rms", value: 5e-3 }, "gradient:w", false],
+  ["one value of an output", { measure: "max", value: 5e-3 }, "logits", false],
+])("whether luck in bfloat16 can explain %s", (_, measurement, name, expected) => {
+  const outputs = [output({}), output(measurement, { name })];
+  expect(verdictOf(...outputs)).toBe("mismatch");
+  expect(isWithinLuck(outputs, "cpu")).toBe(expected);
+  const missing = output({}, { defect: { kind: "missing", count: 1, detail: "" } });
+  expect(isWithinLuck([...outputs, missing], "cpu")).toBe(false);
 });
