@@ -18,6 +18,7 @@ export const SAMPLE_KINDS = {
   "in-place": "the in-place form",
   out: "the out= form",
   scalars: "nearby scalar arguments",
+  frozen: "inputs of which only some take a gradient",
 };
 export type SampleKind = keyof typeof SAMPLE_KINDS;
 

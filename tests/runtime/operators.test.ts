@@ -98,6 +98,14 @@ describe("one operator", () => {
     expect(cells[0].samples.counts.pass).toBeGreaterThan(10);
   });
 
+  test("shows a gradient that is lost where another input takes none", async () => {
+    const settings = { ...HIGHEST, workloads: ["train"] };
+    const { cells } = await validateNamed("op:grid_sampler_2d", settings);
+    expect(cells[0].samples.faults).toContainEqual(
+      expect.objectContaining({ kind: "frozen", reason: "mismatch" }),
+    );
+  });
+
   test("shows the sign that a lazy conjugate loses", async () => {
     const { cells } = await validateNamed("op:imag", HIGHEST);
     expect(cells[0].samples.faults).toMatchObject([{ kind: "conjugated", reason: "mismatch" }]);

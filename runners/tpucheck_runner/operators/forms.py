@@ -11,6 +11,7 @@ from tpucheck_runner.operators.calls import Call
 
 # Pairs that a key made of six digits, or of six decimals, or by `==`, cannot tell apart.
 LOOKALIKES = (1e-9, 2e-9, 1000000.0, 1000004.0, 0.0, -0.0)
+MOST_ALONE = 3
 
 
 def emptied(call: Call) -> Call | None:
@@ -40,6 +41,13 @@ def with_out(call: Call, returned: Any) -> Iterator[Call]:
     ]
     for make in makers:
         yield replace(call, kwargs={**call.kwargs, "out": map_tensors(plain, make)})
+
+
+def partly_frozen(call: Call) -> list[Call]:
+    """A backward pass leaves out what nobody needs: each input alone, and all but the first."""
+    paths = [path for path in call.tensors() if path in call.trained]
+    subsets = [*([path] for path in paths[:MOST_ALONE]), paths[1:]]
+    return [replace(call, trained=subset) for subset in dict.fromkeys(map(frozenset, subsets))]
 
 
 def with_scalar_operand(call: Call) -> Call | None:

@@ -67,6 +67,7 @@ class Sampler:
             *((kind, [call]) for kind, call in self._special(usable)),
             *((kind, [call]) for kind, call in self._forms(usable)),
             *(("scalars", calls) for calls in self._scalars(usable)),
+            *(("frozen", [call]) for call in self._frozen(usable)),
         ]
         samples = [Sample(kind, [*self._completed(calls)]) for kind, calls in found]
         return [sample for sample in samples if sample.calls]
@@ -178,6 +179,11 @@ class Sampler:
                 by_place.setdefault(place, calls)
         floats_first = sorted(by_place, key=lambda place: not place.endswith("float"))
         return [by_place[place] for place in floats_first[:MOST_SCALARS]]
+
+    def _frozen(self, usable: list[Call]) -> Iterator[Call]:
+        by_inputs = {call.trained: call for call in usable if len(call.trained) > 1}
+        for call in spread([*by_inputs.values()], MOST_BASES):
+            yield from forms.partly_frozen(call)
 
     def _returned(self, call: Call, placement: Placement = HOST) -> Any:
         moved, _ = placed(call, placement)

@@ -40,7 +40,7 @@ test("every model gets one result, whatever the checker does with it", async () 
   const { world, go } = plan("pass", "fail", "flaky", "offline", "throws", "short", "artifact");
   const known = [{ model: "fail", reason: "as expected" }];
   const { run, interruption } = await go({ concurrency: 3, known });
-  expect([interruption, run.probes.length]).toEqual([undefined, 28]);
+  expect([interruption, run.probes.length]).toEqual([undefined, 29]);
 
   const results = await completeRun(world);
   const statuses = Object.values(results).map(({ status }) => status);
@@ -104,9 +104,9 @@ test("a probe is retried, resumed and gated like any subject, and counts as no m
 
   expect((await go(stop.signal)).run.state).toBe("complete");
   expect(outcomes(store.result(id, "probe:views"))).toEqual(["retried", "finished"]);
-  expect(gate().lines.at(-1)).toBe("Could not judge 21 of 28 probes.");
+  expect(gate().lines.at(-1)).toBe("Could not judge 21 of 29 probes.");
   await go(new AbortController().signal);
-  expect(gate()).toEqual({ exitCode: 0, lines: ["Passed: 28 probes."] });
+  expect(gate()).toEqual({ exitCode: 0, lines: ["Passed: 29 probes."] });
   expect(store.counts(id)).toEqual({ pass: 1, fail: 0, error: 0, skip: 0 });
 });
 
