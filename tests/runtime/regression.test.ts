@@ -50,7 +50,7 @@ test("a probe that fails stops the gate only when it is asked to", async () => {
   const gated = await user.run([...CHECK, "--gate-probes"]);
   expect(gated.exitCode).toBe(1);
   expect(gated.stdout).toMatch(/^FAIL compile-cache: /m);
-  expect(gated.stdout).toMatch(/^Failed: 9 of 28 probes.\n$/m);
+  expect(gated.stdout).toMatch(/^Failed: 10 of 29 probes.\n$/m);
   expect(await user.run([...CHECK, "--probes"])).toMatchObject({ exitCode: 0 });
 });
 

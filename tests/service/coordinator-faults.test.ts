@@ -43,7 +43,7 @@ test("Ctrl-C stops the workers and publishes a partial run, which resumes", asyn
   world.release();
   const resumed = await world.run(["run", "--resume", "--redis", world.redis.url]);
   expect(resumed).toMatchObject({ exitCode: 0, coverage: { run: { state: "complete" } } });
-  expect(resumed.coverage.run.probes).toHaveLength(28);
+  expect(resumed.coverage.run.probes).toHaveLength(29);
   await completeRun(world);
   expect(world.logged("start pass")).toHaveLength(2);
 });
