@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from tpucheck_runner.core import objects
+from tpucheck_runner.core.autocast import autocast_as_accelerators
 from tpucheck_runner.core.repro import moved
 from tpucheck_runner.core.subject import Subject
 
@@ -75,6 +76,7 @@ def installed(
     subject: Subject, placement: Placement, bfloat16: bool, seed: int
 ) -> Iterator[dict[str, torch.Tensor]]:
     """Gives the model a copy of its state to run on. Yields the values that it starts from."""
+    autocast_as_accelerators()
     module, own = subject.module, subject.own_modules
     held = [value for _, value in objects.walk(_roots(subject), own)]
     undo = [step for value in held for step in objects.remember(value, own)]

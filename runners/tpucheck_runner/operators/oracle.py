@@ -11,6 +11,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tpucheck_runner.core import messages
+from tpucheck_runner.core.autocast import autocast_as_accelerators
 from tpucheck_runner.core.placement import HOST, Placement
 from tpucheck_runner.core.repro import is_inexact
 from tpucheck_runner.core.subject import ProblemError
@@ -94,7 +95,8 @@ class Oracle:
     def _arithmetic_of(self, placement: Placement) -> AbstractContextManager[Any]:
         if placement.bits:
             return float64_by_default()
-        casts = self.case.dtype == "autocast"
+        if casts := self.case.dtype == "autocast":
+            autocast_as_accelerators()
         return torch.autocast(placement.device, torch.bfloat16) if casts else nullcontext()
 
     def _like_plain(self, run: Callable[[], Results]) -> Results:

@@ -127,6 +127,9 @@ class Replay(OperatorWatch):
                 self._audit.unrepeated.append(describe_repeat(op, origin == first_origin))
             elif first == number or origin != first_origin:
                 self._audit.note(op, args, origin, drawn, result)
+        if _name(op) == "exponential":
+            # PyTorch promises no zero, and models take its logarithm. That NaN is the device's.
+            due = due.clamp_min(torch.finfo(due.dtype).tiny)
         return result.copy_(due)
 
 

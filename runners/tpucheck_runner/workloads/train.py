@@ -64,6 +64,7 @@ class Train(Forward):
         """Not masks and targets, whose gradient nobody uses, nor inputs that the model writes."""
         with self.placed(HOST) as tensors, torch.no_grad(), suppress(RuntimeError):
             super().compute(self.module, tensors)
+        unwritten = self.inputs()
         return [
             position
             for position, (name, given) in enumerate(self.arguments.tensors.items())
@@ -71,7 +72,7 @@ class Train(Forward):
             and given.layout == torch.strided
             and name not in self._targets
             and not is_mask(given)
-            and torch.equal(given, tensors[position])
+            and torch.equal(unwritten[position], tensors[position])
         ]
 
     def choose_loss(self) -> None:
