@@ -143,3 +143,65 @@ test("each dtype has its own yardstick, and the bfloat16 workload is forward in 
   ]);
   expect(verdicts(faulty)).toEqual(["mismatch", "pass", "pass"]);
 });
+
+describe("in bfloat16 and under autocast", () => {
+  const NARROW = { dtypes: DTYPES.slice(1), precisions: ["medium"] };
+
+  test("a near tie may tip, and a choice that is none may not", async () => {
+    const forward = "y = self.linear(x)\nreturn bad(y, y + 0.25) > 0.5, y.argmax(-1)";
+    const parts = { forward, inputs: "(torch.randn(256, 32),)" };
+    const { faulty } = await twins(parts, NARROW, NARROW);
+    expect(verdicts(faulty)).toEqual(["mismatch", "mismatch"]);
+  });
+
+  test("a mask's fill does not make every choice a near tie", async () => {
+    const forward = `y = self.linear(x)
+return (bad(y, y.roll(1, -1)) - 1e9 * (torch.arange(32, device=x.device) > 7)).argmax(-1)`;
+    expect(verdicts((await twins({ forward }, NARROW, NARROW)).faulty)).toEqual([
+      "mismatch",
+      "mismatch",
+    ]);
+  });
+
+  test("train checks the gradient of an input", async () => {
+    const forward = "return self.linear(bad(x, x.detach() + 3 * (x - x.detach())))";
+    const settings = { ...NARROW, workloads: ["train"] };
+    const { faulty } = await twins({ forward }, settings, settings);
+    for (const { decidedBy } of faulty.cells) expect(decidedBy.output).toBe("gradient:argument:x");
+  });
+
+  test("products that only accelerators narrow pass", async () => {
+    const init = "self.linear, self.cell = nn.Linear(32, 32), nn.GRUCell(32, 32)";
+    const forward = `w = self.linear.weight
+return torch.mv(w, x[0]), torch.dot(x[0], torch.mv(w, x[0] @ w)), torch.addr(w, x[0], x[1]), torch.einsum("ij,ij->ij", x, x), self.cell(x)`;
+    const settings = { ...NARROW, workloads: ["forward", "train"] };
+    expect(verdicts(await validate(script({ init, forward }), settings))).toEqual(
+      Array(4).fill("pass"),
+    );
+  });
+
+  test("a NaN that TorchTPU's zero from exponential_ causes is no fault of the model's", async () => {
+    const forward = "return F.gumbel_softmax(self.linear(x))";
+    const result = await validate(script({ forward }), NARROW);
+    expect(result.cells[0]).toMatchObject({ status: "fail", decidedBy: { measure: "non-finite" } });
+  });
+});
+
+test("a tipped route may change a later one, and a wrong route still fails", async () => {
+  // The device's scores round in another way, as a real TPU's would.
+  const parts = {
+    init: `self.routers = nn.ModuleList(nn.Linear(32, 8, bias=False) for _ in range(3))
+self.experts = nn.Parameter(torch.randn(3, 8, 32, 32) / 6)`,
+    forward: `
+      for router, experts in zip(self.routers, self.experts):
+          scale = 0.77 if on_tpu(x) else 1
+          scores = F.linear(x * scale, router.weight * scale) / scale**2
+          chosen = bad(scores, scores + 0.2 * (torch.arange(8, device=x.device) == 0)).argmax(-1)
+          x = x + torch.einsum("tc,tcd->td", x, experts[chosen]).tanh()
+      return x`,
+    inputs: "(torch.randn(256, 32),)",
+  };
+  const settings = { dtypes: DTYPES, precisions: ["medium"] };
+  const { faulty } = await twins(parts, settings, settings);
+  expect(verdicts(faulty)).toEqual(Array(3).fill("mismatch"));
+});

@@ -2,7 +2,8 @@
 
 One tipped choice changes an output far more than rounding does, and does so at random. So the
 float32 run's choices are recorded, the reference and the yardsticks are held to them, and further
-runs tip the choices that are close enough to go another way.
+runs tip the choices that are close enough to go another way. What a tipped choice moves further
+than rounding could is decided anew, as a later router's choice would be.
 """
 
 from collections import Counter
@@ -45,11 +46,16 @@ class Choice:
         typical = noise.square().mean().sqrt()
         return NEAR_TIE_SIGMAS * torch.maximum(noise / 2, typical) * is_fed
 
+    def is_left_behind(self, operand: torch.Tensor) -> torch.Tensor:
+        """Where a choice that was tipped before has made the record meaningless."""
+        return (operand - self.operand).abs() > self.reach()
+
 
 Choices = dict[tuple[str, int], Choice]
 # `measure` holds the choices and notes their noise. `widen` adds to noise already noted.
-# `exact` holds them in float64, and notes how far float32 was off.
-Policy = Literal["record", "hold", "exact", "measure", "widen"]
+# `exact` holds them in float64, and notes how far the recorded run was off.
+# `mark` notes only which elements move at all.
+Policy = Literal["record", "hold", "exact", "measure", "mark", "widen"]
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,7 @@ class Decider:
             return op(*args, **kwargs)
         self._note_noise(choice, operand)
         tip = self._policy if isinstance(self._policy, Tip) else None
-        return _decide(op, args, kwargs, choice, tip)
+        return _decide(op, args, kwargs, operand, choice, tip)
 
     def _is_choice(self, op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         if name in _KINKS or name in _POOLS:
@@ -107,13 +113,16 @@ class Decider:
         return name == "topk" or bool(args[0].is_floating_point())
 
     def _note_noise(self, choice: Choice, operand: torch.Tensor) -> None:
-        if self._policy not in ("exact", "measure", "widen"):
+        if self._policy not in ("exact", "measure", "mark", "widen"):
             return
         distance = (operand - choice.operand).abs().nan_to_num(0, 0, 0)
         if self._policy == "exact":
             choice.rounding = distance.bfloat16().nan_to_num(0, 0, 0)
         elif self._policy == "measure":
             choice.noise = distance if distance.any() else None
+        elif self._policy == "mark" and distance.any():
+            least = (distance > 0) * torch.finfo(torch.float32).tiny
+            choice.noise = least if choice.noise is None else torch.maximum(choice.noise, least)
         elif choice.noise is not None:
             choice.noise = torch.maximum(choice.noise, distance)
 
@@ -133,7 +142,9 @@ def _outcome(name: str, result: Any) -> torch.Tensor | None:
     return outcome.clone()
 
 
-def _decide(op: Any, args: Any, kwargs: Any, choice: Choice, tip: Tip | None) -> Any:
+def _decide(
+    op: Any, args: Any, kwargs: Any, operand: torch.Tensor, choice: Choice, tip: Tip | None
+) -> Any:
     name = op.overloadpacket.__name__
     if tip and name in _KINKS:
         _tip_kinks(args[0], choice)
@@ -151,12 +162,15 @@ def _decide(op: Any, args: Any, kwargs: Any, choice: Choice, tip: Tip | None) ->
         return choice.outcome.to(result.dtype, copy=True)
     rest = (0,) if name in _COMPARISONS else args[1:]
     reach = choice.reach() * (1 if tip.turn > 0 else -1)
+    anew = choice.is_left_behind(operand)
+    operand = torch.where(anew, operand, choice.operand)
+    outcome = torch.where(anew, result, choice.outcome)
     one_way, other_way = (
-        op.overloadpacket(choice.operand + shift, *rest, **kwargs) for shift in (-reach, reach)
+        op.overloadpacket(operand + shift, *rest, **kwargs) for shift in (-reach, reach)
     )
-    tipped = torch.where(one_way != choice.outcome, one_way, other_way)
+    tipped = torch.where(one_way != outcome, one_way, other_way)
     if tip.generator is not None:
-        shaken = op.overloadpacket(tip.shaken(choice.operand, reach), *rest, **kwargs)
+        shaken = op.overloadpacket(tip.shaken(operand, reach), *rest, **kwargs)
         tipped = torch.where(uniform(shaken.shape, tip.generator) < 0.5, tipped, shaken)
     return tipped.to(result.dtype)
 
@@ -187,6 +201,8 @@ def _rank(op: Any, args: Any, kwargs: Any, choice: Choice, tip: Tip | None) -> A
     indices = choice.outcome.reshape(shape).clone()
     if tip:
         descending = given.get("largest", given.get("descending", "max" in name))
+        anew = choice.is_left_behind(args[0]).reshape(scores.shape).any(dim, keepdim=True)
+        recorded = torch.where(anew, scores, recorded)
         indices = _reorder_near_ties(recorded, reach, dim, descending, name == "topk", tip)
         indices = indices.narrow(dim, 0, shape[dim]).contiguous()
     if name.startswith("arg"):

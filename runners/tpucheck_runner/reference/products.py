@@ -33,6 +33,7 @@ _WITH_ADDEND: dict[str, Bilinear] = {
 }
 _SPLIT_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.complex64)
 _LARGE_OPERAND = 1 << 12
+SHAKE = 2**-5
 
 
 def _name(op: Any) -> str:
@@ -176,6 +177,16 @@ class MatrixUnit:
             nudge = uniform(result.shape, self._generator) - 0.5
             result = result * (1 + nudge * torch.finfo(dtype).eps / 2)
         return result.to(dtype)
+
+
+class ShakenUnit(MatrixUnit):
+    """Moves every product's result by far more than bfloat16 rounds, to show all that it feeds."""
+
+    def multiply(
+        self, product: Bilinear, left: torch.Tensor, right: torch.Tensor, in_float32: bool = False
+    ) -> torch.Tensor:
+        result = super().multiply(product, left, right, in_float32)
+        return result * (1 + SHAKE * (1 + uniform(result.shape, self._generator)))
 
 
 def _widen(tensor: torch.Tensor) -> torch.Tensor:

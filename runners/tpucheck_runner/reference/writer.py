@@ -26,7 +26,7 @@ from tpucheck_runner.reference.decisions import (
 from tpucheck_runner.reference.draw_audit import DrawAudit
 from tpucheck_runner.reference.draws import Replay, draws_any
 from tpucheck_runner.reference.functions import InexactFunctions
-from tpucheck_runner.reference.products import MatrixUnit
+from tpucheck_runner.reference.products import MatrixUnit, ShakenUnit
 from tpucheck_runner.reference.undefined import padded_rows, undefined_rows
 from tpucheck_runner.workloads.forward import Forward
 from tpucheck_runner.workloads.loaded import DRAWS_FILE, LoadedModel, save_preparation
@@ -181,6 +181,8 @@ class ReferenceWriter:
         first = self.yardstick("measure", precision)
         exact = _aligned(self.run(first), self.plain)
         self.opaque_ops |= first.opaque_ops
+        if self.case.dtype != "float32" and self.choices and first.products:
+            self.mark_what_products_feed()
         elements = first.elements // self.case.calls
         samples = [self.save(exact, f"{precision}-0")]
         small = [name for name, t in exact.items() if t.numel() <= SMALL_OUTPUT_ELEMENTS]
@@ -198,6 +200,13 @@ class ReferenceWriter:
             "further": {"samples": further, "outputs": small},
             **self.ties(precision, exact, costly=elements > COSTLY_ELEMENTS),
         }
+
+    def mark_what_products_feed(self) -> None:
+        """In bfloat16 a yardstick mostly lands on the recorded values, though a device need not."""
+        try:
+            self.run(Arithmetic(self.decider("mark"), ShakenUnit("medium", seed=0)))
+        except Exception as error:
+            _unless_out_of_memory(error)
 
     def perturbed(
         self, precision: messages.Precision, seed: int, only: Collection[str] | None = None
