@@ -185,3 +185,9 @@ def test_the_shipped_overrides_name_real_architectures_and_classes():
 def test_a_wrong_override_is_refused(tmp_path, entry, expected):
     (tmp_path / "overrides.json").write_text(json.dumps({"a/b": entry}))
     assert expected in problem(read_overrides, tmp_path / "overrides.json")
+
+
+def test_experts_stay_wide_enough_for_grouped_products_in_bfloat16():
+    subject = load_arch("gpt_oss")
+    subject.module.bfloat16()
+    assert subject.module(**subject.make_batch(InputRequest()).kwargs).logits.isfinite().all()

@@ -69,7 +69,8 @@ def _new_widths(settings: Settings) -> dict[int, int]:
         heads = next(iter(numbers(section, MAIN_HEADS).values()), 0)
         for width in _attention_widths(section):
             size = width // heads if heads and width % heads == 0 else 64
-            head_sizes[width] = math.lcm(head_sizes.get(width, 1), size)
+            # Even, since grouped products in bfloat16 need widths that are multiples of 8.
+            head_sizes[width] = math.lcm(head_sizes.get(width, 2), size)
     return {width: HEADS * size for width, size in head_sizes.items() if HEADS * size < width}
 
 
