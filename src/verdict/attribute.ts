@@ -212,6 +212,10 @@ function doubtAboutMismatch(facts: Completion): Attribution | undefined {
     const message = `${draw.op} ${UNREPEATED[draw.rewound]}.`;
     return needsPorting({ kind: "cpu-only", site: draw.site, message }, "compare");
   }
+  if (facts.withinLuck) {
+    const lead = "In bfloat16 honest rounding misses by this much now and then; try another --seed";
+    return because("inconclusive", "compare", `${lead}: ${judgement.message}`);
+  }
   // Only an eager run's draws can be recorded. No draw explains a NaN, or another dtype.
   const byValues = !["non-finite", "dtype", "draws"].includes(judgement.decidedBy?.measure ?? "");
   const mayDiffer = draws === "device" && isTraced(mode) && !facts.mismatchesEagerly;
@@ -221,10 +225,6 @@ function doubtAboutMismatch(facts: Completion): Attribution | undefined {
   }
   const coarse = coarseKernel(facts);
   if (coarse) return because("needs-porting", "compare", coarse);
-  if (facts.withinLuck) {
-    const lead = "In bfloat16 honest rounding misses by this much now and then; try another --seed";
-    return because("inconclusive", "compare", `${lead}: ${judgement.message}`);
-  }
   if (unseenProducts.length === 0) return undefined;
   const cause = `The yardstick cannot see the products in ${unseenProducts.join(", ")}`;
   return because(

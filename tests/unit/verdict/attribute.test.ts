@@ -273,6 +273,11 @@ test.each([
     "fail mismatch",
   ],
   ["misses by what luck can give", { ...mismatch(), withinLuck: true }, "error inconclusive"],
+  [
+    "does so when compiled, which other draws could not",
+    { ...mismatch(), mode: "compile", draws: "device", withinLuck: true },
+    "error inconclusive",
+  ],
   ["gives NaN, whatever it drew", { ...mismatch("non-finite"), draws: "own" }, "fail mismatch"],
 ])("a finished cell that %s", (_, facts, expected) => {
   const usual = {
