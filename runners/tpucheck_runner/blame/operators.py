@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from tpucheck_runner.core.dispatch import OperatorWatch, tensors_in
+from tpucheck_runner.core.dispatch import OperatorWatch, is_backward, tensors_in
 from tpucheck_runner.core.kernels import has_kernel
 from tpucheck_runner.core.messages import Precision
 from tpucheck_runner.core.repro import errors_between, is_inexact, tensors_of
@@ -90,7 +90,7 @@ class OpWatch(OperatorWatch):
         call = OpCall(
             op,
             self.modules[-1] if self.modules else "",
-            torch._C._current_autograd_node() is not None,
+            is_backward(),
             [signature(tensor) for tensor in tensors_in(args, kwargs) if not tensor.is_nested],
             _current_source(),
             f"{op}{settings}",
@@ -180,10 +180,9 @@ class Trail(OpWatch):
         self.note(None)
 
     def note(self, source: str | None) -> None:
-        backward = torch._C._current_autograd_node() is not None
         site = {
             "module": self.modules[-1] if self.modules else "",
-            "pass": "backward" if backward else "forward",
+            "pass": "backward" if is_backward() else "forward",
         }
         self._file.write_text(json.dumps(site if source is None else {**site, "source": source}))
 

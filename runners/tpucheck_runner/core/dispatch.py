@@ -32,5 +32,9 @@ class OperatorWatch(TorchDispatchMode):
         raise NotImplementedError
 
 
+def is_backward() -> bool:
+    return torch._C._current_autograd_node() is not None
+
+
 def tensors_in(*values: Any) -> list[torch.Tensor]:
     return [leaf for leaf in pytree.tree_leaves(values) if isinstance(leaf, torch.Tensor)]

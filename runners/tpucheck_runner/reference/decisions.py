@@ -46,10 +46,6 @@ class Choice:
         typical = noise.square().mean().sqrt()
         return NEAR_TIE_SIGMAS * torch.maximum(noise / 2, typical) * is_fed
 
-    def is_left_behind(self, operand: torch.Tensor) -> torch.Tensor:
-        """Where a choice that was tipped before has made the record meaningless."""
-        return (operand - self.operand).abs() > self.reach()
-
 
 Choices = dict[tuple[str, int], Choice]
 # `measure` holds the choices and notes their noise. `widen` adds to noise already noted.
@@ -161,8 +157,9 @@ def _decide(
     if not tip:
         return choice.outcome.to(result.dtype, copy=True)
     rest = (0,) if name in _COMPARISONS else args[1:]
-    reach = choice.reach() * (1 if tip.turn > 0 else -1)
-    anew = choice.is_left_behind(operand)
+    reach = choice.reach()
+    anew = _is_left_behind(choice.operand, operand, reach)
+    reach = reach * (1 if tip.turn > 0 else -1)
     operand = torch.where(anew, operand, choice.operand)
     outcome = torch.where(anew, result, choice.outcome)
     one_way, other_way = (
@@ -173,6 +170,11 @@ def _decide(
         shaken = op.overloadpacket(tip.shaken(operand, reach), *rest, **kwargs)
         tipped = torch.where(uniform(shaken.shape, tip.generator) < 0.5, tipped, shaken)
     return tipped.to(result.dtype)
+
+
+def _is_left_behind(recorded: torch.Tensor, now: torch.Tensor, reach: torch.Tensor) -> torch.Tensor:
+    """Where a choice that was tipped before has made the record meaningless."""
+    return (now - recorded).abs() > reach
 
 
 def _tip_kinks(activations: torch.Tensor, choice: Choice) -> None:
@@ -201,7 +203,7 @@ def _rank(op: Any, args: Any, kwargs: Any, choice: Choice, tip: Tip | None) -> A
     indices = choice.outcome.reshape(shape).clone()
     if tip:
         descending = given.get("largest", given.get("descending", "max" in name))
-        anew = choice.is_left_behind(args[0]).reshape(scores.shape).any(dim, keepdim=True)
+        anew = _is_left_behind(recorded, scores, reach).any(dim, keepdim=True)
         recorded = torch.where(anew, scores, recorded)
         indices = _reorder_near_ties(recorded, reach, dim, descending, name == "topk", tip)
         indices = indices.narrow(dim, 0, shape[dim]).contiguous()

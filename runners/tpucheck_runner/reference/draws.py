@@ -5,17 +5,12 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner.core.dispatch import OperatorWatch, tensors_in
+from tpucheck_runner.core.dispatch import OperatorWatch, is_backward, tensors_in
 from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.core.tensors import Outputs, as_host_tensor
 from tpucheck_runner.reference.attention_dropout import arguments_with_dropout, dropout_mask
 from tpucheck_runner.reference.draw_audit import DrawAudit, digest
-from tpucheck_runner.reference.generators import (
-    describe_repeat,
-    generator_state,
-    is_backward,
-    request_of,
-)
+from tpucheck_runner.reference.generators import describe_repeat, generator_state, request_of
 
 _INDEPENDENT = frozenset(
     {"rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like"}

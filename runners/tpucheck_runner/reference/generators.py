@@ -1,6 +1,7 @@
 """Tells a fresh draw from one whose generator was put back, as activation checkpointing does."""
 
-import inspect
+import sys
+import traceback
 from collections.abc import Hashable
 from typing import Any
 
@@ -30,13 +31,10 @@ def request_of(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashab
     return op, repr(pytree.tree_map_only(torch.Tensor, lambda t: (t.shape, t.dtype), given))
 
 
-def is_backward() -> bool:
-    return bool(torch._C._current_graph_task_id() != -1)
-
-
 def describe_repeat(op: Any, same_state: bool) -> dict[str, Any]:
     """For a draw that is being repeated on the CPU: who put its generator back, and where."""
-    frames = [(frame.filename, frame.lineno) for frame in inspect.stack(0)]
+    stack = traceback.walk_stack(sys._getframe())
+    frames = [(frame.f_code.co_filename, line) for frame, line in stack]
     in_checkpoint = any(file == checkpoint.__file__ for file, _ in frames)
     rewound = "both" if same_state else "by-checkpoint" if in_checkpoint else "cpu-only"
     site = own_line(frames)
