@@ -8,17 +8,19 @@ from typing import Any
 
 import torch
 
+from tpucheck_runner.reference.choices import Call, Choice, Decision, Tip
+from tpucheck_runner.reference.thresholds import COMPARISONS, ROUNDINGS
+
 aten = torch.ops.aten
 
-Args = tuple[Any, ...]
 # Takes the operator's arguments. Gives a value that changes only at an edge.
 Side = Callable[..., torch.Tensor]
 
-# Constant between their edges. `decisions` has the last two rows itself, unless they are in place.
+# Constant between their edges. A comparison or a rounding comes here when it is in place.
 _STEPS = (
     *("bucketize", "searchsorted", "floor_divide", "div", "sgn", "signbit", "heaviside"),
-    *("round", "floor", "ceil", "trunc", "sign"),
-    *("gt", "ge", "lt", "le"),
+    *ROUNDINGS,
+    *COMPARISONS,
 )
 _SIDES: dict[str, Side] = {
     **{name: getattr(aten, name) for name in _STEPS},
@@ -32,58 +34,71 @@ _SIDES: dict[str, Side] = {
 }
 
 
-def is_step(name: str) -> bool:
-    return name.removesuffix("_") in _STEPS
+class Jump(Decision):
+    @staticmethod
+    def operand_in(call: Call) -> torch.Tensor | None:
+        if _name(call) not in _SIDES or "out" in call.kwargs or _is_smooth(call):
+            return None
+        operand = call.args[_position(call)]
+        is_dense = isinstance(operand, torch.Tensor) and operand.layout == torch.strided
+        return (
+            operand if is_dense and operand.is_floating_point() and operand.itemsize > 1 else None
+        )
 
+    def outcome_in(self, result: torch.Tensor) -> torch.Tensor | None:
+        return result if _name(self.call) in _STEPS else None
 
-def _position(name: str) -> int:
-    return int(name == "searchsorted")
+    def held(self, choice: Choice) -> Any:
+        return self._kept_beside(choice.operand)
 
+    def held_in_float64(self, choice: Choice) -> Any:
+        if choice.outcome is not None:
+            # In float64 the edges move too.
+            return self.call.run().copy_(choice.outcome)
+        if self.call.name == "atan2":
+            choice.feed_by_rounding()
+        return self.held(choice)
 
-def _is_smooth(name: str, kwargs: dict[str, Any]) -> bool:
-    if name == "_to_copy":
-        # Rounding to a wider float than these is noise like any other.
-        dtype = kwargs.get("dtype")
-        return dtype is None or not dtype.is_floating_point or dtype.itemsize > 1
-    return name == "div" and not kwargs.get("rounding_mode")
+    def tipped(self, choice: Choice, tip: Tip) -> Any:
+        reach = choice.reach()
+        anew = choice.is_left_behind(self.operand, reach)
+        values = torch.where(anew, self.operand, choice.operand)
+        tipped = self._across(values, reach if tip.turn > 0 else -reach)
+        return self._kept_beside(tip.settled(tipped, lambda: tip.shaken(values, reach)))
 
-
-def jump_operand(name: str, args: Args, kwargs: dict[str, Any]) -> torch.Tensor | None:
-    """None unless this call has edges."""
-    name = name.removesuffix("_")
-    if name not in _SIDES or "out" in kwargs or _is_smooth(name, kwargs):
-        return None
-    operand = args[_position(name)]
-    is_dense = isinstance(operand, torch.Tensor) and operand.layout == torch.strided
-    return operand if is_dense and operand.is_floating_point() and operand.itemsize > 1 else None
-
-
-class Jump:
-    def __init__(self, op: Any, args: Args, kwargs: dict[str, Any]) -> None:
-        self._op, self._args, self._kwargs = op, args, kwargs
-        self._name = op.overloadpacket.__name__.removesuffix("_")
-        self._position = _position(self._name)
-        self._operand: torch.Tensor = args[self._position]
-
-    def kept_beside(self, target: torch.Tensor) -> Any:
+    def _kept_beside(self, target: torch.Tensor) -> Any:
         """The result, with the operand put at `target` wherever an edge lies between the two."""
-        target = target.to(self._operand.dtype)
-        operand = torch.where(self._apart(self._operand, target), target, self._operand)
-        if self._op._schema.is_mutable:
-            operand = self._operand.copy_(operand)
-        return self._op(*self._with(operand), **self._kwargs)
+        target = target.to(self.operand.dtype)
+        operand = torch.where(self._apart(self.operand, target), target, self.operand)
+        if self.call.op._schema.is_mutable:
+            operand = self.operand.copy_(operand)
+        return self.call.run_with(_position(self.call), operand)
 
-    def across(self, values: torch.Tensor, reach: torch.Tensor) -> torch.Tensor:
+    def _across(self, values: torch.Tensor, reach: torch.Tensor) -> torch.Tensor:
         """Values on the other side of each edge that is within reach."""
         return torch.where(self._apart(values, values - reach), values - reach, values + reach)
 
     def _apart(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-        first, second = (
-            _SIDES[self._name](*self._with(each.to(self._operand.dtype)), **self._kwargs)
-            for each in (a, b)
-        )
         # Another argument may be the larger one.
-        return (first != second).sum_to_size(a.shape).bool() & a.isfinite() & b.isfinite()
+        differs = (self._side(a) != self._side(b)).sum_to_size(a.shape).bool()
+        return differs & a.isfinite() & b.isfinite()
 
-    def _with(self, operand: torch.Tensor) -> Args:
-        return (*self._args[: self._position], operand, *self._args[self._position + 1 :])
+    def _side(self, values: torch.Tensor) -> torch.Tensor:
+        args = self.call.args_with(_position(self.call), values.to(self.operand.dtype))
+        return _SIDES[_name(self.call)](*args, **self.call.kwargs)
+
+
+def _name(call: Call) -> str:
+    return call.name.removesuffix("_")
+
+
+def _position(call: Call) -> int:
+    return int(call.name == "searchsorted")
+
+
+def _is_smooth(call: Call) -> bool:
+    if call.name == "_to_copy":
+        # Rounding to a wider float than these is noise like any other.
+        dtype = call.kwargs.get("dtype")
+        return dtype is None or not dtype.is_floating_point or dtype.itemsize > 1
+    return _name(call) == "div" and not call.kwargs.get("rounding_mode")

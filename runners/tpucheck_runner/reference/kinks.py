@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from tpucheck_runner.core.dispatch import is_backward
+from tpucheck_runner.reference.choices import Args, Call, Choice, Decision, Tip
 from tpucheck_runner.reference.noise import uniform
 
 KINKS_TIPPED = 4
 
-Args = tuple[Any, ...]
 # Takes the operand's values and all arguments. Gives each value's offset from its nearest kink.
 Offsets = Callable[[torch.Tensor, Args], torch.Tensor]
 
@@ -59,16 +59,25 @@ _POOLS = frozenset(
 _BILINEAR = 0
 
 
-def kink_operand(name: str, args: Args, training: bool) -> torch.Tensor | None:
-    """None unless this call has kinks."""
-    if name == "eq":
-        return args[0] - args[1] if _finds_extremes(*args[:2]) else None
-    if name in _POOLS or name in ("relu", "relu_"):
-        return args[0] if training else None
-    if name not in _AT_POINTS or not is_backward() or _is_smooth(name, args):
-        return None
-    operand: torch.Tensor = args[_AT_POINTS[name][0]]
-    return operand
+class Kink(Decision):
+    @staticmethod
+    def operand_in(call: Call) -> torch.Tensor | None:
+        name, args = call.name, call.args
+        if name == "eq":
+            return args[0] - args[1] if _finds_extremes(*args[:2]) else None
+        if name in _POOLS or name in ("relu", "relu_"):
+            return args[0] if call.training else None
+        if name not in _AT_POINTS or not is_backward() or _is_smooth(name, args):
+            return None
+        operand: torch.Tensor = args[_AT_POINTS[name][0]]
+        return operand
+
+    def held(self, choice: Choice) -> Any:
+        return self.call.run()
+
+    def tipped(self, choice: Choice, tip: Tip) -> Any:
+        result, choice.kinked = _with_kinks_tipped(self.call, choice.operand, choice.reach())
+        return result
 
 
 def _finds_extremes(a: torch.Tensor, b: Any) -> bool:
@@ -85,25 +94,23 @@ def _is_smooth(name: str, args: Args) -> bool:
     return name == "sgn" and not args[0].is_floating_point()
 
 
-def with_kinks_tipped(
-    op: Any, args: Args, kwargs: dict[str, Any], recorded: torch.Tensor, reach: torch.Tensor
-) -> tuple[Any, bool]:
+def _with_kinks_tipped(call: Call, recorded: torch.Tensor, reach: torch.Tensor) -> tuple[Any, bool]:
     """The operator's result, and whether any kink was near enough to tip."""
-    name = op.overloadpacket.__name__
-    if name in _POOLS:
-        values, indices = op(*args, **kwargs)
+    args = call.args
+    if call.name in _POOLS:
+        values, indices = call.run()
         shake = uniform(args[0].shape, torch.Generator().manual_seed(0)) - 0.5
-        _, others = op(args[0] + (shake * reach).to(args[0].dtype), *args[1:], **kwargs)
+        _, others = call.run_with(0, args[0] + (shake * reach).to(args[0].dtype))
         return (values, others), not torch.equal(indices, others)
-    if name == "eq":
+    if call.name == "eq":
         near = _nearest(recorded, reach)
-        return op(*args, **kwargs) | near, bool(near.any())
-    position, offsets_of = _AT_POINTS[name]
+        return call.run() | near, bool(near.any())
+    position, offsets_of = _AT_POINTS[call.name]
     offsets, operand = offsets_of(recorded, args), args[position]
     near = _nearest(offsets, reach)
-    tipped = operand if op._schema.is_mutable else operand.clone()
+    tipped = operand if call.op._schema.is_mutable else operand.clone()
     tipped[near] = (recorded[near] - 2 * offsets[near]).to(operand.dtype)
-    return op(*args[:position], tipped, *args[position + 1 :], **kwargs), bool(near.any())
+    return call.run_with(position, tipped), bool(near.any())
 
 
 def _nearest(offsets: torch.Tensor, reach: torch.Tensor) -> torch.Tensor:

@@ -15,16 +15,15 @@ from tpucheck_runner.core.subject import ProblemError
 from tpucheck_runner.core.tensors import Outputs
 from tpucheck_runner.inputs.problems import failing_as, is_out_of_memory
 from tpucheck_runner.reference.arithmetic import Arithmetic
-from tpucheck_runner.reference.decisions import (
+from tpucheck_runner.reference.choices import (
     Choices,
-    Decider,
-    Policy,
     Tip,
     any_may_tip,
     forget_rounding,
     has_kinks,
     relative_roundings,
 )
+from tpucheck_runner.reference.decisions import Decider, Policy
 from tpucheck_runner.reference.draw_audit import DrawAudit
 from tpucheck_runner.reference.draws import Replay, draws_any
 from tpucheck_runner.reference.float64 import (
