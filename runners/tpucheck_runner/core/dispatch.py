@@ -32,6 +32,12 @@ class OperatorWatch(TorchDispatchMode):
         raise NotImplementedError
 
 
+def named_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """With the defaults of those that the call leaves out."""
+    defaults = {argument.name: argument.default_value for argument in op._schema.arguments}
+    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
+
+
 def is_backward() -> bool:
     return torch._C._current_autograd_node() is not None
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from tpucheck_runner.core.dispatch import named_arguments
 from tpucheck_runner.reference.functions import InexactFunctions
 from tpucheck_runner.reference.products import MatrixUnit
 
@@ -69,9 +70,7 @@ class FusedAttention:
         dropout: Dropout,
     ) -> None:
         self._unit, self._functions, self._dropout = unit, functions, dropout
-        op, args, kwargs = call
-        defaults = {a.name: a.default_value for a in op._schema.arguments}
-        self._given = defaults | dict(zip(defaults, args, strict=False)) | kwargs
+        self._given = named_arguments(*call)
         self._query = self._given["query"]
         self._groups = self._query.shape[1] // self._given["key"].shape[1]
         self._key, self._value = (

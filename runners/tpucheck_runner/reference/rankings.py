@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from tpucheck_runner.core.dispatch import named_arguments
 from tpucheck_runner.reference.choices import Call, Choice, Decision, Tip
 from tpucheck_runner.reference.noise import uniform
 
@@ -52,9 +53,7 @@ class Ranking(Decision):
         return self.operand.gather(dim, along).reshape(indices.shape), indices
 
     def _given(self) -> dict[str, Any]:
-        arguments = self.call.op._schema.arguments
-        defaults = {argument.name: argument.default_value for argument in arguments}
-        return {**defaults, **dict(zip(defaults, self.call.args, strict=False)), **self.call.kwargs}
+        return named_arguments(self.call.op, self.call.args, self.call.kwargs)
 
 
 def _reorder_near_ties(
