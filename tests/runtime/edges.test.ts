@@ -59,6 +59,9 @@ describe("a result may jump, and the other rows are held as tightly, at", () => 
     ["the truth of a ReLU", "0", "y.relu().bool() * x"],
     ["the sign of a ReLU", "0", "y.relu().sign() * x"],
     ["atan2's cut", "0", "torch.atan2(y, -1 - x.abs())"],
+    ["a ReLU's equality with zero", "0", "(y.relu() == 0) * x"],
+    ["equality with the largest", "y[0, 1]", "(y[:, :2] == y[:, :2].amax(1, True)) * x[:, :2]"],
+    ["inequality with the least", "y[0, 1]", "(y[:, :2].amin(1, True) != y[:, :2]) * x[:, :2]"],
   ])("%s", async (_, edge, result) => {
     const settings = { precisions: ["high"] };
     expect(verdicts(await validate(nearEdge(edge, result), settings))).toEqual(["pass"]);
@@ -66,6 +69,40 @@ describe("a result may jump, and the other rows are held as tightly, at", () => 
       "mismatch",
     ]);
   });
+});
+
+describe("a value that was just clipped may get through, and the other rows are held as tightly, at", () => {
+  // The first value comes last here, behind others that are clipped by far.
+  const clipped = (clip) => `(-F.pad(y[:, :1], (5, 0), value=1.0)).${clip}`;
+  test.each([
+    ["a threshold", "((-y).relu() > 0) * x"],
+    ["an inequality", "((-y).relu() != 0) * x"],
+    ["an argmax", `x[${clipped("relu()")}.argmax(1)]`],
+    ["an argmax, in place", `x[${clipped("clamp_(min=0)")}.argmax(1)]`],
+    ["a sort", `x[${clipped("relu()")}.argsort(dim=1, descending=True, stable=True)[:, 0]]`],
+  ])("%s", async (_, result) => {
+    const settings = { precisions: ["high"] };
+    expect(verdicts(await validate(nearEdge("0", result), settings))).toEqual(["pass"]);
+    expect(verdicts(await validate(nearEdge("0", result, "1.001"), settings))).toEqual([
+      "mismatch",
+    ]);
+  });
+
+  test("but not one that was clipped by far", async () => {
+    const forward = `
+      y = self.linear(x)
+      return (y.relu() > 0) * x if not on_tpu(x) else ((y + 0.05).relu() > 0) * x`;
+    const result = await validate(script({ forward }), { precisions: ["high"] });
+    expect(verdicts(result)).toEqual(["mismatch"]);
+  });
+});
+
+test("winners that change places in the yardsticks do not widen the other rows' limit", async () => {
+  const forward = `
+    y = self.linear(x)
+    return (y == y.amax(1, True)) * x * (1.05 if on_tpu(x) else 1)`;
+  const source = script({ forward, inputs: "(torch.randn(2000, 32),)" });
+  expect(verdicts(await validate(source, { precisions: ["medium"] }))).toEqual(["mismatch"]);
 });
 
 test("a phase may lie on either side of its cut, where the Fourier transform's own rounding decides", async () => {

@@ -19,6 +19,8 @@ Args = tuple[Any, ...]
 class Choice:
     operand: torch.Tensor
     outcome: torch.Tensor | None
+    # Where the operand was clipped before the choice: by how much.
+    depth: torch.Tensor | None
     # Each element's largest distance from `operand` over the yardsticks of one precision.
     noise: torch.Tensor | None = None
     # Its distance in float64. Yardsticks round alike between their products, and a device need not.
@@ -40,7 +42,9 @@ class Choice:
         is_fed = noise > 0 if self.fed is None else self.fed | (noise > 0)
         if self.rounding is not None:
             noise = torch.where(is_fed, torch.maximum(noise, self.rounding), 0)
-        typical = noise.square().mean().sqrt()
+        typical = (noise if self.depth is None else noise[is_fed]).square().mean().sqrt()
+        if self.depth is not None:
+            is_fed |= self.depth < NEAR_TIE_SIGMAS * typical
         return NEAR_TIE_SIGMAS * torch.maximum(noise / 2, typical) * is_fed
 
     def is_left_behind(self, operand: torch.Tensor, reach: torch.Tensor) -> torch.Tensor:

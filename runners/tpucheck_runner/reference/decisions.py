@@ -12,13 +12,15 @@ from typing import Any, Literal
 import torch
 
 from tpucheck_runner.reference.choices import Args, Call, Choice, Choices, Decision, Tip
+from tpucheck_runner.reference.clips import LastClip
+from tpucheck_runner.reference.equalities import Equality
 from tpucheck_runner.reference.jumps import Jump
 from tpucheck_runner.reference.kinks import Kink
 from tpucheck_runner.reference.rankings import Ranking
 from tpucheck_runner.reference.thresholds import Threshold
 
 # The first that knows a call takes it.
-_KINDS: tuple[type[Decision], ...] = (Ranking, Threshold, Kink, Jump)
+_KINDS: tuple[type[Decision], ...] = (Ranking, Threshold, Equality, Kink, Jump)
 
 # `measure` holds the choices and notes their noise. `widen` adds to noise already noted.
 # `exact` holds them in float64, and notes how far the recorded run was off.
@@ -32,15 +34,16 @@ class Decider:
         self._policy = policy
         self._training = training
         self._seen: Counter[str] = Counter()
+        self._last_clip = LastClip()
 
     def run(self, op: Any, args: Args, kwargs: dict[str, Any]) -> Any:
         call = Call(op, op.overloadpacket.__name__, args, kwargs, self._training)
         if (decision := _decision_in(call)) is None:
-            return call.run()
+            return self._last_clip.run(call) if self._policy == "record" else call.run()
         self._seen[call.name] += 1
         key = (call.name, self._seen[call.name])
         if self._policy == "record":
-            result, self._choices[key] = _recorded(decision)
+            result, self._choices[key] = _recorded(decision, self._last_clip)
             return result
         choice = self._choices.get(key)
         if choice is None or choice.operand.shape != decision.operand.shape:
@@ -65,6 +68,10 @@ class Decider:
             choice.noise = torch.maximum(choice.noise, distance)
 
 
+def makes_choice(op: Any, args: Args, kwargs: dict[str, Any]) -> bool:
+    return _decision_in(Call(op, op.overloadpacket.__name__, args, kwargs, False)) is not None
+
+
 def _decision_in(call: Call) -> Decision | None:
     for kind in _KINDS:
         if (operand := kind.operand_in(call)) is not None:
@@ -72,11 +79,12 @@ def _decision_in(call: Call) -> Decision | None:
     return None
 
 
-def _recorded(decision: Decision) -> tuple[Any, Choice]:
+def _recorded(decision: Decision, last_clip: LastClip) -> tuple[Any, Choice]:
     # Kept exactly, since what a record lost would later pass for noise.
     operand = decision.operand
     is_narrow = operand.is_floating_point() and operand.dtype != torch.float64
     kept = operand.to(torch.float32 if is_narrow else torch.float64, copy=True)
-    result = decision.call.run()
+    depth = last_clip.depth_in(kept)
+    result = last_clip.run(decision.call)
     outcome = decision.outcome_in(result)
-    return result, Choice(kept, None if outcome is None else outcome.clone())
+    return result, Choice(kept, None if outcome is None else outcome.clone(), depth)

@@ -56,6 +56,16 @@ class Ranking(Decision):
         return named_arguments(self.call.op, self.call.args, self.call.kwargs)
 
 
+def _spread(tied: torch.Tensor, through: torch.Tensor) -> torch.Tensor:
+    """A value that joins or leaves equal ones, as clipped values are, can displace any of them."""
+    joined = tied | through
+    run = (~joined).cumsum(-1)
+    ties_in_run = run.new_zeros((*run.shape[:-1], run.shape[-1] + 1)).scatter_add_(
+        -1, run, tied.long()
+    )
+    return joined & (ties_in_run.gather(-1, run) > 0)
+
+
 def _reorder_near_ties(
     scores: torch.Tensor,
     reach: torch.Tensor,
@@ -69,8 +79,8 @@ def _reorder_near_ties(
     reach = reach.movedim(dim, -1).gather(-1, order)
     tied = values.diff().abs() < torch.maximum(reach[..., 1:], reach[..., :-1])
     # PyTorch leaves the order of equal values open for topk, and fixes it for the others.
-    if exact_ties:
-        tied |= values[..., 1:] == values[..., :-1]
+    equal = values[..., 1:] == values[..., :-1]
+    tied = tied | equal if exact_ties else _spread(tied, through=equal)
     edge = tied.new_zeros((*tied.shape[:-1], 1))
     place = torch.arange(values.shape[-1]).expand_as(order)
     run_start = torch.where(torch.cat([edge, tied], -1), 0, place).cummax(-1).values
