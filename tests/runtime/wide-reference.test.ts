@@ -49,6 +49,62 @@ describe("a model that asks for its dtype", () => {
   });
 });
 
+describe("a model that is another function in float64, and cannot be told its dtype,", () => {
+  test.each([
+    ["a dtype in a variable", "x + (0 if (d := x.dtype) and d == torch.float32 else 0.01)"],
+    ["a table by dtype", "x + {torch.float32: 0}.get(x.dtype, 0.01)"],
+    ["the size of an element", "x * (1 + x.element_size() / 100)"],
+    ["an underflow", "x + (-120 - x.abs()).exp() * 1e25 * 1e25"],
+    ["the largest float", "x + (1 / (x * 0).abs()).nan_to_num().log() / 1e4"],
+  ])("is held to its own run, with %s", async (_, value) => {
+    const forward = `y = self.linear(${value})\nreturn bad(y, y * 1.0001)`;
+    const { healthy, faulty } = await twins({ forward }, HIGHEST, HIGHEST);
+    expect(faulty.reason).toBe("mismatch");
+    expect(healthy.cells[0].reference).toBe("mixed");
+  });
+
+  test.each([
+    ["train", "float32", 1.0001],
+    ["finetune", "float32", 1.0001],
+    ["forward", "bfloat16", 1.1],
+  ])("is held to its own run in %s, in %s", async (workload, dtype, fault) => {
+    const forward = `
+      y = self.linear(x) * (1 if x.element_size() < 8 else 1.2)
+      return bad(y, y * ${fault})`;
+    const settings = { ...HIGHEST, workloads: [workload], dtypes: [dtype] };
+    expect((await twins({ forward }, settings, settings)).faulty.reason).toBe("mismatch");
+  });
+
+  test("does not make near ties of its choices", async () => {
+    const forward = `
+      choice = (self.linear(x) * (1 if x.element_size() < 8 else 3)).argmax(1)
+      return bad(choice, choice.roll(1))`;
+    expect((await twins({ forward }, HIGHEST, HIGHEST)).faulty.reason).toBe("mismatch");
+  });
+
+  test.each([
+    ["between operators", "(x + 1e4) - 1e4"],
+    ["within an operator", "F.interpolate(x.repeat(1, 999)[None], None, 1.37, 'linear')"],
+  ])("is not confused with one that loses digits %s", async (_, value) => {
+    const { healthy } = await twins({ forward: `return ${value}` }, HIGHEST, HIGHEST);
+    expect(healthy.cells[0].reference).toBe("float64");
+    expect(healthy.cells[0].error).toBeGreaterThan(2 ** -16);
+  });
+});
+
+test("single numbers that have lost digits are not held to one run's luck in rounding", async () => {
+  const forward = `
+    def numbers(v):
+        alike = F.cosine_similarity(v, v + 0.01 * v.flip(0), dim=0)
+        return 1 - alike, (v + 100).square().mean() - (v + 100).mean() ** 2, (v - v.mean()).mean() + 1e-4
+    found = [numbers(row) for row in x]
+    return bad(found[0][0], found[0][0] * 1.2), found`;
+  const parts = { forward, inputs: "(torch.randn(16, 512),)" };
+  const { healthy, faulty } = await twins(parts, HIGHEST, HIGHEST);
+  expect(healthy.cells[0].reference).toBe("float64");
+  expect(faulty.reason).toBe("mismatch");
+});
+
 describe("no choice is taken for a near tie", () => {
   const shifted = (choice) => `choice = ${choice}\nreturn bad(choice, choice.roll(1)), x + 1`;
 

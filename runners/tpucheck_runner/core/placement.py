@@ -17,7 +17,7 @@ from tpucheck_runner.core.repro import moved
 from tpucheck_runner.core.subject import Subject
 
 WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
-_WIDEST = {**WIDER, torch.float16: torch.float64, torch.bfloat16: torch.float64}
+WIDEST = {**WIDER, torch.float16: torch.float64, torch.bfloat16: torch.float64}
 _WIDEST_NARROW = {torch.float16: torch.float32, torch.bfloat16: torch.float32}
 
 
@@ -28,7 +28,7 @@ class Placement:
     bits: int | None = None
 
     def widened(self, tensor: torch.Tensor) -> torch.Tensor:
-        table = {64: _WIDEST, 32: _WIDEST_NARROW, None: {}}[self.bits]
+        table = {64: WIDEST, 32: _WIDEST_NARROW, None: {}}[self.bits]
         return tensor.to(table.get(tensor.dtype, tensor.dtype))
 
     def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:

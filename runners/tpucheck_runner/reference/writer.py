@@ -37,6 +37,8 @@ from tpucheck_runner.reference.float64 import (
     is_near,
 )
 from tpucheck_runner.reference.functions import InexactFunctions
+from tpucheck_runner.reference.other_function import SUSPECT, outputs_of_another_function
+from tpucheck_runner.reference.other_rounding import OtherRounding, Rule, at_random
 from tpucheck_runner.reference.own_dtypes import OwnDtypes
 from tpucheck_runner.reference.products import MatrixUnit, ShakenUnit
 from tpucheck_runner.reference.undefined import padded_rows, undefined_rows
@@ -101,15 +103,18 @@ class ReferenceWriter:
             raise ProblemError("too-large", message)
         _require_same(plain, self.run(Arithmetic()))
         reference, kind = self.best_reference()
+        undefined = self.undefined(reference)
+        rerounded = self.of_another_function(reference)
+        reference |= {name: plain[name].to(reference[name].dtype) for name in rerounded}
         files = {
             "reference": self.save(reference, "reference"),
-            "float32": self.save(plain, "float32"),
-            "undefined": self.save(self.undefined(reference), "undefined"),
+            "float32": self.save(plain | rerounded, "float32"),
+            "undefined": self.save(undefined, "undefined"),
+            "kind": "mixed" if rerounded and kind == "float64" else kind,
         }
-        del reference
+        del reference, rerounded
         return {
             **files,
-            "kind": kind,
             "outputs": tensors.describe(plain),
             "inputs": ", ".join(map(tensors.signature, self.case.inputs())),
             "calls": self.case.calls,
@@ -202,6 +207,18 @@ class ReferenceWriter:
             return None
         return wide, "float64" if arithmetic.narrowest_bits == 64 else "mixed"
 
+    def of_another_function(self, wide: Outputs) -> Outputs:
+        if all(each <= SUSPECT[self.case.dtype] for each in self.distances(wide)):
+            return {}
+        return outputs_of_another_function(wide, self.plain, self.choices, self.rounded_otherwise)
+
+    def rounded_otherwise(self, policy: Policy, rule: Rule) -> Outputs | None:
+        try:
+            return aligned(self.run(OtherRounding(self.decider(policy), rule)), self.plain)
+        except Exception as error:
+            _unless_out_of_memory(error)
+            return None
+
     def undefined(self, reference: Outputs) -> Outputs:
         # No fast path runs where gradients are taken.
         fused = {} if self.case.training else self.run(None)
@@ -234,15 +251,15 @@ class ReferenceWriter:
         elements = first.elements // self.case.calls
         samples = [self.save(exact, f"{precision}-0")]
         small = [name for name, t in exact.items() if t.numel() <= SMALL_OUTPUT_ELEMENTS]
+        erratic = any(tensor.numel() < HANDFUL for tensor in exact.values())
+        costly = elements > (COSTLY_WHERE_ERRATIC if erratic else COSTLY_ELEMENTS)
+        seeds = range((FURTHER_SAMPLES_IF_COSTLY if costly else FURTHER_SAMPLES) if small else 0)
         further: list[str] = []
         if first.products or self.request.function_errors:
             samples.append(self.perturbed(precision, 1))
-            erratic = any(tensor.numel() < HANDFUL for tensor in exact.values())
-            costly = elements > (COSTLY_WHERE_ERRATIC if erratic else COSTLY_ELEMENTS)
-            count = FURTHER_SAMPLES_IF_COSTLY if costly else FURTHER_SAMPLES
-            further = [
-                self.perturbed(precision, 2 + i, small) for i in range(count if small else 0)
-            ]
+            further += [self.perturbed(precision, 2 + seed, small) for seed in seeds]
+        if erratic and not first.products:
+            further += self.in_place_of_products(precision, seeds, small)
         return {
             "samples": samples,
             "further": {"samples": further, "outputs": small},
@@ -261,6 +278,18 @@ class ReferenceWriter:
     ) -> str:
         arithmetic = self.yardstick("widen", precision, seed)
         return self.save(aligned(self.run(arithmetic), self.plain), f"{precision}-{seed}", only)
+
+    def in_place_of_products(
+        self, precision: messages.Precision, seeds: range, only: Collection[str]
+    ) -> list[str]:
+        """With no product to perturb, every yardstick would share one run's luck in rounding."""
+        return [
+            self.save(outputs, f"{precision}-rounded{seed}", only)
+            for seed in seeds
+            if (outputs := self.rounded_otherwise("hold", at_random(seed)))
+            # As where a cosine is rounded past one, before `acos`.
+            and all(outputs[name].isfinite().equal(self.plain[name].isfinite()) for name in only)
+        ]
 
     def ties(self, precision: messages.Precision, exact: Outputs, costly: bool) -> dict[str, Any]:
         """The outputs with every near tie tipped, and where affordable each other way it can go."""
