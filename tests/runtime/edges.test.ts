@@ -105,6 +105,13 @@ test("winners that change places in the yardsticks do not widen the other rows' 
   expect(verdicts(await validate(source, { precisions: ["medium"] }))).toEqual(["mismatch"]);
 });
 
+test("floats may be compared with booleans", async () => {
+  const forward = `
+    mask = (x > 0).float()
+    return self.linear(x), mask == True, mask > False, mask > (x > 1)`;
+  expect(verdicts(await validate(script({ forward }), { precisions: ["high"] }))).toEqual(["pass"]);
+});
+
 test("a phase may lie on either side of its cut, where the Fourier transform's own rounding decides", async () => {
   // The first frame is mirrored, so its imaginary parts are zero but for rounding.
   const forward = `

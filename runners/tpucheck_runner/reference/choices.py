@@ -118,6 +118,11 @@ class Decision(ABC):
         """The result, with the near ties settled another way."""
 
 
+def gap_between(a: torch.Tensor, b: Any) -> torch.Tensor:
+    """Floats may be compared with booleans, which `-` refuses."""
+    return a.add(b, alpha=-1)
+
+
 def any_may_tip(choices: Choices) -> bool:
     return any(choice.noise is not None or name == "topk" for (name, _), choice in choices.items())
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tpucheck_runner.core.dispatch import is_backward
-from tpucheck_runner.reference.choices import Call, Choice, Decision, Tip
+from tpucheck_runner.reference.choices import Call, Choice, Decision, Tip, gap_between
 from tpucheck_runner.reference.noise import uniform
 
 
@@ -21,7 +21,7 @@ class Equality(Decision):
         if isinstance(b, torch.Tensor) and (a.numel() == b.numel() or not b.is_floating_point()):
             return None
         is_dense = a.layout == torch.strided and not a.is_nested
-        return a - b if is_dense and a.is_floating_point() and a.itemsize > 1 else None
+        return gap_between(a, b) if is_dense and a.is_floating_point() and a.itemsize > 1 else None
 
     def outcome_in(self, result: torch.Tensor) -> torch.Tensor:
         return result

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from tpucheck_runner.reference.choices import Call, Choice, Decision, Tip
+from tpucheck_runner.reference.choices import Call, Choice, Decision, Tip, gap_between
 
 COMPARISONS = frozenset({"gt", "ge", "lt", "le"})
 ROUNDINGS = frozenset({"round", "floor", "ceil", "trunc", "sign"})
@@ -19,7 +19,7 @@ class Threshold(Decision):
         values: torch.Tensor = call.args[0]
         if call.op._schema.is_mutable or not values.numel() or not values.is_floating_point():
             return None
-        return values - call.args[1] if compares else values
+        return gap_between(values, call.args[1]) if compares else values
 
     def outcome_in(self, result: torch.Tensor) -> torch.Tensor:
         return result
