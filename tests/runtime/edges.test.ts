@@ -62,6 +62,9 @@ describe("a result may jump, and the other rows are held as tightly, at", () => 
     ["a ReLU's equality with zero", "0", "(y.relu() == 0) * x"],
     ["equality with the largest", "y[0, 1]", "(y[:, :2] == y[:, :2].amax(1, True)) * x[:, :2]"],
     ["inequality with the least", "y[0, 1]", "(y[:, :2].amin(1, True) != y[:, :2]) * x[:, :2]"],
+    ["being the largest", "y[0, 1]", "(y[:, :2] >= y[:, :2].amax(1, True)) * x[:, :2]"],
+    ["a heat map's peak", "y[0, 1]", "(y == F.max_pool1d(y, 3, 1, 1)) * x"],
+    ["a peak that is found by order", "y[0, 1]", "(y >= F.max_pool1d(y, 3, 1, 1)) * x"],
   ])("%s", async (_, edge, result) => {
     const settings = { precisions: ["high"] };
     expect(verdicts(await validate(nearEdge(edge, result), settings))).toEqual(["pass"]);
@@ -97,12 +100,43 @@ describe("a value that was just clipped may get through, and the other rows are 
   });
 });
 
-test("winners that change places in the yardsticks do not widen the other rows' limit", async () => {
-  const forward = `
-    y = self.linear(x)
-    return (y == y.amax(1, True)) * x * (1.05 if on_tpu(x) else 1)`;
-  const source = script({ forward, inputs: "(torch.randn(2000, 32),)" });
-  expect(verdicts(await validate(source, { precisions: ["medium"] }))).toEqual(["mismatch"]);
+test.each(["y.amax(1, True)", "F.max_pool1d(y, 3, 1, 1)"])(
+  "winners of %s that change places in the yardsticks do not widen the other rows' limit",
+  async (extreme) => {
+    const forward = `
+      y = self.linear(x)
+      return (y == ${extreme}) * x * (1.05 if on_tpu(x) else 1)`;
+    const source = script({ forward, inputs: "(torch.randn(2000, 32),)" });
+    expect(verdicts(await validate(source, { precisions: ["medium"] }))).toEqual(["mismatch"]);
+  },
+);
+
+describe("among a map's many near ties, each may tip, but a clear choice may not change", () => {
+  function map(result, fault) {
+    return script({
+      init: "self.conv = nn.Conv2d(8, 4, 3, padding=1)",
+      forward: `
+        y = self.conv(x)
+        if ${fault} and on_tpu(x):
+            y = torch.where(y == y.max(), -y, y)
+        return ${result}`,
+      inputs: "(torch.randn(1, 8, 96, 96),)",
+    });
+  }
+
+  test.each([
+    ["peaks", "bfloat16", "y == F.max_pool2d(y, 3, 1, 1)"],
+    ["a sigmoid's threshold", "bfloat16", "y.sigmoid() > 0.5"],
+    ["a sigmoid's argmax", "autocast", "y.sigmoid().argmax(1)"],
+    ["the largest, found by order", "bfloat16", "y >= y.amax(1, True)"],
+    ["an image's levels", "float32", "((y / 2 + 0.5).clamp(0, 1) * 255).round().byte()"],
+    ["steps finer than the noise", "float32", "(y * 1200).round().long()"],
+    ["narrow buckets", "float32", "torch.bucketize(y, torch.arange(-400, 400).to(y) / 200)"],
+  ])("%s, in %s", async (_, dtype, result) => {
+    const settings = { precisions: ["medium"], dtypes: [dtype] };
+    expect(verdicts(await validate(map(result, "False"), settings))).toEqual(["pass"]);
+    expect(verdicts(await validate(map(result, "True"), settings))).toEqual(["mismatch"]);
+  });
 });
 
 test("floats may be compared with booleans", async () => {

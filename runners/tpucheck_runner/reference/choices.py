@@ -12,14 +12,19 @@ from tpucheck_runner.reference.noise import uniform
 # A choice is a near tie within this many standard deviations of its operand's noise.
 NEAR_TIE_SIGMAS = 6.0
 
+# Edges that lie closer together than this share of the reach are crossed several at a time.
+STRIDES = 8
+
 Args = tuple[Any, ...]
+# Whether an edge lies between two operands, at each element.
+Apart = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 @dataclass
 class Choice:
     operand: torch.Tensor
     outcome: torch.Tensor | None
-    # Where the operand was clipped before the choice: by how much.
+    # Where a clip or a max pool has left the operand flat: how far it is from not being so.
     depth: torch.Tensor | None
     # Each element's largest distance from `operand` over the yardsticks of one precision.
     noise: torch.Tensor | None = None
@@ -27,6 +32,8 @@ class Choice:
     rounding: torch.Tensor | None = None
     # The elements that products feed, where a yardstick's noise may not show them all.
     fed: torch.Tensor | None = None
+    # The operand in the run that the shaken one is compared with, until it has been.
+    unshaken: torch.Tensor | None = None
     kinked: bool = False
 
     def feed_by_rounding(self) -> None:
@@ -61,6 +68,21 @@ class Tip:
 
     turn: int = 1
     generator: torch.Generator | None = None
+
+    def across(self, values: torch.Tensor, reach: torch.Tensor, apart: Apart) -> torch.Tensor:
+        """Values past the `turn` nearest edges that are within reach on one side, or the other."""
+        reach = reach if self.turn > 0 else -reach
+        reach = torch.where(apart(values, values - reach), -reach, reach)
+        if not apart(values, values + reach).any():
+            return values
+        # Runs at random go all the way, so that they show an edge that no turn reaches.
+        most = abs(self.turn) if self.generator is None else STRIDES
+        reached, crossed = values, torch.zeros_like(values, dtype=torch.int8)
+        for stride in range(1, STRIDES + 1):
+            further = values + reach * (stride / STRIDES)
+            crosses = apart(reached, further) & (crossed < most)
+            reached, crossed = torch.where(crosses, further, reached), crossed + crosses
+        return reached
 
     def shaken(self, values: torch.Tensor, reach: torch.Tensor) -> torch.Tensor:
         return values + reach * (2 * uniform(values.shape, self.generator) - 1)

@@ -16,6 +16,7 @@ from tpucheck_runner.reference.clips import LastClip
 from tpucheck_runner.reference.equalities import Equality
 from tpucheck_runner.reference.jumps import Jump
 from tpucheck_runner.reference.kinks import Kink
+from tpucheck_runner.reference.peaks import LastPool
 from tpucheck_runner.reference.rankings import Ranking
 from tpucheck_runner.reference.thresholds import Threshold
 
@@ -24,8 +25,8 @@ _KINDS: tuple[type[Decision], ...] = (Ranking, Threshold, Equality, Kink, Jump)
 
 # `measure` holds the choices and notes their noise. `widen` adds to noise already noted.
 # `exact` holds them in float64, and notes how far the recorded run was off.
-# `mark` notes only which elements move at all.
-Policy = Literal["record", "hold", "exact", "measure", "mark", "widen"]
+# `shaken` notes only which elements have moved at all since `unshaken`.
+Policy = Literal["record", "hold", "exact", "measure", "widen", "unshaken", "shaken"]
 
 
 class Decider:
@@ -34,27 +35,47 @@ class Decider:
         self._policy = policy
         self._training = training
         self._seen: Counter[str] = Counter()
-        self._last_clip = LastClip()
+        self._last_clip, self._last_pool = LastClip(), LastPool()
 
     def run(self, op: Any, args: Args, kwargs: dict[str, Any]) -> Any:
         call = Call(op, op.overloadpacket.__name__, args, kwargs, self._training)
         if (decision := _decision_in(call)) is None:
-            return self._last_clip.run(call) if self._policy == "record" else call.run()
+            return self._remembered(call) if self._policy == "record" else call.run()
         self._seen[call.name] += 1
         key = (call.name, self._seen[call.name])
         if self._policy == "record":
-            result, self._choices[key] = _recorded(decision, self._last_clip)
+            result, self._choices[key] = self._recorded(decision)
             return result
         choice = self._choices.get(key)
         if choice is None or choice.operand.shape != decision.operand.shape:
             return call.run()
         if isinstance(self._policy, Tip):
             return decision.tipped(choice, self._policy)
-        if self._policy != "hold":
+        if self._policy == "unshaken":
+            choice.unshaken = decision.operand.clone()
+        elif self._policy == "shaken":
+            _note_fed(choice, decision.operand)
+        elif self._policy != "hold":
             self._note_noise(choice, decision.operand)
         if self._policy == "exact":
             return decision.held_in_float64(choice)
         return decision.held(choice)
+
+    def _recorded(self, decision: Decision) -> tuple[Any, Choice]:
+        # Kept exactly, since what a record lost would later pass for noise.
+        operand = decision.operand
+        is_narrow = operand.is_floating_point() and operand.dtype != torch.float64
+        kept = operand.to(torch.float32 if is_narrow else torch.float64, copy=True)
+        if (depth := self._last_pool.depth_in(kept)) is None:
+            depth = self._last_clip.depth_in(kept)
+        result = self._remembered(decision.call)
+        outcome = decision.outcome_in(result)
+        return result, Choice(kept, None if outcome is None else outcome.clone(), depth)
+
+    def _remembered(self, call: Call) -> Any:
+        result = self._last_clip.run(call)
+        self._last_pool.note(call, result)
+        return result
 
     def _note_noise(self, choice: Choice, operand: torch.Tensor) -> None:
         distance = (operand - choice.operand).abs().nan_to_num(0, 0, 0)
@@ -62,10 +83,14 @@ class Decider:
             choice.rounding = distance.bfloat16().nan_to_num(0, 0, 0)
         elif self._policy == "measure":
             choice.noise = distance if distance.any() or choice.fed is not None else None
-        elif self._policy == "mark":
-            choice.fed = distance > 0 if distance.any() else None
         elif choice.noise is not None:
             choice.noise = torch.maximum(choice.noise, distance)
+
+
+def _note_fed(choice: Choice, shaken: torch.Tensor) -> None:
+    if choice.unshaken is not None:
+        moved = (shaken - choice.unshaken).abs().nan_to_num(0, 0, 0) > 0
+        choice.fed, choice.unshaken = moved if moved.any() else None, None
 
 
 def makes_choice(op: Any, args: Args, kwargs: dict[str, Any]) -> bool:
@@ -77,14 +102,3 @@ def _decision_in(call: Call) -> Decision | None:
         if (operand := kind.operand_in(call)) is not None:
             return kind(call, operand)
     return None
-
-
-def _recorded(decision: Decision, last_clip: LastClip) -> tuple[Any, Choice]:
-    # Kept exactly, since what a record lost would later pass for noise.
-    operand = decision.operand
-    is_narrow = operand.is_floating_point() and operand.dtype != torch.float64
-    kept = operand.to(torch.float32 if is_narrow else torch.float64, copy=True)
-    depth = last_clip.depth_in(kept)
-    result = last_clip.run(decision.call)
-    outcome = decision.outcome_in(result)
-    return result, Choice(kept, None if outcome is None else outcome.clone(), depth)

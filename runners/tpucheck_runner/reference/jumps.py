@@ -63,7 +63,7 @@ class Jump(Decision):
         reach = choice.reach()
         anew = choice.is_left_behind(self.operand, reach)
         values = torch.where(anew, self.operand, choice.operand)
-        tipped = self._across(values, reach if tip.turn > 0 else -reach)
+        tipped = tip.across(values, reach, self._apart)
         return self._kept_beside(tip.settled(tipped, lambda: tip.shaken(values, reach)))
 
     def _kept_beside(self, target: torch.Tensor) -> Any:
@@ -73,10 +73,6 @@ class Jump(Decision):
         if self.call.op._schema.is_mutable:
             operand = self.operand.copy_(operand)
         return self.call.run_with(_position(self.call), operand)
-
-    def _across(self, values: torch.Tensor, reach: torch.Tensor) -> torch.Tensor:
-        """Values on the other side of each edge that is within reach."""
-        return torch.where(self._apart(values, values - reach), values - reach, values + reach)
 
     def _apart(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         # Another argument may be the larger one.

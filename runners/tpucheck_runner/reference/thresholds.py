@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from tpucheck_runner.reference.choices import Call, Choice, Decision, Tip, gap_between
+from tpucheck_runner.reference.extremes import reduced_dims, with_other_winners
 
 COMPARISONS = frozenset({"gt", "ge", "lt", "le"})
 ROUNDINGS = frozenset({"round", "floor", "ceil", "trunc", "sign"})
@@ -30,22 +31,33 @@ class Threshold(Decision):
 
     def tipped(self, choice: Choice, tip: Tip) -> Any:
         assert choice.outcome is not None
-        call, result, reach = self.call, self.call.run(), choice.reach()
+        if dims := reduced_dims(self, choice):
+            return with_other_winners(self, choice, dims, tip)
+        call, reach = self.call, choice.reach()
         compares = call.name in COMPARISONS
         rest = (0,) if compares else call.args[1:]
         anew = choice.is_left_behind(self.operand, reach)
-        reach = reach * (1 if tip.turn > 0 else -1)
         operand = torch.where(anew, self.operand, choice.operand)
-        outcome = torch.where(anew, result, choice.outcome)
-        # What a ReLU has clipped tips to zero, and no further.
-        least = 0 if not compares and choice.operand.min() == 0 else -torch.inf
+        least, most = _bounds(choice, compares)
 
         def outcome_at(values: torch.Tensor) -> Any:
-            return call.op.overloadpacket(values.clamp_min(least), *rest, **call.kwargs)
+            return call.op.overloadpacket(values.clamp(least, most), *rest, **call.kwargs)
 
-        one_way, other_way = outcome_at(operand - reach), outcome_at(operand + reach)
-        tipped = torch.where(one_way != outcome, one_way, other_way)
-        return tip.settled(tipped, lambda: outcome_at(tip.shaken(operand, reach))).to(result.dtype)
+        tipped = tip.across(operand, reach, lambda a, b: outcome_at(a) != outcome_at(b))
+        return outcome_at(tip.settled(tipped, lambda: tip.shaken(operand, reach))).to(
+            call.run().dtype
+        )
+
+
+def _bounds(choice: Choice, compares: bool) -> tuple[float, float]:
+    """What was clipped tips to the clip's edge and no further, or 255 could wrap round to 0."""
+    least, most = float(choice.operand.min()), float(choice.operand.max())
+    flat = choice.operand.new_empty(0)
+    if choice.depth is not None and least < most:
+        flat = choice.operand[choice.depth.isfinite()]
+    # A ReLU may lie further back than the last clip.
+    has_floor = least in flat or (least == 0 and not compares)
+    return least if has_floor else -torch.inf, most if most in flat else torch.inf
 
 
 def _casts_to_whole(call: Call) -> bool:

@@ -267,11 +267,17 @@ class ReferenceWriter:
         }
 
     def mark_what_products_feed(self) -> None:
-        """In bfloat16 a yardstick mostly lands on the recorded values, though a device need not."""
-        try:
-            self.run(Arithmetic(self.decider("mark"), ShakenUnit("medium", seed=0)))
-        except Exception as error:
-            _unless_out_of_memory(error)
+        """In bfloat16 a yardstick mostly lands on the recorded values, though a device need not.
+
+        Float32 comes first, since bfloat16 rounds away much of a shake, as after a sigmoid.
+        """
+        for placement in (Placement(bits=32), HOST):
+            try:
+                self.run(Arithmetic(self.decider("unshaken")), placement)
+                self.run(Arithmetic(self.decider("shaken"), ShakenUnit("medium", 0)), placement)
+                return
+            except Exception as error:
+                _unless_out_of_memory(error)
 
     def perturbed(
         self, precision: messages.Precision, seed: int, only: Collection[str] | None = None
