@@ -26,14 +26,15 @@ class Choice:
     outcome: torch.Tensor | None
     # Where a clip or a max pool has left the operand flat: how far it is from not being so.
     depth: torch.Tensor | None
+    is_bfloat16: bool
     # Each element's largest distance from `operand` over the yardsticks of one precision.
     noise: torch.Tensor | None = None
     # Its distance in float64. Yardsticks round alike between their products, and a device need not.
     rounding: torch.Tensor | None = None
     # The elements that products feed, where a yardstick's noise may not show them all.
     fed: torch.Tensor | None = None
-    # The operand in the run that the shaken one is compared with, until it has been.
-    unshaken: torch.Tensor | None = None
+    # The operand in one shaken run, kept until the other is compared with it.
+    shaken: torch.Tensor | None = None
     kinked: bool = False
 
     def feed_by_rounding(self) -> None:
@@ -52,11 +53,19 @@ class Choice:
         typical = (noise if self.depth is None else noise[is_fed]).square().mean().sqrt()
         if self.depth is not None:
             is_fed |= self.depth < NEAR_TIE_SIGMAS * typical
+        if self.is_bfloat16:
+            # That a value kept its place in a few yardsticks is luck. Any may move by one step.
+            noise = torch.maximum(noise, _bfloat16_step(self.operand))
         return NEAR_TIE_SIGMAS * torch.maximum(noise / 2, typical) * is_fed
 
     def is_left_behind(self, operand: torch.Tensor, reach: torch.Tensor) -> torch.Tensor:
         """Where a choice that was tipped before has made the record meaningless."""
         return (operand - self.operand).abs() > reach
+
+
+def _bfloat16_step(values: torch.Tensor) -> torch.Tensor:
+    narrow = values.bfloat16()
+    return (narrow - narrow.nextafter(torch.zeros_like(narrow))).abs().nan_to_num(0, 0, 0)
 
 
 Choices = dict[tuple[str, int], Choice]

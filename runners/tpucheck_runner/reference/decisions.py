@@ -25,8 +25,8 @@ _KINDS: tuple[type[Decision], ...] = (Ranking, Threshold, Equality, Kink, Jump)
 
 # `measure` holds the choices and notes their noise. `widen` adds to noise already noted.
 # `exact` holds them in float64, and notes how far the recorded run was off.
-# `shaken` notes only which elements have moved at all since `unshaken`.
-Policy = Literal["record", "hold", "exact", "measure", "widen", "unshaken", "shaken"]
+# `mark` notes only which elements have moved at all since `shake`.
+Policy = Literal["record", "hold", "exact", "measure", "shake", "mark", "widen"]
 
 
 class Decider:
@@ -51,9 +51,9 @@ class Decider:
             return call.run()
         if isinstance(self._policy, Tip):
             return decision.tipped(choice, self._policy)
-        if self._policy == "unshaken":
-            choice.unshaken = decision.operand.clone()
-        elif self._policy == "shaken":
+        if self._policy == "shake":
+            choice.shaken = decision.operand.clone()
+        elif self._policy == "mark":
             _note_fed(choice, decision.operand)
         elif self._policy != "hold":
             self._note_noise(choice, decision.operand)
@@ -70,7 +70,8 @@ class Decider:
             depth = self._last_clip.depth_in(kept)
         result = self._remembered(decision.call)
         outcome = decision.outcome_in(result)
-        return result, Choice(kept, None if outcome is None else outcome.clone(), depth)
+        outcome = None if outcome is None else outcome.clone()
+        return result, Choice(kept, outcome, depth, operand.dtype == torch.bfloat16)
 
     def _remembered(self, call: Call) -> Any:
         result = self._last_clip.run(call)
@@ -87,10 +88,10 @@ class Decider:
             choice.noise = torch.maximum(choice.noise, distance)
 
 
-def _note_fed(choice: Choice, shaken: torch.Tensor) -> None:
-    if choice.unshaken is not None:
-        moved = (shaken - choice.unshaken).abs().nan_to_num(0, 0, 0) > 0
-        choice.fed, choice.unshaken = moved if moved.any() else None, None
+def _note_fed(choice: Choice, operand: torch.Tensor) -> None:
+    if choice.shaken is not None:
+        moved = (operand - choice.shaken).abs().nan_to_num(0, 0, 0) > 0
+        choice.fed, choice.shaken = moved if moved.any() else None, None
 
 
 def makes_choice(op: Any, args: Args, kwargs: dict[str, Any]) -> bool:

@@ -180,13 +180,20 @@ class MatrixUnit:
 
 
 class ShakenUnit(MatrixUnit):
-    """Moves every product's result by far more than bfloat16 rounds, to show all that it feeds."""
+    """Moves every product's result by far more than bfloat16 rounds, to show all that it feeds.
+
+    The two directions mirror each other, so of two values that nearly draw, each wins in one.
+    """
+
+    def __init__(self, direction: int) -> None:
+        super().__init__("medium", seed=0)
+        self._shake = direction * SHAKE
 
     def multiply(
         self, product: Bilinear, left: torch.Tensor, right: torch.Tensor, in_float32: bool = False
     ) -> torch.Tensor:
         result = super().multiply(product, left, right, in_float32)
-        return result * (1 + SHAKE * (1 + uniform(result.shape, self._generator)))
+        return result * (1 + self._shake * (1 + uniform(result.shape, self._generator)))
 
 
 def _widen(tensor: torch.Tensor) -> torch.Tensor:

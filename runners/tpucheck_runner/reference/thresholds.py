@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from tpucheck_runner.reference.choices import Call, Choice, Decision, Tip, gap_between
-from tpucheck_runner.reference.extremes import reduced_dims, with_other_winners
+from tpucheck_runner.reference.extremes import reach_with_pivots, reduced_dims, with_other_winners
 
 COMPARISONS = frozenset({"gt", "ge", "lt", "le"})
 ROUNDINGS = frozenset({"round", "floor", "ceil", "trunc", "sign"})
@@ -33,7 +33,7 @@ class Threshold(Decision):
         assert choice.outcome is not None
         if dims := reduced_dims(self, choice):
             return with_other_winners(self, choice, dims, tip)
-        call, reach = self.call, choice.reach()
+        call, reach = self.call, reach_with_pivots(self, choice)
         compares = call.name in COMPARISONS
         rest = (0,) if compares else call.args[1:]
         anew = choice.is_left_behind(self.operand, reach)

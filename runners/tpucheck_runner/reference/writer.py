@@ -273,8 +273,8 @@ class ReferenceWriter:
         """
         for placement in (Placement(bits=32), HOST):
             try:
-                self.run(Arithmetic(self.decider("unshaken")), placement)
-                self.run(Arithmetic(self.decider("shaken"), ShakenUnit("medium", 0)), placement)
+                self.run(Arithmetic(self.decider("shake"), ShakenUnit(1)), placement)
+                self.run(Arithmetic(self.decider("mark"), ShakenUnit(-1)), placement)
                 return
             except Exception as error:
                 _unless_out_of_memory(error)
