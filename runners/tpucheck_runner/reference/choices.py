@@ -12,7 +12,7 @@ from tpucheck_runner.reference.noise import uniform
 # A choice is a near tie within this many standard deviations of its operand's noise.
 NEAR_TIE_SIGMAS = 6.0
 
-# Edges that lie closer together than this share of the reach are crossed several at a time.
+# The reach is walked in this many strides. Edges closer than one are crossed together.
 STRIDES = 8
 
 Args = tuple[Any, ...]
@@ -79,7 +79,7 @@ class Tip:
     generator: torch.Generator | None = None
 
     def across(self, values: torch.Tensor, reach: torch.Tensor, apart: Apart) -> torch.Tensor:
-        """Values past the `turn` nearest edges that are within reach on one side, or the other."""
+        """Values past the `turn` nearest edges within reach, on the side that has any."""
         reach = reach if self.turn > 0 else -reach
         reach = torch.where(apart(values, values - reach), -reach, reach)
         if not apart(values, values + reach).any():

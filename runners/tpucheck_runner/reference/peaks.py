@@ -10,7 +10,7 @@ _POOLS = frozenset({"max_pool2d_with_indices", "max_pool3d_with_indices"})
 
 
 class LastPool:
-    """Remembers that for the latest max pool that kept its input's size."""
+    """Remembers the peaks' leads for the latest max pool that kept its input's size."""
 
     def __init__(self) -> None:
         self._leads: torch.Tensor | None = None

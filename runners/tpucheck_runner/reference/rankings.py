@@ -77,7 +77,8 @@ def _reorder_near_ties(
     """The sorted order, with each run of near ties moved round, or shuffled."""
     values, order = scores.movedim(dim, -1).sort(dim=-1, descending=descending, stable=True)
     reach = reach.movedim(dim, -1).gather(-1, order)
-    tied = values.diff().abs() < torch.maximum(reach[..., 1:], reach[..., :-1])
+    between = torch.maximum(reach[..., 1:], reach[..., :-1])
+    tied = (values.diff().abs() <= between) & (between > 0)
     # PyTorch leaves the order of equal values open for topk, and fixes it for the others.
     equal = values[..., 1:] == values[..., :-1]
     tied = tied | equal if exact_ties else _spread(tied, through=equal)

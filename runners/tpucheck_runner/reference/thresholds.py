@@ -44,9 +44,8 @@ class Threshold(Decision):
             return call.op.overloadpacket(values.clamp(least, most), *rest, **call.kwargs)
 
         tipped = tip.across(operand, reach, lambda a, b: outcome_at(a) != outcome_at(b))
-        return outcome_at(tip.settled(tipped, lambda: tip.shaken(operand, reach))).to(
-            call.run().dtype
-        )
+        settled = tip.settled(tipped, lambda: tip.shaken(operand, reach))
+        return outcome_at(settled).to(call.run().dtype)
 
 
 def _bounds(choice: Choice, compares: bool) -> tuple[float, float]:
