@@ -79,7 +79,7 @@ class Decider:
         return result
 
     def _note_noise(self, choice: Choice, operand: torch.Tensor) -> None:
-        distance = (operand - choice.operand).abs().nan_to_num(0, 0, 0)
+        distance = _finite_distance(operand, choice.operand)
         if self._policy == "exact":
             choice.rounding = distance.bfloat16().nan_to_num(0, 0, 0)
         elif self._policy == "measure":
@@ -88,9 +88,13 @@ class Decider:
             choice.noise = torch.maximum(choice.noise, distance)
 
 
+def _finite_distance(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return (a - b).abs().nan_to_num(0, 0, 0)
+
+
 def _note_fed(choice: Choice, operand: torch.Tensor) -> None:
     if choice.shaken is not None:
-        moved = (operand - choice.shaken).abs().nan_to_num(0, 0, 0) > 0
+        moved = _finite_distance(operand, choice.shaken) > 0
         choice.fed, choice.shaken = moved if moved.any() else None, None
 
 
